@@ -1,0 +1,116 @@
+//! Exchanges between primaries. Of each pair, the node with the lower name leads.
+//!
+//! 1. Compare the roots, over the partitions that both are primaries of.
+//! 2. Compare the segments of the branches that differ.
+//! 3. Compare the heads in the segments that differ.
+//! 4. Reconcile the keys that differ, from the vnodes themselves.
+//!
+//! Steps 1 and 2 are made twice, and only what differs both times goes on; step 4 reads the keys
+//! twice more. Invariant: a write in flight causes no repair, and a tree never decides one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kv_core::tree::CACHED_BRANCHES;
+use kv_core::{Address, Name, Result, View};
+use kv_rpc::Worker;
+use kv_rpc::trees::{CachedTree, Differ};
+use proto::internal::write::Action;
+use proto::internal::{Origin, Write, WriteRequest};
+
+use crate::Aae;
+
+const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
+const BRANCHES_PER_STEP: usize = 256;
+const KEYS_PER_REPAIR: usize = 512;
+
+pub struct Exchanges {
+    aae: Arc<Aae>,
+    has_waited: bool,
+}
+
+impl Worker for Exchanges {
+    const NAME: &'static str = "exchange";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let (node, settings) = (&self.aae.node, &self.aae.settings);
+        if !std::mem::replace(&mut self.has_waited, true) {
+            return Ok(settings.exchange_interval.mul_f64(rand::random_range(0.5..1.0)));
+        }
+        let view = node.serving()?.0;
+        let takes_part =
+            |name: &Name| node.is_readable(name, &view) && view.topology.aae_of(name).is_some();
+        let partners =
+            view.ring().nodes().iter().filter(|name| **name > settings.vnode && takes_part(name));
+        for partner in partners.filter(|_| takes_part(&settings.vnode)).collect::<Vec<_>>() {
+            for n_val in view.catalog.n_vals() {
+                // The next round comes soon enough, and a partner that is rebuilding is no fault.
+                if let Err(error) = self.exchange(&view, partner, n_val).await {
+                    tracing::debug!(partner = &**partner, n_val, %error, "an exchange was cut short");
+                }
+            }
+        }
+        Ok(settings.exchange_interval)
+    }
+}
+
+impl Exchanges {
+    pub fn new(aae: Arc<Aae>) -> Self {
+        Self { aae, has_waited: false }
+    }
+
+    async fn exchange(&self, view: &View, partner: &Name, n_val: u32) -> Result<()> {
+        let (node, me, ring) = (&*self.aae.node, &self.aae.settings.vnode, view.ring());
+        let is_shared = |branch: &u32| {
+            let partition = ring.partition_of_slice(*branch, CACHED_BRANCHES);
+            ring.is_primary(me, partition, n_val) && ring.is_primary(partner, partition, n_val)
+        };
+        let shared: Vec<_> = (0..CACHED_BRANCHES).filter(is_shared).collect();
+        if shared.is_empty() {
+            return Ok(());
+        }
+        let side =
+            |store| CachedTree { node, store, n_val, catalog_version: view.catalog.changed_at };
+        let differ = Differ { ours: side(me), theirs: side(partner), pause: CONFIRM_PAUSE };
+        let mut branches = differ.branches(shared).await?;
+        let first = rand::random_range(0..branches.len().max(1));
+        branches.rotate_left(first);
+        for branches in branches.chunks(BRANCHES_PER_STEP) {
+            let began = Instant::now();
+            let keys = differ.keys(&differ.segments(branches).await?).await?;
+            node.metrics.exchange_differences.inc_by(keys.len() as u64);
+            let (mut mended, mut busy) = (false, false);
+            for keys in keys.chunks(KEYS_PER_REPAIR) {
+                let reconciled = node.reconcile(keys).await?;
+                self.relog(&reconciled.agreed, [me, partner]).await?;
+                mended |= !reconciled.changed.is_empty();
+                busy |= reconciled.busy;
+            }
+            // Under load most branches differ for a moment. If a random stretch of them held
+            // nothing real, the next exchange can try another.
+            if !mended && branches.len() == BRANCHES_PER_STEP {
+                break;
+            }
+            if busy {
+                tokio::time::sleep(began.elapsed()).await;
+            }
+        }
+        node.metrics.exchanges.inc();
+        Ok(())
+    }
+
+    /// Where the trees differ and the vnodes do not, a tree is wrong or was only behind.
+    async fn relog(&self, addresses: &[Address], stores: [&Name; 2]) -> Result<()> {
+        let writes: Vec<_> =
+            addresses.iter().map(|address| Write::new(address, Action::Relog(true))).collect();
+        for store in stores.into_iter().filter(|_| !writes.is_empty()) {
+            let request = WriteRequest {
+                writes: writes.clone(),
+                origin: Origin::Repair.into(),
+                ..WriteRequest::default()
+            };
+            self.aae.node.write_all(store, request).await?;
+        }
+        Ok(())
+    }
+}

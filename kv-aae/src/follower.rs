@@ -1,0 +1,258 @@
+//! Keeps the AAE store equal to its vnode's heads.
+//!
+//! 1. Read a page of the change log, and store it together with its position.
+//! 2. After a gap in the log, and on a schedule, clear the store and scan the vnode. The schedule
+//!    finds what the vnode has lost without knowing.
+//! 3. When a bucket is newly included, scan it; when dropped or excluded, prune it.
+//!
+//! Scans and the log take turns, so whichever is applied later was read later.
+//! Invariant: with no chore left, the store holds the vnode's heads as of the stored position.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::catalog::Catalog;
+use kv_core::stamp::micros;
+use kv_core::{Result, Stamp, View};
+use kv_rpc::Worker;
+use proto::internal::{Entry, ExportRequest, LogPosition, ReadLogRequest, ReadLogResponse};
+use serde::{Deserialize, Serialize};
+
+use crate::Aae;
+
+const LONG_POLL_MILLIS: u32 = 2000;
+/// Lets changes gather, so that they are applied in fewer and larger batches.
+const GATHER: Duration = Duration::from_millis(100);
+
+/// What calls need to know of the follower.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub position: LogPosition,
+    pub catalog_version: u64,
+    /// Whether every head that should be here is.
+    pub has_all_heads: bool,
+    /// Whether, besides, no other is, and the trees are loaded.
+    pub has_exact_trees: bool,
+    /// Rises when a scan begins.
+    pub scans: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Chore {
+    Scan,
+    Prune,
+}
+
+/// Stored with every batch, so that a restart goes on where it stopped.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Saved {
+    position: Option<(u64, u64)>,
+    /// Each with the prefix that it is about, and where it goes on.
+    chores: VecDeque<(Chore, Vec<u8>, Vec<u8>)>,
+    built_at: Stamp,
+}
+
+pub struct Follower {
+    aae: Arc<Aae>,
+    saved: Saved,
+    /// The rules that the store follows, and their version.
+    catalog: Option<(u64, Catalog)>,
+    trees_loaded: bool,
+    scans: u64,
+}
+
+impl Worker for Follower {
+    const NAME: &'static str = "aae follower";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let aae = self.aae.clone();
+        aae.node.until_serving().await;
+        let page = self.read_log().await?;
+        let view = aae.node.view_from(page.as_ref().map_or(0, |page| page.catalog_version)).await?;
+        self.follow_catalog(&view).await?;
+        let mut is_behind = true;
+        if let Some(page) = page {
+            is_behind = page.next != page.end;
+            if page.gap || self.rebuild_is_due(&view) {
+                self.begin_rebuild(page.end).await?;
+            } else {
+                let heads = page.batches.into_iter().flat_map(|batch| batch.heads).collect();
+                let position = page.next.map(|next| (next.epoch, next.sequence));
+                self.store(&view, heads, Saved { position, ..self.saved.clone() }).await?;
+            }
+        }
+        self.do_chore(&view).await?;
+        if !self.trees_loaded {
+            self.trees_loaded = aae.on_disk(|heads| heads.load_trees()).await?;
+        }
+        self.publish();
+        if !is_behind && self.is_at_rest() {
+            tokio::time::timeout(GATHER, aae.hurry.notified()).await.ok();
+        }
+        Ok(Duration::ZERO)
+    }
+}
+
+impl Follower {
+    pub fn open(aae: Arc<Aae>) -> Result<Self> {
+        let db = &aae.heads.db;
+        let (saved, catalog) = (db.meta("follower")?.unwrap_or_default(), db.meta("catalog")?);
+        Ok(Self { aae, saved, catalog, trees_loaded: false, scans: 0 })
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.saved.chores.is_empty() && self.trees_loaded
+    }
+
+    fn catalog_version(&self) -> Option<u64> {
+        self.catalog.as_ref().map(|(version, _)| *version)
+    }
+
+    fn publish(&self) {
+        let (epoch, sequence) = self.saved.position.unwrap_or_default();
+        self.aae.standing.send_replace(Standing {
+            position: LogPosition { epoch, sequence },
+            catalog_version: self.catalog_version().unwrap_or_default(),
+            has_all_heads: self.saved.chores.iter().all(|(chore, ..)| *chore != Chore::Scan),
+            has_exact_trees: self.is_at_rest(),
+            scans: self.scans,
+        });
+    }
+
+    /// The next page, unless the catalog changes first.
+    async fn read_log(&self) -> Result<Option<ReadLogResponse>> {
+        let node = &self.aae.node;
+        let request = ReadLogRequest {
+            from: self.saved.position.map(|(epoch, sequence)| LogPosition { epoch, sequence }),
+            reader: proto::AAE_READER.to_owned(),
+            wait_millis: if self.is_at_rest() { LONG_POLL_MILLIS } else { 0 },
+        };
+        let read = node.vnode(&self.aae.settings.vnode, |mut vnode| async move {
+            vnode.read_log(request).await
+        });
+        let followed = self.catalog_version();
+        tokio::select! {
+            page = read => page.map(Some),
+            _ = node.view_where(|view| Some(view.catalog.changed_at) != followed) => Ok(None),
+        }
+    }
+
+    async fn store(&mut self, view: &Arc<View>, heads: Vec<Entry>, saved: Saved) -> Result<()> {
+        if heads.is_empty()
+            && saved.position == self.saved.position
+            && saved.chores == self.saved.chores
+        {
+            return Ok(());
+        }
+        let (view, to_save) = (view.clone(), saved.clone());
+        let stored = self.aae.on_disk(move |store| {
+            let mut batch = store.db.batch();
+            batch.set_meta("follower", &to_save);
+            store.apply(batch, &view, heads.iter().map(Entry::to_head).collect::<Result<_>>()?)
+        });
+        stored.await?;
+        self.saved = saved;
+        Ok(())
+    }
+
+    async fn follow_catalog(&mut self, view: &View) -> Result<()> {
+        if self.catalog_version() == Some(view.catalog.changed_at) {
+            return Ok(());
+        }
+        let mut saved = self.saved.clone();
+        for (scope, old, new) in
+            self.catalog.iter().flat_map(|(_, old)| old.differences(&view.catalog))
+        {
+            let (was_excluded, is_excluded) =
+                (old.props.aae_tree_exclude, new.props.aae_tree_exclude);
+            let was_dropped = old.expiry.cuts.dropped_before() != new.expiry.cuts.dropped_before();
+            if was_excluded && !is_excluded {
+                saved.chores.push_back((Chore::Scan, scope.prefix(), Vec::new()));
+                self.scans += 1;
+            } else if !was_excluded && (is_excluded || was_dropped) {
+                saved.chores.push_back((Chore::Prune, scope.prefix(), Vec::new()));
+            }
+        }
+        let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));
+        let to_save = (saved.clone(), catalog.clone());
+        let stored = self.aae.on_disk(move |heads| {
+            let mut batch = heads.db.batch();
+            batch.set_meta("follower", &to_save.0);
+            batch.set_meta("catalog", &to_save.1);
+            batch.commit()
+        });
+        stored.await?;
+        (self.saved, self.catalog) = (saved, Some(catalog));
+        self.publish();
+        Ok(())
+    }
+
+    /// Each node has its own slot in the interval, so that no two rebuild at once.
+    fn rebuild_is_due(&self, view: &View) -> bool {
+        let (settings, nodes) = (&self.aae.settings, view.ring().nodes());
+        let Some(rank) = nodes.iter().position(|name| *name == settings.vnode) else {
+            return false;
+        };
+        let interval = micros(settings.rebuild_interval).max(1);
+        let slot = |time: Stamp| {
+            time.0.saturating_sub(interval / nodes.len() as i64 * rank as i64) / interval
+        };
+        let rested = self.saved.built_at.plus(settings.rebuild_interval / 2);
+        self.is_at_rest() && slot(self.aae.node.clock.unchecked()) > slot(rested)
+    }
+
+    async fn begin_rebuild(&mut self, log_end: Option<LogPosition>) -> Result<()> {
+        let saved = Saved {
+            position: log_end.map(|end| (end.epoch, end.sequence)),
+            chores: [(Chore::Scan, Vec::new(), Vec::new())].into(),
+            built_at: self.aae.node.clock.now()?,
+        };
+        tracing::info!("rebuilding the AAE store");
+        self.scans += 1;
+        let scans = self.scans;
+        self.aae
+            .standing
+            .send_modify(|standing| *standing = Standing { scans, ..Standing::default() });
+        let to_save = saved.clone();
+        let cleared = self.aae.on_disk(move |heads| {
+            let mut batch = heads.db.batch();
+            batch.set_meta("follower", &to_save);
+            heads.clear(batch)
+        });
+        cleared.await?;
+        self.saved = saved;
+        Ok(())
+    }
+
+    async fn do_chore(&mut self, view: &Arc<View>) -> Result<()> {
+        let mut saved = self.saved.clone();
+        let Some((chore, prefix, from)) = saved.chores.pop_front() else { return Ok(()) };
+        let (heads, next) = match chore {
+            Chore::Scan => {
+                let (prefix, from) = (prefix.clone().into(), from.into());
+                let request =
+                    ExportRequest { prefix, from, for_trees: true, ..ExportRequest::default() };
+                let (node, store) = (&self.aae.node, &self.aae.settings.vnode);
+                let page = node
+                    .vnode(store, |mut vnode| async move { vnode.export(request).await })
+                    .await?;
+                (page.entries, page.next.map(Vec::from))
+            }
+            Chore::Prune => {
+                let (view, prefix) = (view.clone(), prefix.clone());
+                (
+                    Vec::new(),
+                    self.aae.on_disk(move |heads| heads.prune(&view, &prefix, &from)).await?,
+                )
+            }
+        };
+        let ends_rebuild = next.is_none() && prefix.is_empty();
+        if let Some(next) = next {
+            saved.chores.push_front((chore, prefix, next));
+        }
+        self.store(view, heads, saved).await?;
+        self.aae.node.metrics.aae_rebuilds.inc_by(ends_rebuild.into());
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The Aae service. Each call first waits for the vnode's log, so it sees every write that was
+//! acknowledged there before it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::fold::Page;
+use kv_core::{Reason, Result, ensure};
+use kv_store::fold::Scan;
+use proto::internal::{
+    ClocksRequest, ClocksResponse, FoldRequest, FoldResponse, HashesRequest, HashesResponse,
+    ReadLogRequest, aae_server,
+};
+use proto::respond;
+use tonic::{Request, Response, Status};
+
+use crate::Aae;
+use crate::follower::Standing;
+use crate::heads::BY_TIME;
+
+/// After this the caller does better to go elsewhere.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(3);
+
+impl Aae {
+    async fn caught_up(&self, is_enough: impl Fn(&Standing) -> bool) -> Result<Standing> {
+        let (catalog_version, vnode) =
+            (self.node.serving()?.0.catalog.changed_at, &self.settings.vnode);
+        let request =
+            ReadLogRequest { reader: proto::AAE_READER.to_owned(), ..ReadLogRequest::default() };
+        let log = self
+            .node
+            .vnode(vnode, |mut vnode| async move { vnode.read_log(request).await })
+            .await?;
+        let end = log.end.unwrap_or_default();
+        let is_ready = |standing: &Standing| {
+            standing.position.epoch == end.epoch
+                && standing.position.sequence >= end.sequence
+                && standing.catalog_version >= catalog_version
+                && is_enough(standing)
+        };
+        let mut standings = self.standing.subscribe();
+        if !is_ready(&standings.borrow()) {
+            self.hurry.notify_one();
+        }
+        match tokio::time::timeout(CATCH_UP_LIMIT, standings.wait_for(is_ready)).await {
+            Ok(Ok(standing)) => Ok(*standing),
+            _ => Err(self.behind()),
+        }
+    }
+
+    fn behind(&self) -> kv_core::Error {
+        Reason::NotReady.because(format!("the AAE store of {} is catching up", self.settings.vnode))
+    }
+
+    /// Fails if a scan has begun since `standing`, for what was read may then be incomplete.
+    fn check_whole(&self, standing: Standing) -> Result<()> {
+        let now = *self.standing.borrow();
+        let is_whole = standing.has_all_heads && now.scans == standing.scans;
+        if is_whole { Ok(()) } else { Err(self.behind()) }
+    }
+
+    async fn fold(self: &Arc<Self>, request: FoldRequest) -> Result<Page> {
+        self.node.view_from(request.view_version).await?;
+        let (fold, partitions, position) = request.parts()?;
+        let standing = match position.from.is_empty() {
+            true => self.caught_up(|standing| standing.has_all_heads).await?,
+            false => *self.standing.borrow(),
+        };
+        let (view, vnode) = (self.node.serving()?.0, &self.settings.vnode);
+        ensure!(view.topology.is_filled(vnode), NotReady, "the store of {vnode} is being refilled");
+        let scope = fold.filter.scope.clone();
+        let page = self.on_disk(move |heads| {
+            let (db, view, fold, position) = (&heads.db, &*view, &fold, &position);
+            Scan { db, families: &[BY_TIME], view, fold, partitions: &partitions, position }.page()
+        });
+        let page = page.await?;
+        self.check_whole(standing)?;
+        let catalog = &self.node.view().catalog;
+        for part in catalog.parts(&scope)? {
+            let excluded = catalog.rules_in(&part)?.props.aae_tree_exclude;
+            ensure!(
+                !excluded,
+                Conflict,
+                "{part} left the AAE store during the fold; start it again"
+            );
+        }
+        self.node.metrics.fold_examined.inc_by(page.examined);
+        Ok(page)
+    }
+
+    pub(crate) async fn hashes(&self, request: &HashesRequest) -> Result<Vec<u32>> {
+        self.node.view_from(request.catalog_version).await?;
+        let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
+        // Trees that follow different rules differ for no reason.
+        ensure!(
+            standing.catalog_version == request.catalog_version,
+            Conflict,
+            "the rules have just changed"
+        );
+        let hashes = self.heads.hashes(request.n_val, &request.branches, request.segments)?;
+        self.check_whole(standing).map(|()| hashes)
+    }
+
+    async fn clocks(self: &Arc<Self>, request: ClocksRequest) -> Result<ClocksResponse> {
+        let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
+        let page = self.on_disk(move |heads| heads.clocks(&request)).await?;
+        self.check_whole(standing).map(|()| page)
+    }
+}
+
+pub struct Service(pub Arc<Aae>);
+
+#[tonic::async_trait]
+impl aae_server::Aae for Service {
+    async fn fold(&self, request: Request<FoldRequest>) -> Result<Response<FoldResponse>, Status> {
+        respond(self.0.fold(request.into_inner()).await.map(Into::into))
+    }
+
+    async fn hashes(
+        &self,
+        request: Request<HashesRequest>,
+    ) -> Result<Response<HashesResponse>, Status> {
+        respond(self.0.hashes(request.get_ref()).await.map(|hashes| HashesResponse { hashes }))
+    }
+
+    async fn clocks(
+        &self,
+        request: Request<ClocksRequest>,
+    ) -> Result<Response<ClocksResponse>, Status> {
+        respond(self.0.clocks(request.into_inner()).await)
+    }
+}

@@ -1,0 +1,265 @@
+//! `type` and `bucket`.
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use proto::v1;
+
+use super::folds::FilterFlags;
+use super::jobs::Follow;
+use super::props::{self, PropFlags};
+use crate::client::{Client, confirm};
+use crate::output;
+use crate::parse::{Bucket, Buckets};
+
+#[derive(clap::Args)]
+pub struct Update {
+    /// A property to inherit again; may be repeated
+    #[arg(long, value_name = "PROPERTY", value_delimiter = ',')]
+    reset: Vec<String>,
+    /// Show the result and what would expire, and change nothing
+    #[arg(long, visible_alias = "dry-run")]
+    validate_only: bool,
+    /// The most objects that the change may expire at once
+    #[arg(long, value_name = "COUNT")]
+    confirm_expiry: Option<u64>,
+    /// Go ahead however many objects expire
+    #[arg(long, short, conflicts_with = "confirm_expiry")]
+    yes: bool,
+    #[command(flatten)]
+    follow: Follow,
+    #[command(flatten)]
+    props: PropFlags,
+}
+
+async fn send(
+    client: &Client,
+    request: v1::UpdateTypeRequest,
+    bucket: &Bucket,
+) -> Result<v1::UpdateBucketResponse> {
+    Ok(match bucket.name.clone() {
+        name if name.is_empty() => client.buckets().update_type(request).await?.into_inner().into(),
+        name => client
+            .buckets()
+            .update_bucket(v1::UpdateBucketRequest::joined(request, name))
+            .await?
+            .into_inner(),
+    })
+}
+
+impl Update {
+    async fn run(self, client: &Client, bucket: Bucket) -> Result<()> {
+        let mut request = v1::UpdateTypeRequest {
+            bucket_type: bucket.bucket_type.clone(),
+            allow_short_ttl: self.props.allow_short_ttl,
+            props: Some(self.props.into_props()),
+            reset: self.reset.iter().map(|name| name.replace('-', "_")).collect(),
+            validate_only: self.validate_only,
+            confirm_expiry: self.confirm_expiry.or(self.yes.then_some(u64::MAX)),
+            request_id: self.follow.request_id.clone(),
+        };
+        if !request.validate_only
+            && request.confirm_expiry.is_none()
+            && std::io::stdin().is_terminal()
+        {
+            let preview = v1::UpdateTypeRequest { validate_only: true, ..request.clone() };
+            let count = send(client, preview, &bucket).await?.would_expire;
+            if count > 0 {
+                confirm(&format!("expire {count} objects of {bucket}, for good"), false)?;
+                // More come of age while the question is open.
+                request.confirm_expiry = Some(count + count / 100 + 100);
+            }
+        }
+        let response = send(client, request, &bucket).await?;
+        client.format.print(&response, |updated| {
+            props::print(&updated.props, &updated.sources)?;
+            match (self.validate_only, updated.would_expire) {
+                (true, count) => output::line(format_args!(
+                    "\nThis would expire {count} objects. Nothing was changed."
+                )),
+                (false, 0) => Ok(()),
+                (false, count) => output::line(format_args!(
+                    "\nExpired {count} objects; job {} sees it through.",
+                    updated.job_id
+                )),
+            }
+        })?;
+        self.follow.wait_if_asked(client, &response.job_id, response.would_expire).await
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum TypeCommand {
+    /// Create a type
+    #[command(
+        after_help = "Example:\n  ebb type create sessions --backend-object-ttl 30m --allow-mult false"
+    )]
+    Create {
+        /// The new type's name
+        name: String,
+        #[command(flatten)]
+        props: PropFlags,
+    },
+    /// Change a type, and every bucket that inherits from it
+    #[command(
+        after_help = "Example:\n  ebb type update records --sweeper-object-ttl 2557d --validate-only"
+    )]
+    Update {
+        /// The type
+        name: String,
+        #[command(flatten)]
+        update: Update,
+    },
+    /// Show a type's properties, and where each comes from
+    Get {
+        /// The type
+        name: String,
+    },
+    /// List the types
+    List,
+}
+
+impl TypeCommand {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Create { name, props } => {
+                let (allow_short_ttl, props) = (props.allow_short_ttl, Some(props.into_props()));
+                let created = client
+                    .buckets()
+                    .create_type(v1::CreateTypeRequest {
+                        bucket_type: name,
+                        props,
+                        allow_short_ttl,
+                    })
+                    .await?;
+                client.format.print(created.get_ref(), |created| {
+                    props::print(&created.props, &created.sources)
+                })
+            }
+            Self::Update { name, update } => {
+                update.run(client, Bucket { bucket_type: name, name: String::new() }).await
+            }
+            Self::Get { name } => {
+                let found =
+                    client.buckets().get_type(v1::GetTypeRequest { bucket_type: name }).await?;
+                client
+                    .format
+                    .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
+            }
+            Self::List => {
+                let mut request = v1::ListTypesRequest::default();
+                loop {
+                    let page = client.buckets().list_types(request.clone()).await?.into_inner();
+                    let row = |listed: &v1::BucketType| {
+                        [listed.bucket_type.clone(), props::summary(&listed.props, &listed.sources)]
+                    };
+                    client.format.print(&page, |page| {
+                        output::table(&["TYPE", "SETS"], page.types.iter().map(row))
+                    })?;
+                    request.page_token = page.next_page_token;
+                    if request.page_token.is_empty() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum BucketCommand {
+    /// Change one bucket's properties
+    #[command(
+        after_help = "Example:\n  ebb bucket update flights --sweeper-object-ttl 365d --wait"
+    )]
+    Update {
+        /// TYPE/BUCKET or BUCKET
+        bucket: Bucket,
+        #[command(flatten)]
+        update: Update,
+    },
+    /// Show a bucket's properties, and where each comes from
+    Get {
+        /// TYPE/BUCKET or BUCKET
+        bucket: Bucket,
+    },
+    /// List the buckets of a type that hold a live object
+    List {
+        /// The type
+        #[arg(default_value = kv_core::address::DEFAULT_TYPE, value_name = "TYPE")]
+        bucket_type: String,
+    },
+    /// Count a bucket's objects, with a histogram of their ages
+    Stats(FilterFlags),
+    /// Remove everything that a bucket holds, at once and for good
+    Drop {
+        #[command(flatten)]
+        buckets: Buckets,
+        /// Count what would be dropped, and change nothing
+        #[arg(long, visible_alias = "dry-run")]
+        validate_only: bool,
+        /// Do not count or ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        follow: Follow,
+    },
+}
+
+pub async fn list_buckets(client: &Client, bucket_type: String) -> Result<()> {
+    let mut request = v1::ListBucketsRequest { bucket_type, ..Default::default() };
+    loop {
+        let page = client.folds().list_buckets(request.clone()).await?.into_inner();
+        client.format.print(&page, |page| {
+            output::table(&[], page.buckets.iter().map(|name| [name.clone()]))
+        })?;
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+impl BucketCommand {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Update { bucket, update } => update.run(client, bucket).await,
+            Self::Get { bucket: Bucket { bucket_type, name } } => {
+                let found = client
+                    .buckets()
+                    .get_bucket(v1::GetBucketRequest { bucket_type, bucket: name })
+                    .await?;
+                client
+                    .format
+                    .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
+            }
+            Self::List { bucket_type } => list_buckets(client, bucket_type).await,
+            Self::Stats(filter) => super::stats::run(client, &filter).await,
+            Self::Drop { buckets, validate_only, yes, follow } => {
+                let bucket = buckets.resolve()?;
+                let request = |validate_only| v1::DropBucketRequest {
+                    bucket_type: bucket.bucket_type.clone(),
+                    bucket: bucket.name.clone(),
+                    all_buckets: buckets.all_buckets,
+                    validate_only,
+                    request_id: follow.request_id.clone(),
+                };
+                if validate_only || !yes {
+                    let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();
+                    let what =
+                        format!("drop the {} objects of {bucket}, for good", preview.would_drop);
+                    if validate_only {
+                        return client.format.print(&preview, |_| {
+                            output::line(output::plain(&format!("This would {what}.")))
+                        });
+                    }
+                    confirm(&what, false)?;
+                }
+                let dropped = client.buckets().drop_bucket(request(false)).await?.into_inner();
+                let told = output::plain(&format!("Dropped {bucket} (job {}).", dropped.job_id));
+                client.format.print(&dropped, |_| output::line(told))?;
+                follow.wait_if_asked(client, &dropped.job_id, 0).await
+            }
+        }
+    }
+}

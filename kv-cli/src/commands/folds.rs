@@ -1,0 +1,347 @@
+//! `fold`.
+
+use anyhow::Result;
+use prost_types::Timestamp;
+use proto::v1::{self, ChangeMethod};
+use tonic::{Response, Streaming};
+
+use super::jobs::Follow;
+use crate::client::{Client, confirm};
+use crate::output;
+use crate::parse::{self, Buckets};
+
+#[derive(clap::Args)]
+pub struct FilterFlags {
+    #[command(flatten)]
+    buckets: Buckets,
+    /// Only what was last modified longer ago than this, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = parse::span)]
+    older_than: Option<prost_types::Duration>,
+    /// Only what was last modified before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    modified_before: Option<Timestamp>,
+    /// Only what was last modified at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    modified_from: Option<Timestamp>,
+    /// Only keys that start with this
+    #[arg(long, value_name = "PREFIX")]
+    key_prefix: Option<String>,
+    /// Only keys from this one on
+    #[arg(long, value_name = "KEY")]
+    start_key: Option<String>,
+    /// Only keys up to and including this one
+    #[arg(long, value_name = "KEY")]
+    end_key: Option<String>,
+    /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
+    #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
+    index: Option<v1::IndexEntry>,
+    /// Only keys in these segments of a tree of --tree-size
+    #[arg(long, value_delimiter = ',', requires = "tree_size")]
+    segments: Vec<u32>,
+    /// The number of segments in the tree: a power of two from 4096
+    #[arg(long)]
+    tree_size: Option<u32>,
+}
+
+impl FilterFlags {
+    pub fn to_filter(&self) -> Result<v1::Filter> {
+        let bucket = self.buckets.resolve()?;
+        Ok(v1::Filter {
+            bucket_type: bucket.bucket_type,
+            bucket: bucket.name,
+            all_buckets: self.buckets.all_buckets,
+            start_key: self.start_key.clone(),
+            end_key: self.end_key.clone(),
+            key_prefix: self.key_prefix.clone(),
+            modified_from: self.modified_from,
+            modified_before: self.modified_before,
+            older_than: self.older_than,
+            segments: self.segments.clone(),
+            tree_size: self.tree_size.filter(|_| !self.segments.is_empty()),
+            index: self
+                .index
+                .clone()
+                .map(|entry| v1::IndexFilter { name: entry.name, equals: entry.term }),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct JobFlags {
+    /// At most this many keys a second
+    #[arg(long, value_name = "KEYS")]
+    rate_limit: Option<u32>,
+    /// Kept in the job's record
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+    #[command(flatten)]
+    follow: Follow,
+}
+
+#[derive(clap::Args)]
+pub struct Removal {
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// Count what matches, and change nothing
+    #[arg(long, visible_alias = "dry-run")]
+    count: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    job: JobFlags,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Count objects, with histograms of age, size and siblings
+    Stats(FilterFlags),
+    /// List the live keys that match
+    Keys {
+        #[command(flatten)]
+        filter: FilterFlags,
+        /// Only objects with more siblings than this
+        #[arg(long, value_name = "COUNT")]
+        sibling_count_above: Option<u32>,
+        /// Only objects with more bytes than this
+        #[arg(long, value_name = "BYTES")]
+        object_size_above: Option<u64>,
+        /// List tombstones too
+        #[arg(long)]
+        include_tombstones: bool,
+    },
+    /// List the tombstones that match
+    Tombs(FilterFlags),
+    /// List every stored key that matches, with its context
+    Clocks(FilterFlags),
+    /// Erase the objects that match, after counting them and asking
+    #[command(after_help = "Examples:\n  ebb fold erase flights --older-than 365d --count\n  \
+                            ebb fold erase crm --all-buckets --index customer=c42 --purge --wait")]
+    Erase {
+        #[command(flatten)]
+        removal: Removal,
+        /// Be done only when the values are in no file of any node
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Reap the tombstones that match, after counting them and asking
+    Reap(Removal),
+    /// Bring the replicas of the keys that match into line
+    Repair {
+        #[command(flatten)]
+        filter: FilterFlags,
+        #[command(flatten)]
+        job: JobFlags,
+    },
+    /// Build a tree over the objects that match, and list its segments that are not empty
+    Tree {
+        #[command(flatten)]
+        filter: FilterFlags,
+        /// Another salt gives other hashes
+        #[arg(long, default_value_t = 0)]
+        hash_salt: u64,
+    },
+    /// List the branches of a cached tree that are not empty
+    Root {
+        /// Which tree
+        n_val: u32,
+    },
+    /// List the segments of branches of a cached tree that are not empty
+    Branches {
+        /// Which tree
+        n_val: u32,
+        /// Branches, from `ebb fold root`
+        #[arg(required = true, value_delimiter = ',')]
+        branches: Vec<u32>,
+    },
+    /// List the keys in segments of a cached tree, with their contexts
+    Segments {
+        /// Which tree
+        n_val: u32,
+        /// Segments, from `ebb fold branches`
+        #[arg(required = true, value_delimiter = ',')]
+        segments: Vec<u32>,
+    },
+    /// List the buckets of a type that hold a live object
+    Buckets {
+        /// The type
+        #[arg(default_value = kv_core::address::DEFAULT_TYPE, value_name = "TYPE")]
+        bucket_type: String,
+    },
+}
+
+async fn print_keys<M: prost::Name>(
+    client: &Client,
+    pages: Response<Streaming<M>>,
+    keys: fn(&M) -> &[v1::KeyInfo],
+) -> Result<()> {
+    let row = |info: &v1::KeyInfo| {
+        let siblings =
+            if info.tombstone { "tombstone".to_owned() } else { info.sibling_count.to_string() };
+        let (modified, context) = (output::time(info.last_modified), output::base64(&info.context));
+        [info.bucket.clone(), info.key.clone(), modified, siblings, info.size.to_string(), context]
+    };
+    let (mut pages, mut header) =
+        (pages.into_inner(), &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", ""][..]);
+    while let Some(page) = pages.message().await? {
+        client.format.print(&page, |page| {
+            output::table(std::mem::take(&mut header), keys(page).iter().map(row))
+        })?;
+    }
+    Ok(())
+}
+
+fn print_hashes(title: &str, hashes: impl Iterator<Item = (u32, u32)>) -> Result<()> {
+    let rows = hashes
+        .filter(|(_, hash)| *hash != 0)
+        .map(|(id, hash)| [id.to_string(), format!("{hash:08x}")]);
+    output::table(&[title, "HASH"], rows)
+}
+
+fn print_segments(branches: &[v1::Branch]) -> Result<()> {
+    let each = |branch: &v1::Branch| {
+        (branch.id * kv_core::tree::SEGMENTS_PER_BRANCH..).zip(branch.segments.clone())
+    };
+    print_hashes("SEGMENT", branches.iter().flat_map(each))
+}
+
+impl Removal {
+    /// Counts, asks, and starts the job. `call` gives a response, and `read` its count and job.
+    async fn run<M: prost::Name>(
+        &self,
+        client: &Client,
+        verb: &str,
+        call: impl AsyncFn(ChangeMethod) -> Result<M>,
+        read: fn(&M) -> (u64, &str),
+    ) -> Result<()> {
+        let counted = call(ChangeMethod::Count).await?;
+        let (count, _) = read(&counted);
+        if self.count {
+            return client.format.print(&counted, |_| output::line(count));
+        }
+        confirm(&format!("{verb} {count} keys of {}", self.filter.buckets.resolve()?), self.yes)?;
+        let started = call(ChangeMethod::Job).await?;
+        self.job.follow.started(client, &started, read(&started).1, count).await
+    }
+
+    async fn erase(&self, client: &Client, purge: bool) -> Result<()> {
+        let call = async |method: ChangeMethod| {
+            let (filter, (rate_limit, reason, request_id)) =
+                (Some(self.filter.to_filter()?), self.job.fields());
+            let request = v1::EraseKeysRequest {
+                filter,
+                change_method: method.into(),
+                rate_limit,
+                reason,
+                purge,
+                request_id,
+            };
+            Ok(client.folds().erase_keys(request).await?.into_inner())
+        };
+        self.run(client, if purge { "purge" } else { "erase" }, call, |erased| {
+            (erased.count, &erased.job_id)
+        })
+        .await
+    }
+
+    async fn reap(&self, client: &Client) -> Result<()> {
+        let call = async |method: ChangeMethod| {
+            let (filter, (rate_limit, reason, request_id)) =
+                (Some(self.filter.to_filter()?), self.job.fields());
+            let request = v1::ReapTombsRequest {
+                filter,
+                change_method: method.into(),
+                rate_limit,
+                reason,
+                request_id,
+            };
+            Ok(client.folds().reap_tombs(request).await?.into_inner())
+        };
+        self.run(client, "reap the tombstones of", call, |reaped| (reaped.count, &reaped.job_id))
+            .await
+    }
+}
+
+impl JobFlags {
+    fn fields(&self) -> (Option<u32>, String, Option<String>) {
+        (self.rate_limit, self.reason.clone(), self.follow.request_id.clone())
+    }
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let mut folds = client.folds();
+        match self {
+            Self::Stats(filter) => super::stats::run(client, &filter).await,
+            Self::Keys { filter, sibling_count_above, object_size_above, include_tombstones } => {
+                let filter = Some(filter.to_filter()?);
+                let request = v1::FindKeysRequest {
+                    filter,
+                    sibling_count_above,
+                    object_size_above,
+                    include_tombstones,
+                    ..Default::default()
+                };
+                print_keys(client, folds.find_keys(request).await?, |page| &page.keys).await
+            }
+            Self::Tombs(filter) => {
+                let request = v1::FindTombsRequest {
+                    filter: Some(filter.to_filter()?),
+                    ..Default::default()
+                };
+                print_keys(client, folds.find_tombs(request).await?, |page| &page.keys).await
+            }
+            Self::Clocks(filter) => {
+                let request = v1::FetchClocksRangeRequest {
+                    filter: Some(filter.to_filter()?),
+                    ..Default::default()
+                };
+                print_keys(client, folds.fetch_clocks_range(request).await?, |page| &page.keys)
+                    .await
+            }
+            Self::Erase { removal, purge } => removal.erase(client, purge).await,
+            Self::Reap(removal) => removal.reap(client).await,
+            Self::Repair { filter, job } => {
+                let (filter, (rate_limit, reason, request_id)) =
+                    (Some(filter.to_filter()?), job.fields());
+                let started = folds
+                    .repair_keys_range(v1::RepairKeysRangeRequest {
+                        filter,
+                        rate_limit,
+                        reason,
+                        request_id,
+                    })
+                    .await?;
+                job.follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+            }
+            Self::Tree { filter, hash_salt } => {
+                let request = v1::MergeTreeRangeRequest {
+                    filter: Some(filter.to_filter()?),
+                    tree_size: filter.tree_size,
+                    hash_salt,
+                };
+                client.format.print(folds.merge_tree_range(request).await?.get_ref(), |tree| {
+                    print_segments(&tree.branches)
+                })
+            }
+            Self::Root { n_val } => {
+                let tree = folds.merge_root_nval(v1::MergeRootNvalRequest { n_val }).await?;
+                client.format.print(tree.get_ref(), |tree| {
+                    print_hashes("BRANCH", (0..).zip(tree.root.iter().copied()))
+                })
+            }
+            Self::Branches { n_val, branches } => {
+                let tree =
+                    folds.merge_branch_nval(v1::MergeBranchNvalRequest { n_val, branches }).await?;
+                client.format.print(tree.get_ref(), |tree| print_segments(&tree.branches))
+            }
+            Self::Segments { n_val, segments } => {
+                let request = v1::FetchClocksNvalRequest { n_val, segments, ..Default::default() };
+                print_keys(client, folds.fetch_clocks_nval(request).await?, |page| &page.keys).await
+            }
+            Self::Buckets { bucket_type } => {
+                super::buckets::list_buckets(client, bucket_type).await
+            }
+        }
+    }
+}

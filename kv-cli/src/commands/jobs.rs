@@ -1,0 +1,240 @@
+//! `job`, and following a job that another command has started.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use proto::v1::{self, JobState};
+
+use crate::client::Client;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Follow {
+    /// Wait for the job, showing its progress and whatever blocks it
+    #[arg(long)]
+    wait: bool,
+    /// Makes repeating the command harmless: the same id gives the same job
+    #[arg(long)]
+    pub request_id: Option<String>,
+}
+
+impl Follow {
+    /// `expected` is the number of keys, or zero if that is unknown.
+    pub async fn wait_if_asked(&self, client: &Client, job_id: &str, expected: u64) -> Result<()> {
+        if self.wait && !job_id.is_empty() { wait(client, job_id, expected).await } else { Ok(()) }
+    }
+
+    pub async fn started(
+        &self,
+        client: &Client,
+        response: &impl prost::Name,
+        job_id: &str,
+        expected: u64,
+    ) -> Result<()> {
+        if self.wait {
+            eprintln!("Started job {job_id}; it goes on if this command is interrupted.");
+            return wait(client, job_id, expected).await;
+        }
+        client.format.print(response, |_| {
+            output::line(format_args!(
+                "Started job {job_id}; follow it with `ebb job wait {job_id}`."
+            ))
+        })
+    }
+}
+
+async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
+    let template = match expected {
+        0 => "{spinner} {human_pos} keys, {rate}/s {wide_msg}",
+        _ => "{bar:30} {human_pos}/{human_len} keys, {rate}/s {wide_msg}",
+    };
+    let rate = |state: &indicatif::ProgressState, out: &mut dyn std::fmt::Write| {
+        // A bar that cannot be drawn is no reason to stop waiting.
+        write!(out, "{:.0}", state.per_sec()).unwrap_or_default();
+    };
+    let bar = ProgressBar::new(expected)
+        .with_style(ProgressStyle::with_template(template)?.with_key("rate", rate));
+    let timeout = Some(proto::time::from_duration(Duration::from_millis(500)));
+    let mut told = Vec::new();
+    let job = loop {
+        let job = client
+            .jobs()
+            .wait_job(v1::WaitJobRequest { job_id: job_id.to_owned(), timeout })
+            .await?
+            .into_inner();
+        if job.state().has_ended() {
+            break job;
+        }
+        bar.set_position(job.matched);
+        let holders: Vec<_> =
+            job.blockers.iter().map(|blocker| output::plain(&blocker.holder)).collect();
+        bar.set_message(if holders.is_empty() {
+            state(&job)
+        } else {
+            format!("blocked by {}", holders.join(", "))
+        });
+        for new in job.blockers.iter().filter(|blocker| !told.contains(*blocker)) {
+            let text = output::plain(&format!(
+                "Blocked by {}: {}. Remedy: {}.",
+                new.holder, new.reason, new.remedy
+            ));
+            bar.suspend(|| eprintln!("{text}"));
+        }
+        told = job.blockers;
+    };
+    bar.finish_and_clear();
+    client.format.print(&job, print)?;
+    if job.state() != JobState::Done {
+        bail!("job {job_id} ended as {}", state(&job));
+    }
+    Ok(())
+}
+
+fn state(job: &v1::Job) -> String {
+    output::word(job.state().as_str_name(), "JOB_STATE_")
+}
+
+fn kind(kind: v1::JobKind) -> String {
+    output::word(kind.as_str_name(), "JOB_KIND_")
+}
+
+fn scope(bucket_type: &str, bucket: &str) -> String {
+    format!("{bucket_type}/{}", if bucket.is_empty() { "*" } else { bucket })
+}
+
+fn job_scope(job: &v1::Job) -> String {
+    job.filter.as_ref().map(|filter| scope(&filter.bucket_type, &filter.bucket)).unwrap_or_default()
+}
+
+fn print(job: &v1::Job) -> Result<()> {
+    let filter = job.filter.clone().unwrap_or_default();
+    let index =
+        filter.index.map(|index| format!("{}={}", index.name, output::term(index.equals.as_ref())));
+    let clean = job
+        .purged
+        .iter()
+        .map(|purged| ("clean", format!("{} at {}", purged.holder, output::time(purged.clean_at))));
+    let fields = [
+        ("job", job.job_id.clone()),
+        ("kind", if job.purge { "purge".to_owned() } else { kind(job.kind()) }),
+        ("state", state(job)),
+        ("error", job.error.clone()),
+        ("bucket", job_scope(job)),
+        ("index", index.unwrap_or_default()),
+        ("key prefix", filter.key_prefix.unwrap_or_default()),
+        ("start key", filter.start_key.unwrap_or_default()),
+        ("end key", filter.end_key.unwrap_or_default()),
+        ("modified from", output::time(filter.modified_from)),
+        ("modified before", output::time(filter.modified_before)),
+        ("reason", job.reason.clone()),
+        ("rate limit", job.rate_limit.map(|rate| format!("{rate}/s")).unwrap_or_default()),
+        ("started", output::time(job.started_at)),
+        ("finished", output::time(job.finished_at)),
+        ("matched", job.matched.to_string()),
+        ("changed", job.changed.to_string()),
+        ("skipped", job.skipped.to_string()),
+        ("examined", job.examined.to_string()),
+    ];
+    output::fields(fields.into_iter().chain(clean))?;
+    output::blockers(&job.blockers)
+}
+
+#[derive(clap::Args)]
+pub struct Id {
+    /// The job's id
+    job_id: String,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show a job
+    Get(Id),
+    /// Wait for a job, showing its progress and whatever blocks it
+    Wait(Id),
+    /// Stop a job where it is
+    Pause(Id),
+    /// Carry a paused job on
+    Resume(Id),
+    /// End a job; what it has done stays done
+    Cancel(Id),
+    /// List jobs, newest first
+    List {
+        /// Leave out those that have ended
+        #[arg(long)]
+        active: bool,
+        /// At most this many
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// List the schedule of automatic sweeps
+    Sweeps,
+}
+
+async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
+    let row = |job: &v1::Job| {
+        let (started, changed) = (output::time(job.started_at), job.changed.to_string());
+        [
+            job.job_id.clone(),
+            kind(job.kind()),
+            job_scope(job),
+            state(job),
+            started,
+            changed,
+            job.reason.clone(),
+        ]
+    };
+    let header = ["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "REASON"];
+    let mut request =
+        v1::ListJobsRequest { active_only, page_size: limit, page_token: String::new() };
+    loop {
+        let page = client.jobs().list_jobs(request.clone()).await?.into_inner();
+        client.format.print(&page, |page| output::table(&header, page.jobs.iter().map(row)))?;
+        request.page_size = request.page_size.saturating_sub(page.jobs.len() as u32);
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() || request.page_size == 0 {
+            return Ok(());
+        }
+    }
+}
+
+async fn sweeps(client: &Client) -> Result<()> {
+    let row = |sweep: &v1::Sweep| {
+        let (period, last, next) =
+            (output::span(sweep.period), output::time(sweep.last), output::time(sweep.next));
+        [
+            scope(&sweep.bucket_type, &sweep.bucket),
+            kind(sweep.kind()),
+            period,
+            last,
+            next,
+            sweep.backlog.to_string(),
+        ]
+    };
+    let header = ["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"];
+    let mut request = v1::ListSweepsRequest::default();
+    loop {
+        let page = client.jobs().list_sweeps(request.clone()).await?.into_inner();
+        client.format.print(&page, |page| output::table(&header, page.sweeps.iter().map(row)))?;
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let mut jobs = client.jobs();
+        let job = match self {
+            Self::Get(Id { job_id }) => jobs.get_job(v1::GetJobRequest { job_id }).await?,
+            Self::Pause(Id { job_id }) => jobs.pause_job(v1::PauseJobRequest { job_id }).await?,
+            Self::Resume(Id { job_id }) => jobs.resume_job(v1::ResumeJobRequest { job_id }).await?,
+            Self::Cancel(Id { job_id }) => jobs.cancel_job(v1::CancelJobRequest { job_id }).await?,
+            Self::Wait(Id { job_id }) => return wait(client, &job_id, 0).await,
+            Self::List { active, limit } => return list(client, active, limit).await,
+            Self::Sweeps => return sweeps(client).await,
+        };
+        client.format.print(job.get_ref(), print)
+    }
+}

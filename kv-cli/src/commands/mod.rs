@@ -1,0 +1,9 @@
+//! The client commands.
+
+pub mod buckets;
+pub mod cluster;
+pub mod folds;
+pub mod jobs;
+pub mod objects;
+mod props;
+mod stats;

@@ -1,0 +1,156 @@
+//! Properties as flags, and as a table.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use prost_types::Duration;
+use proto::v1;
+
+use crate::{output, parse};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DeleteMode {
+    Keep,
+    Immediate,
+    Delayed,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Properties")]
+pub struct PropFlags {
+    /// The TTL of long-lived records, such as 30d; a bare number is days, and 0 is off
+    #[arg(long, value_name = "TTL", value_parser = parse::ttl_in_days)]
+    sweeper_object_ttl: Option<Duration>,
+    /// The TTL of short-lived records, such as 15m; a bare number is seconds, and 0 is off
+    #[arg(long, value_name = "TTL", value_parser = parse::ttl_in_seconds)]
+    backend_object_ttl: Option<Duration>,
+    /// Allow a sweeper TTL under a day
+    #[arg(long)]
+    pub allow_short_ttl: bool,
+    /// Replicas of each key; fixed when the type is created
+    #[arg(long)]
+    n_val: Option<u32>,
+    /// Replicas that a read needs: one, quorum, all or a number
+    #[arg(long)]
+    r: Option<String>,
+    /// Replicas that a write needs
+    #[arg(long)]
+    w: Option<String>,
+    /// Primaries that a read needs
+    #[arg(long)]
+    pr: Option<String>,
+    /// Primaries that a write needs
+    #[arg(long)]
+    pw: Option<String>,
+    /// Whether a replica that has nothing counts towards r
+    #[arg(long, value_name = "BOOL")]
+    notfound_ok: Option<bool>,
+    /// Whether fallbacks stand in for primaries that are down
+    #[arg(long, value_name = "BOOL")]
+    sloppy_quorum: Option<bool>,
+    /// Whether writes fsync before they are acknowledged
+    #[arg(long, value_name = "BOOL")]
+    sync: Option<bool>,
+    /// Whether concurrent writes are kept as siblings
+    #[arg(long, value_name = "BOOL")]
+    allow_mult: Option<bool>,
+    /// Whether clients' contexts are ignored; needs --allow-mult false
+    #[arg(long, value_name = "BOOL")]
+    last_write_wins: Option<bool>,
+    /// Whether the bucket is kept out of anti-entropy
+    #[arg(long, value_name = "BOOL")]
+    aae_tree_exclude: Option<bool>,
+    /// How long tombstones stay
+    #[arg(long, value_enum)]
+    delete_mode: Option<DeleteMode>,
+    /// The least age of a tombstone when delayed
+    #[arg(long, value_name = "DURATION", value_parser = parse::span)]
+    delete_delay: Option<Duration>,
+    /// The least age of a tombstone under keep; a bare number is days, and 0 keeps it for good
+    #[arg(long, value_name = "TTL", value_parser = parse::ttl_in_days)]
+    sweeper_tomb_ttl: Option<Duration>,
+}
+
+fn ttl(ttl: Option<Duration>) -> String {
+    if ttl == Some(Duration::default()) { "off".to_owned() } else { output::span(ttl) }
+}
+
+impl PropFlags {
+    /// Also says how each TTL was understood, since a slip of the unit destroys data.
+    pub fn into_props(self) -> v1::Props {
+        let mode = |mode| match mode {
+            DeleteMode::Keep => v1::DeleteMode::Keep,
+            DeleteMode::Immediate => v1::DeleteMode::Immediate,
+            DeleteMode::Delayed => v1::DeleteMode::Delayed,
+        };
+        let props = v1::Props {
+            n_val: self.n_val,
+            r: self.r,
+            w: self.w,
+            pr: self.pr,
+            pw: self.pw,
+            notfound_ok: self.notfound_ok,
+            sloppy_quorum: self.sloppy_quorum,
+            sync: self.sync,
+            allow_mult: self.allow_mult,
+            last_write_wins: self.last_write_wins,
+            sweeper_object_ttl: self.sweeper_object_ttl,
+            backend_object_ttl: self.backend_object_ttl,
+            aae_tree_exclude: self.aae_tree_exclude,
+            delete_mode: self.delete_mode.map(|chosen| mode(chosen).into()),
+            delete_delay: self.delete_delay,
+            sweeper_tomb_ttl: self.sweeper_tomb_ttl,
+        };
+        for (name, value) in values(&props)
+            .into_iter()
+            .filter(|(name, value)| name.ends_with("_ttl") && !value.is_empty())
+        {
+            eprintln!("Understood {name} as {value}.");
+        }
+        props
+    }
+}
+
+pub fn values(props: &v1::Props) -> [(&'static str, String); 16] {
+    fn text(value: &Option<impl ToString>) -> String {
+        value.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
+    [
+        ("n_val", text(&props.n_val)),
+        ("r", text(&props.r)),
+        ("w", text(&props.w)),
+        ("pr", text(&props.pr)),
+        ("pw", text(&props.pw)),
+        ("notfound_ok", text(&props.notfound_ok)),
+        ("sloppy_quorum", text(&props.sloppy_quorum)),
+        ("sync", text(&props.sync)),
+        ("allow_mult", text(&props.allow_mult)),
+        ("last_write_wins", text(&props.last_write_wins)),
+        ("sweeper_object_ttl", ttl(props.sweeper_object_ttl)),
+        ("backend_object_ttl", ttl(props.backend_object_ttl)),
+        ("aae_tree_exclude", text(&props.aae_tree_exclude)),
+        ("delete_mode", output::word(props.delete_mode().as_str_name(), "DELETE_MODE_")),
+        ("delete_delay", output::span(props.delete_delay)),
+        ("sweeper_tomb_ttl", ttl(props.sweeper_tomb_ttl)),
+    ]
+}
+
+fn source(sources: &BTreeMap<String, i32>, name: &str) -> v1::PropSource {
+    sources.get(name).and_then(|&source| source.try_into().ok()).unwrap_or_default()
+}
+
+pub fn print(props: &Option<v1::Props>, sources: &BTreeMap<String, i32>) -> Result<()> {
+    let row = |(name, value): (&str, String)| {
+        [name.to_owned(), value, output::word(source(sources, name).as_str_name(), "PROP_SOURCE_")]
+    };
+    output::table(&["PROPERTY", "VALUE", "SOURCE"], props.iter().flat_map(values).map(row))
+}
+
+/// What differs from the built-in values, on one line.
+pub fn summary(props: &Option<v1::Props>, sources: &BTreeMap<String, i32>) -> String {
+    let set = props
+        .iter()
+        .flat_map(values)
+        .filter(|(name, _)| source(sources, name) == v1::PropSource::Type);
+    set.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,117 @@
+//! The `ebb` command: it composes the services into a server, and is the operator's client.
+
+mod client;
+mod commands;
+mod dev;
+mod exit;
+mod import;
+mod output;
+mod parse;
+mod server;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::client::{Client, ClientArgs};
+use crate::commands::{buckets, cluster, folds, jobs, objects};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXAMPLES: &str = "\
+Examples:
+  ebb dev                                              start three nodes on this machine
+  ebb type create sessions --backend-object-ttl 30m    a type whose objects expire
+  ebb put sessions/web alice hello
+  ebb get sessions/web alice
+  ebb import flights flights.csv --key-field id --time-field time_hour
+  ebb fold erase flights --older-than 365d --wait
+
+Exit codes: 1 failed, 2 bad input, 3 not found, 4 unavailable, 5 refused by a condition or guard.";
+
+/// A replicated key-value store that makes data go away on time, and for good.
+#[derive(Parser)]
+#[command(name = "ebb", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    client: ClientArgs,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node. With no flags it is a whole one-node store
+    Serve(server::Flags),
+    /// Run a local cluster, one process a node
+    Dev(dev::Args),
+    /// Print a key's value
+    Get(objects::Get),
+    /// Write a value
+    Put(objects::Put),
+    /// Restart a key's TTL
+    Touch(objects::Key),
+    /// Delete a key
+    Delete(objects::Delete),
+    /// Find keys by an index, or list them
+    Query(objects::Query),
+    /// Load a CSV or JSON Lines file, each row as a JSON object
+    Import(import::Args),
+    /// Create, change and show bucket types
+    #[command(subcommand)]
+    Type(buckets::TypeCommand),
+    /// Change, show, list and drop buckets
+    #[command(subcommand)]
+    Bucket(buckets::BucketCommand),
+    /// Count, find, erase, reap and repair ranges of keys
+    #[command(subcommand)]
+    Fold(folds::Command),
+    /// Follow and steer jobs and sweeps
+    #[command(subcommand)]
+    Job(jobs::Command),
+    /// Show the members, and the replicas of a key
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+async fn run(Cli { client, command }: Cli) -> Result<()> {
+    let client = || Client::new(&client);
+    match command {
+        Command::Serve(flags) => server::serve(flags).await,
+        Command::Dev(args) => dev::run(args).await,
+        Command::Get(args) => args.run(&client()?).await,
+        Command::Put(args) => args.run(&client()?).await,
+        Command::Touch(args) => args.touch(&client()?).await,
+        Command::Delete(args) => args.run(&client()?).await,
+        Command::Query(args) => args.run(&client()?).await,
+        Command::Import(args) => args.run(&client()?).await,
+        Command::Type(command) => command.run(&client()?).await,
+        Command::Bucket(command) => command.run(&client()?).await,
+        Command::Fold(command) => command.run(&client()?).await,
+        Command::Job(command) => command.run(&client()?).await,
+        Command::Cluster(command) => command.run(&client()?).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ebb", &mut script);
+            output::bytes(&script)
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let endpoint = cli.client.endpoint.clone();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(64).build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A thread that is reading standard input would never end.
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(|error| exit::report(&error, &endpoint), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,135 @@
+//! The values that flags take.
+
+use std::time::Duration;
+
+use base64::Engine;
+use bytes::Bytes;
+use kv_core::address::DEFAULT_TYPE;
+use kv_core::limits::DAY;
+use proto::time::from_duration;
+use proto::v1;
+
+use crate::import::dates::Dates;
+
+type Parsed<T> = Result<T, String>;
+
+/// `TYPE/BUCKET`, or `BUCKET` of the default type.
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    pub bucket_type: String,
+    pub name: String,
+}
+
+impl std::str::FromStr for Bucket {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        let (bucket_type, name) = text.split_once('/').unwrap_or((DEFAULT_TYPE, text));
+        if bucket_type.is_empty() || name.is_empty() {
+            return Err("name a bucket as TYPE/BUCKET or BUCKET".to_owned());
+        }
+        Ok(Self { bucket_type: bucket_type.to_owned(), name: name.to_owned() })
+    }
+}
+
+/// One bucket, or with `--all-buckets` a whole type.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Buckets {
+    /// TYPE/BUCKET or BUCKET; with --all-buckets, a type
+    #[arg(value_name = "BUCKET")]
+    name: String,
+    /// Every bucket of the type
+    #[arg(long)]
+    pub all_buckets: bool,
+}
+
+impl Buckets {
+    /// The bucket's name is empty for a whole type.
+    pub fn resolve(&self) -> anyhow::Result<Bucket> {
+        if self.all_buckets {
+            return Ok(Bucket { bucket_type: self.name.clone(), name: String::new() });
+        }
+        self.name.parse().map_err(crate::exit::bad_input)
+    }
+}
+
+impl std::fmt::Display for Bucket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.name.as_str() {
+            "" => write!(f, "all buckets of type {}", self.bucket_type),
+            name => write!(f, "{}/{name}", self.bucket_type),
+        }
+    }
+}
+
+pub fn span(text: &str) -> Parsed<prost_types::Duration> {
+    let advice = |error| format!("{error}; write a duration such as 90s, 15m, 12h or 30d");
+    humantime::parse_duration(text).map(from_duration).map_err(advice)
+}
+
+fn ttl(text: &str, unit: Duration) -> Parsed<prost_types::Duration> {
+    match text.parse::<u32>() {
+        Ok(count) => Ok(from_duration(unit * count)),
+        Err(_) if text.eq_ignore_ascii_case("off") => Ok(prost_types::Duration::default()),
+        Err(_) => span(text),
+    }
+}
+
+pub fn ttl_in_days(text: &str) -> Parsed<prost_types::Duration> {
+    ttl(text, DAY)
+}
+
+pub fn ttl_in_seconds(text: &str) -> Parsed<prost_types::Duration> {
+    ttl(text, Duration::from_secs(1))
+}
+
+pub fn time(text: &str) -> Parsed<prost_types::Timestamp> {
+    Dates::default().parse(text)
+}
+
+pub fn context(text: &str) -> Parsed<Bytes> {
+    let decoded = base64::engine::general_purpose::STANDARD.decode(text);
+    decoded
+        .map(Bytes::from)
+        .map_err(|_| "a context is base64, as `ebb get --head` prints it".to_owned())
+}
+
+pub fn pair(text: &str) -> Parsed<(String, String)> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// An index's name, and whether its terms are numbers: `NAME` or `NAME:number`.
+#[derive(Clone, Debug)]
+pub struct Index {
+    pub name: String,
+    pub numeric: bool,
+}
+
+impl From<&str> for Index {
+    fn from(text: &str) -> Self {
+        let name = text.strip_suffix(":number");
+        Self { name: name.unwrap_or(text).to_owned(), numeric: name.is_some() }
+    }
+}
+
+impl Index {
+    pub fn term(&self, text: &str) -> Parsed<v1::Term> {
+        let not_whole = |_| format!("{} is {text:?}, which is not a whole number", self.name);
+        let kind = match self.numeric {
+            true => v1::term::Kind::Number(text.trim().parse().map_err(not_whole)?),
+            false => v1::term::Kind::Text(text.to_owned()),
+        };
+        Ok(v1::Term { kind: Some(kind) })
+    }
+
+    pub fn entry(&self, text: &str) -> Parsed<v1::IndexEntry> {
+        Ok(v1::IndexEntry { name: self.name.clone(), term: Some(self.term(text)?) })
+    }
+}
+
+/// `NAME=TEXT` or `NAME:number=NUMBER`.
+pub fn index_entry(text: &str) -> Parsed<v1::IndexEntry> {
+    let (name, term) = pair(text)?;
+    Index::from(name.as_str()).entry(&term)
+}

@@ -1,0 +1,96 @@
+//! The data directory: whose it is, what format it has, and that one process uses it.
+
+use std::fs::{File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use kv_core::Name;
+use kv_core::encoding::FORMAT;
+use serde::{Deserialize, Serialize};
+
+const LABEL: &str = "ebb.json";
+
+#[derive(Serialize, Deserialize)]
+struct Label {
+    format: u64,
+    #[serde(default)]
+    name: Name,
+    cluster_id: Option<String>,
+}
+
+pub struct DataDir {
+    path: PathBuf,
+    label: Label,
+    /// Locked for as long as the process lives.
+    directory: File,
+}
+
+impl DataDir {
+    pub fn open(path: &Path, name: &Name) -> Result<Self> {
+        Self::claim(path, name)
+            .with_context(|| format!("cannot use the data directory {}", path.display()))
+    }
+
+    fn claim(path: &Path, name: &Name) -> Result<Self> {
+        std::fs::create_dir_all(path)?;
+        let directory = File::open(path)?;
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("it is in use by another process; stop that, or choose another --data-dir")
+            }
+            locked => locked?,
+        }
+        let label = match std::fs::read(path.join(LABEL)) {
+            Ok(json) => serde_json::from_slice(&json)
+                .with_context(|| format!("its {LABEL} is of an unknown format"))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                for entry in std::fs::read_dir(path)? {
+                    let found = entry?.file_name().to_string_lossy().into_owned();
+                    ensure!(
+                        found == "lost+found" || found.starts_with('.'),
+                        "it is of an unknown format: it holds {found} and no {LABEL}; choose an empty directory"
+                    );
+                }
+                let label = Label { format: FORMAT.into(), name: name.clone(), cluster_id: None };
+                let created = Self { path: path.to_owned(), label, directory };
+                return created.save().map(|()| created);
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let Label { format, name: owner, .. } = &label;
+        ensure!(
+            *format == u64::from(FORMAT),
+            "it has format {format}, and this release reads format {FORMAT}; run the release that wrote it"
+        );
+        ensure!(
+            owner == name,
+            "it belongs to the member {owner}, not {name}; start it with --name {owner}"
+        );
+        Ok(Self { path: path.to_owned(), label, directory })
+    }
+
+    pub fn store(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn cluster_id(&self) -> Option<String> {
+        self.label.cluster_id.clone()
+    }
+
+    pub fn bind_to_cluster(&mut self, id: Option<String>) -> Result<()> {
+        if std::mem::replace(&mut self.label.cluster_id, id) == self.label.cluster_id {
+            Ok(())
+        } else {
+            self.save()
+        }
+    }
+
+    fn save(&self) -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+        writeln!(file, "{}", serde_json::to_string(&self.label)?)?;
+        file.as_file().sync_all()?;
+        file.persist(self.path.join(LABEL))?;
+        Ok(self.directory.sync_all()?)
+    }
+}

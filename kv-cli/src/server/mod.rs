@@ -1,0 +1,202 @@
+//! `ebb serve`.
+//!
+//! Settings, ports and the data directory are checked in that order, so a node that cannot start
+//! has changed nothing. To stop, it finishes its clients' calls, then stops its workers, then
+//! syncs its stores.
+
+mod data_dir;
+mod health;
+mod services;
+mod settings;
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use kv_core::view::{Member, Role};
+use kv_gateway::Gateway;
+use kv_rpc::{Clock, Identity, Node, server};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tonic::service::Routes;
+use tracing_subscriber::EnvFilter;
+
+use self::data_dir::DataDir;
+use self::health::Health;
+use self::services::Services;
+pub use self::settings::Flags;
+use self::settings::{LogFormat, LogSettings, Settings};
+use crate::exit::bad_input;
+
+struct Ports {
+    public: Option<TcpListener>,
+    cluster: TcpListener,
+    http: TcpListener,
+}
+
+async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (choose another {flag})"))
+}
+
+fn start_logging(settings: &LogSettings) -> Result<()> {
+    let bad = |error| bad_input(format!("log.level is not a level such as info or debug: {error}"));
+    let level = settings.level.split(',').next().unwrap_or_default();
+    level.parse::<tracing::level_filters::LevelFilter>().map_err(|error| bad(error.to_string()))?;
+    // openraft logs an error for every message to a member that is down, which Ebb reports once.
+    let filter = EnvFilter::try_new(format!("openraft=off,h2=warn,{}", settings.level))
+        .map_err(|error| bad(error.to_string()))?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match settings.format {
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
+    Ok(())
+}
+
+fn identity(settings: &Settings, cluster_port: &TcpListener) -> Result<Identity> {
+    let (name, roles, mut seeds) =
+        (settings.node.name.clone(), settings.roles()?, settings.initial_members()?);
+    let listening = cluster_port.local_addr()?;
+    let address = match settings.node.advertise.as_ref().or(seeds.get(&name)) {
+        Some(address) => address.clone(),
+        None if listening.ip().is_unspecified() => {
+            return Err(bad_input(format!(
+                "other members cannot reach {listening}; give --advertise HOST:PORT"
+            )));
+        }
+        None => listening.to_string(),
+    };
+    if seeds.is_empty() {
+        seeds.insert(name.clone(), address.clone());
+    }
+    let member = Member {
+        address,
+        zone: settings.node.zone.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        raft_id: None,
+        aae_of: roles
+            .contains(&Role::Aae)
+            .then(|| settings.aae.vnode.clone().unwrap_or_else(|| name.clone())),
+        roles,
+    };
+    Ok(Identity {
+        name,
+        member,
+        cluster_id: None,
+        seeds,
+        max_clock_offset: settings.cluster.max_clock_offset,
+    })
+}
+
+pub async fn serve(flags: Flags) -> Result<()> {
+    let settings = Settings::load(&flags)?;
+    start_logging(&settings.log)?;
+    let (roles, addresses) = (settings.roles()?, &settings.node);
+    let ports = Ports {
+        public: if roles.contains(&Role::Gateway) {
+            Some(bind(&addresses.listen, "--listen").await?)
+        } else {
+            None
+        },
+        cluster: bind(&addresses.cluster_listen, "--cluster-listen").await?,
+        http: bind(&addresses.http_listen, "--http-listen").await?,
+    };
+    let identity = identity(&settings, &ports.cluster)?;
+    let mut dir = DataDir::open(&settings.node.data_dir, &settings.node.name)?;
+    let clock = Clock::default();
+    clock.set_offset(settings.clock_offset_micros()?);
+    let node = Node::new(Identity { cluster_id: dir.cluster_id(), ..identity }, clock);
+    watch_signals(&node, flags)?;
+    tracing::info!(
+        name = &*node.name,
+        listen = addresses.listen,
+        cluster = addresses.cluster_listen,
+        http = addresses.http_listen,
+        "starting"
+    );
+
+    let mut services = Services::default();
+    let served = match services.start(&node, &roles, &dir, &settings) {
+        Ok(internal) => run(&node, ports, internal, &mut dir).await,
+        Err(error) => Err(error),
+    };
+    node.stopping.cancel();
+    let closed = services.close().await;
+    tracing::info!("stopped");
+    node.failure().map_or(Ok(()), |error| Err(error.into())).and(served).and(closed)
+}
+
+async fn run(node: &Arc<Node>, ports: Ports, internal: Routes, dir: &mut DataDir) -> Result<()> {
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    let health = Health::new(node, reporter).await;
+    node.spawn_worker(health.clone());
+
+    let public = async {
+        match ports.public {
+            Some(port) => {
+                let routes =
+                    Gateway::start(node).add_services(reflection()?.add_service(health_service));
+                server::serve_public(node.clone(), port, routes).await?;
+            }
+            None => node.draining.cancelled().await,
+        }
+        node.stopping.cancel();
+        anyhow::Ok(())
+    };
+    let cluster = async { Ok(server::serve_cluster(node.clone(), ports.cluster, internal).await?) };
+    let http = async {
+        let serving = axum::serve(ports.http, health.router()).into_future();
+        Ok(node.stopping.run_until_cancelled(serving).await.transpose()?)
+    };
+    let lifetime = async {
+        let formed = node.view_where(|view| view.topology.cluster_id.is_some());
+        if let Some(view) = node.draining.run_until_cancelled(formed).await {
+            dir.bind_to_cluster(view.topology.cluster_id.clone())?;
+        }
+        node.draining.cancelled().await;
+        health.publish(false).await;
+        Ok(())
+    };
+    tokio::try_join!(public, cluster, http, lifetime).map(drop)
+}
+
+fn reflection() -> Result<Routes> {
+    let builder = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(proto::PUBLIC_DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(builder().build_v1()?).add_service(builder().build_v1alpha()?))
+}
+
+/// SIGTERM and SIGINT stop the node. SIGHUP reads `testing.clock_offset` again.
+fn watch_signals(node: &Arc<Node>, flags: Flags) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut hangup, node) = (signal(SignalKind::hangup())?, node.clone());
+    if flags.stop_with_stdin {
+        let draining = node.draining.clone();
+        std::thread::spawn(move || {
+            let ended = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            tracing::info!(?ended, "standard input has closed");
+            draining.cancel();
+        });
+    }
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hangup.recv() => match Settings::load(&flags).and_then(|settings| settings.clock_offset_micros()) {
+                    Ok(offset) => node.clock.set_offset(offset),
+                    Err(error) => tracing::error!(%error, "the settings were not reloaded"),
+                },
+            }
+        }
+        tracing::info!("stopping");
+        node.draining.cancel();
+    });
+    Ok(())
+}

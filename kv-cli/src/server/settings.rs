@@ -1,0 +1,269 @@
+//! A node's settings: flags, then `EBB_SECTION__KEY` variables, then a TOML file, then defaults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use config::{Config, Environment, File, FileFormat};
+use kv_core::control::IfRestored;
+use kv_core::ring::Ring;
+use kv_core::view::Role;
+use kv_core::{Name, limits};
+use serde::Deserialize;
+
+use crate::exit::bad_input;
+
+const DEFAULTS: &str = include_str!("defaults.toml");
+
+#[derive(Clone, clap::Args)]
+pub struct Flags {
+    /// This member's name [default: n1]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where it keeps its data [default: ebb-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The services to run [default: gateway,vnode,aae,sweeper,control,repl]
+    #[arg(long)]
+    roles: Option<String>,
+    /// The public gRPC port [default: 127.0.0.1:7700]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The port for other members [default: 127.0.0.1:7701]
+    #[arg(long, value_name = "HOST:PORT")]
+    cluster_listen: Option<String>,
+    /// The port for probes and metrics [default: 127.0.0.1:7702]
+    #[arg(long, value_name = "HOST:PORT")]
+    http_listen: Option<String>,
+    /// How other members reach the cluster port [default: as in --initial-members, or as it listens]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Its failure zone; replicas are spread over zones
+    #[arg(long)]
+    zone: Option<String>,
+    /// The members that form the cluster, with their cluster addresses; any other joins through them
+    #[arg(long, value_name = "NAME=HOST:PORT,...")]
+    initial_members: Option<String>,
+    /// For an AAE service in a process of its own: the storage member that it belongs to
+    #[arg(long, value_name = "NAME")]
+    vnode: Option<String>,
+    /// Stop when standard input closes, so as not to outlive a supervisor
+    #[arg(long, hide = true)]
+    pub stop_with_stdin: bool,
+}
+
+/// A list, or its items joined by commas, which is all that a flag or variable can hold.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a list, or names joined by commas")]
+enum List {
+    Joined(String),
+    Items(Vec<String>),
+}
+
+impl List {
+    fn items(&self) -> Vec<&str> {
+        let items: Vec<_> = match self {
+            Self::Joined(text) => text.split(',').collect(),
+            Self::Items(items) => items.iter().map(String::as_str).collect(),
+        };
+        items.into_iter().map(str::trim).filter(|item| !item.is_empty()).collect()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub node: NodeSettings,
+    pub cluster: ClusterSettings,
+    pub storage: StorageSettings,
+    pub aae: AaeSettings,
+    pub log: LogSettings,
+    testing: TestingSettings,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSettings {
+    pub name: Name,
+    pub data_dir: PathBuf,
+    roles: List,
+    pub listen: String,
+    pub cluster_listen: String,
+    pub http_listen: String,
+    pub advertise: Option<String>,
+    pub zone: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterSettings {
+    initial_members: List,
+    pub ring_size: u16,
+    #[serde(with = "humantime_serde")]
+    pub max_clock_offset: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StorageSettings {
+    pub memory: ByteSize,
+    pub reserve: ByteSize,
+    pub log_max: ByteSize,
+    pub if_restored: IfRestored,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AaeSettings {
+    pub enabled: bool,
+    pub vnode: Option<Name>,
+    #[serde(with = "humantime_serde")]
+    pub exchange_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub rebuild_interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogSettings {
+    pub level: String,
+    pub format: LogFormat,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TestingSettings {
+    clock_offset: String,
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(bad_input(otherwise)) }
+}
+
+impl Settings {
+    pub fn load(flags: &Flags) -> Result<Self> {
+        let settings = Self::merge(flags)
+            .map_err(|error| bad_input(format!("bad setting: {}", error.to_string().trim())))?;
+        settings.validate().map(|()| settings)
+    }
+
+    fn merge(flags: &Flags) -> Result<Self, config::ConfigError> {
+        // Kubernetes adds variables such as EBB_PORT, which are not settings.
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let variables =
+            std::env::vars_os().filter_map(text).filter(|(name, _)| name.contains("__"));
+        let environment = Environment::with_prefix("EBB").prefix_separator("_").separator("__");
+        let file = flags.config.as_deref().map(|path| File::from(path).format(FileFormat::Toml));
+        let mut builder = Config::builder()
+            .add_source(File::from_str(DEFAULTS, FileFormat::Toml))
+            .add_source(Vec::from_iter(file))
+            .add_source(environment.source(Some(variables.collect())));
+        for (key, flag) in [
+            ("node.name", &flags.name),
+            ("node.data_dir", &flags.data_dir),
+            ("node.roles", &flags.roles),
+            ("node.listen", &flags.listen),
+            ("node.cluster_listen", &flags.cluster_listen),
+            ("node.http_listen", &flags.http_listen),
+            ("node.advertise", &flags.advertise),
+            ("node.zone", &flags.zone),
+            ("cluster.initial_members", &flags.initial_members),
+            ("aae.vnode", &flags.vnode),
+        ] {
+            builder = builder.set_override_option(key, flag.clone())?;
+        }
+        builder.build()?.try_deserialize()
+    }
+
+    fn validate(&self) -> Result<()> {
+        limits::check_name("node.name", &self.node.name)?;
+        Ring::check_size(self.cluster.ring_size)?;
+        self.clock_offset_micros()?;
+        let (roles, members) = (self.roles()?, self.initial_members()?);
+        self.node
+            .advertise
+            .iter()
+            .chain(members.values())
+            .try_for_each(|address| kv_rpc::endpoint(address).map(drop))?;
+        let within = |span: Duration, least_millis, most: Duration| {
+            (Duration::from_millis(least_millis)..=most).contains(&span)
+        };
+        require(
+            within(self.cluster.max_clock_offset, 10, Duration::from_secs(10)),
+            "cluster.max_clock_offset must be from 10ms to 10s",
+        )?;
+        require(
+            within(self.aae.exchange_interval, 100, limits::TTL_MAX),
+            "aae.exchange_interval must be from 100ms to 100 years",
+        )?;
+        require(
+            within(self.aae.rebuild_interval, 1000, limits::TTL_MAX),
+            "aae.rebuild_interval must be from 1s to 100 years",
+        )?;
+        require(
+            self.storage.memory >= ByteSize::mib(16),
+            "storage.memory must be at least 16 MiB",
+        )?;
+        require(!roles.is_empty(), "node.roles names no service to run")?;
+        let stands_alone = roles.contains(&Role::Control) && roles.contains(&Role::Vnode);
+        require(
+            stands_alone || !members.is_empty(),
+            "without the control and vnode roles, a node needs --initial-members",
+        )?;
+        let has_vnode = roles.contains(&Role::Vnode) || self.aae.vnode.is_some();
+        require(
+            has_vnode || !roles.contains(&Role::Aae),
+            "the aae role needs the vnode role, or --vnode to name its storage member",
+        )
+    }
+
+    pub fn roles(&self) -> Result<BTreeSet<Role>> {
+        let role = |name: &str| {
+            let known = Role::ALL.map(Role::name).join(", ");
+            let found = Role::ALL.into_iter().find(|role| role.name().eq_ignore_ascii_case(name));
+            found.ok_or_else(|| bad_input(format!("{name:?} is no role; the roles are {known}")))
+        };
+        let mut roles =
+            self.node.roles.items().into_iter().map(role).collect::<Result<BTreeSet<_>>>()?;
+        roles.retain(|role| *role != Role::Aae || self.aae.enabled);
+        Ok(roles)
+    }
+
+    pub fn initial_members(&self) -> Result<BTreeMap<Name, String>> {
+        let mut members = BTreeMap::new();
+        for item in self.cluster.initial_members.items() {
+            let malformed = |_| {
+                bad_input(format!("the initial member {item:?} is not of the form NAME=HOST:PORT"))
+            };
+            let (name, address) = crate::parse::pair(item).map_err(malformed)?;
+            limits::check_name("an initial member's name", &name)?;
+            let is_new = !members.values().any(|known| *known == address)
+                && members.insert(name.into(), address).is_none();
+            require(is_new, "the initial members must differ in name and in address")?;
+        }
+        Ok(members)
+    }
+
+    pub fn clock_offset_micros(&self) -> Result<i64> {
+        let text = self.testing.clock_offset.trim();
+        let span =
+            humantime::parse_duration(text.trim_start_matches(['+', '-'])).map_err(|error| {
+                bad_input(format!("testing.clock_offset is no duration such as -2h: {error}"))
+            })?;
+        Ok(kv_core::stamp::micros(span) * if text.starts_with('-') { -1 } else { 1 })
+    }
+}

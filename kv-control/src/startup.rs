@@ -1,0 +1,160 @@
+//! How a control member starts.
+//!
+//! 1. With a log, it first hears from a majority. If they know its id to have applied more than
+//!    the log holds, the log is an old copy, and it starts again under a new id.
+//! 2. Without one, it waits to be added as a learner; but if every initial member is blank,
+//!    the first control member among them starts the Raft group.
+//!
+//! Invariant: no Raft id votes with a log that has lost entries.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::control::IfRestored;
+use kv_core::report::Report;
+use kv_core::view::Role;
+use kv_core::{Name, Reason, Result};
+use kv_store::on_disk;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{BasicNode, Config, SnapshotPolicy};
+
+use crate::leader::{Ticker, Voters};
+use crate::log_store::LogStore;
+use crate::machine::Machine;
+use crate::network::Network;
+use crate::{Control, Raft, Running, raft_failed};
+
+const POLL: Duration = Duration::from_millis(25);
+
+fn raft_config() -> Result<Config> {
+    let config = Config {
+        heartbeat_interval: 250,
+        election_timeout_min: 1500,
+        election_timeout_max: 3000,
+        install_snapshot_timeout: 10_000,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(512),
+        max_in_snapshot_log_to_keep: 512,
+        enable_pre_vote: Some(true),
+        // A rollback too recent for step 1 to see must not take the leader down.
+        allow_log_reversion: Some(true),
+        ..Config::default()
+    };
+    config.validate().map_err(raft_failed)
+}
+
+impl Control {
+    pub(crate) fn open(&self) -> Result<(LogStore, Machine)> {
+        let log = LogStore::open(&self.path, &self.budget)?;
+        self.node.edit_report(|report| {
+            report.member.raft_id = Some(log.raft_id);
+            report.has_log = log.durable_len() > 0;
+        });
+        let (node, published) = (self.node.clone(), log.clone());
+        let publish = move |view: kv_core::View| {
+            let applied = view.version.min(published.durable_len().saturating_sub(1));
+            node.edit_report(|report| report.applied = applied);
+            node.install_view(view);
+        };
+        *self.log.lock() = Some(log.clone());
+        Ok((log.clone(), Machine::open(log, Arc::new(publish))?))
+    }
+
+    pub(crate) async fn run(self: &Arc<Self>, mut opened: (LogStore, Machine)) -> Result<()> {
+        if self.is_rolled_back(&opened.0).await {
+            drop(opened);
+            opened = self.replace_log().await?;
+        }
+        let (log, machine) = opened;
+        let (id, network) = (log.raft_id, Network(self.node.clone()));
+        let raft = Raft::new(id, Arc::new(raft_config()?), network, log.clone(), machine.clone());
+        let raft = raft.await.map_err(raft_failed)?;
+        self.running.get_or_init(|| Running { id, raft: raft.clone(), machine });
+        self.node.spawn_worker(Ticker(self.clone()));
+        self.node.spawn_worker(Voters(self.clone()));
+
+        while log.durable_len() == 0 && self.node.cluster_id().is_none() {
+            if let Some(voters) = self.founding_voters()
+                && let Err(error) = raft.initialize(voters).await
+            {
+                tracing::warn!(%error, "cannot start the Raft group");
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        self.node.edit_report(|report| report.has_log = log.durable_len() > 0);
+
+        let mut metrics = raft.metrics();
+        while metrics.changed().await.is_ok() {
+            metrics.borrow_watched().running_state.clone().map_err(raft_failed)?;
+        }
+        Ok(())
+    }
+
+    async fn is_rolled_back(&self, log: &LogStore) -> bool {
+        if log.durable_len() == 0 || self.settings.if_restored == IfRestored::Keep {
+            return false;
+        }
+        loop {
+            let view = self.node.view();
+            let applied = view.times.applied.get(&log.raft_id);
+            let replaced =
+                view.topology.members.get(&self.node.name).and_then(|member| member.raft_id);
+            let was_replaced = replaced.is_some_and(|id| id != log.raft_id);
+            if applied.is_some_and(|&applied| applied >= log.durable_len()) || was_replaced {
+                return true;
+            }
+            let controls: Vec<_> = view.topology.with_role(Role::Control).collect();
+            let heard = controls.iter().filter(|name| self.node.contact(name).up).count();
+            let has_seeds_to_hear = controls.is_empty()
+                && self.node.seeds.keys().filter(|name| self.node.contact(name).up).count() * 2
+                    <= self.node.seeds.len();
+            if heard * 2 >= controls.len() && !has_seeds_to_hear {
+                return false;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Starts again under a new id, once the others have shown that they can do without the log.
+    async fn replace_log(self: &Arc<Self>) -> Result<(LogStore, Machine)> {
+        self.node.report_trouble(
+            "control",
+            "its control store is an old copy, and no majority runs without it".to_owned(),
+            "start the other control members; if all are old copies, set storage.if_restored=keep",
+        );
+        let stale = self.node.view().times.agreed;
+        self.node.view_where(|view| view.times.agreed > stale).await;
+        self.node.clear_trouble("control");
+        tracing::warn!("replacing a control store that was restored from an old copy");
+        *self.log.lock() = None;
+        let control = self.clone();
+        let opened = on_disk(move || {
+            let cannot =
+                |error| Reason::Internal.because(format!("cannot remove the old log: {error}"));
+            std::fs::remove_dir_all(&control.path).map_err(cannot)?;
+            control.open()
+        })
+        .await?;
+        while let Err(error) = self.node.register().await {
+            tracing::warn!(%error, "waiting to register a new Raft id");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(opened)
+    }
+
+    /// The reports of the initial members, once all of them are up.
+    pub(crate) fn founders(&self) -> Option<BTreeMap<Name, Report>> {
+        let report = |name: &Name| Some((name.clone(), self.node.contact(name).current()?.clone()));
+        self.node.seeds.keys().map(report).collect()
+    }
+
+    /// The first voters, if it is for this member to start the group.
+    fn founding_voters(&self) -> Option<BTreeMap<u64, BasicNode>> {
+        let founders =
+            self.founders().filter(|founders| founders.values().all(Report::is_blank))?;
+        let voters =
+            || founders.iter().filter_map(|(name, report)| Some((report.member.raft_id?, name)));
+        let is_first = *voters().next()?.1 == self.node.name;
+        is_first.then(|| voters().map(|(id, name)| (id, BasicNode::new(name))).collect())
+    }
+}

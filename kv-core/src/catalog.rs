@@ -1,0 +1,268 @@
+//! The types and buckets of a cluster, and the changes that can be made to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::DEFAULT_TYPE;
+use crate::expiry::{Cut, Cuts};
+use crate::filter::Scope;
+use crate::limits::{self, check_name};
+use crate::props::{Props, resolve};
+use crate::{Address, Error, Reason, Result, Rules, Stamp, ensure};
+
+/// What is recorded of a type or a bucket. A bucket's cuts are complete: it starts with its
+/// type's, and from then on gets one whenever its own effective TTL changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Level {
+    props: Props,
+    cuts: Cuts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct TypeRecord {
+    own: Level,
+    buckets: BTreeMap<String, Level>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "TypeRecord", into = "TypeRecord")]
+pub struct BucketType {
+    record: TypeRecord,
+    rules: Arc<Rules>,
+    bucket_rules: BTreeMap<String, Arc<Rules>>,
+}
+
+impl From<TypeRecord> for BucketType {
+    fn from(record: TypeRecord) -> Self {
+        let rules =
+            |props, cuts: &Cuts| Arc::new(Rules::new(&record.own.props, props, cuts.clone()));
+        let none = Props::default();
+        let of_buckets = record.buckets.iter();
+        Self {
+            rules: rules(&none, &record.own.cuts),
+            bucket_rules: of_buckets
+                .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
+                .collect(),
+            record,
+        }
+    }
+}
+
+impl From<BucketType> for TypeRecord {
+    fn from(bucket_type: BucketType) -> Self {
+        bucket_type.record
+    }
+}
+
+impl BucketType {
+    /// The rules of one bucket or, with none, of the type itself.
+    pub fn rules(&self, bucket: Option<&str>) -> &Arc<Rules> {
+        bucket.and_then(|bucket| self.bucket_rules.get(bucket)).unwrap_or(&self.rules)
+    }
+
+    /// The buckets whose rules are not simply the type's.
+    pub fn special_buckets(&self) -> impl Iterator<Item = &str> {
+        self.bucket_rules.keys().map(String::as_str)
+    }
+
+    pub fn n_val(&self) -> u32 {
+        self.rules.props.n_val
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    Create(Props),
+    Update { set: Props, reset: Vec<String> },
+    Drop,
+}
+
+/// An edit of one bucket or, with none, of a type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub bucket_type: String,
+    pub bucket: Option<String>,
+    pub edit: Edit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Catalog {
+    types: BTreeMap<String, Arc<BucketType>>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let mut legacy = TypeRecord::default();
+        legacy.own.props.allow_mult = Some(false);
+        Self { types: BTreeMap::from([(DEFAULT_TYPE.to_owned(), Arc::new(legacy.into()))]) }
+    }
+}
+
+fn unknown_type(name: &str) -> Error {
+    Reason::UnknownType.because(format!(
+        "there is no bucket type \"{name:.255}\"; create it with CreateType or `ebb type create`"
+    ))
+}
+
+impl Catalog {
+    pub fn types(&self) -> impl Iterator<Item = (&str, &BucketType)> {
+        self.types.iter().map(|(name, bucket_type)| (name.as_str(), &**bucket_type))
+    }
+
+    pub fn bucket_type(&self, name: &str) -> Result<&BucketType> {
+        self.types.get(name).map(Arc::as_ref).ok_or_else(|| unknown_type(name))
+    }
+
+    pub fn rules(&self, bucket_type: &str, bucket: Option<&str>) -> Result<&Arc<Rules>> {
+        Ok(self.bucket_type(bucket_type)?.rules(bucket))
+    }
+
+    pub fn rules_at(&self, address: &Address) -> Result<&Arc<Rules>> {
+        self.rules(address.bucket_type(), Some(address.bucket()))
+    }
+
+    /// The rules whose properties hold throughout one of [`Catalog::parts`].
+    pub fn rules_in(&self, part: &Scope) -> Result<&Arc<Rules>> {
+        self.rules(&part.bucket_type, part.bucket.as_deref())
+    }
+
+    pub fn n_vals(&self) -> BTreeSet<u32> {
+        self.types.values().map(|bucket_type| bucket_type.n_val()).collect()
+    }
+
+    /// Splits a scope into parts that each have one set of properties: the buckets that only
+    /// inherit, and then each of the others by name.
+    pub fn parts(&self, scope: &Scope) -> Result<Vec<Scope>> {
+        let buckets = &self.bucket_type(&scope.bucket_type)?.record.buckets;
+        if scope.bucket.is_some() {
+            return Ok(vec![scope.clone()]);
+        }
+        let configured = buckets.iter().filter(|(_, level)| level.props != Props::default());
+        let own: Vec<_> = configured.map(|(name, _)| name).filter(|name| scope.has(name)).collect();
+        let mut rest = scope.clone();
+        rest.except.extend(own.iter().map(|&name| name.clone()));
+        let each = own.into_iter().map(|name| Scope::new(&scope.bucket_type, Some(name)));
+        Ok(std::iter::once(rest).chain(each).collect())
+    }
+
+    /// The catalog after a change that takes effect at `at`, which no correct clock has passed.
+    pub fn changed(&self, change: &Change, at: Stamp) -> Result<Self> {
+        let name = &change.bucket_type;
+        let bucket = change.bucket.as_deref();
+        let record = match &change.edit {
+            Edit::Create(props) => self.created(name, props)?,
+            Edit::Update { set, reset } => {
+                updated(self.bucket_type(name)?, bucket, set, reset, at)?
+            }
+            Edit::Drop => dropped(self.bucket_type(name)?, bucket, at)?,
+        };
+        let mut next = self.clone();
+        next.types.insert(name.clone(), Arc::new(record.into()));
+        Ok(next)
+    }
+
+    fn created(&self, name: &str, props: &Props) -> Result<TypeRecord> {
+        check_name("bucket_type", name)?;
+        ensure!(
+            !self.types.contains_key(name),
+            TypeExists,
+            "the bucket type {name:?} exists; change it with UpdateType or `ebb type update`"
+        );
+        limits::at_most("the number of types", self.types.len() + 1, limits::TYPES)?;
+        props.validate_as_type()?;
+        let own = Level { props: props.clone(), cuts: Cuts::default() };
+        Ok(TypeRecord { own, buckets: BTreeMap::new() })
+    }
+
+    /// Each type and bucket whose rules differ in `next`, with the old rules and the new.
+    pub fn differences<'a>(&'a self, next: &'a Self) -> Vec<(Scope, &'a Rules, &'a Rules)> {
+        let mut differences = Vec::new();
+        for (name, new) in next.types() {
+            let Ok(old) = self.bucket_type(name) else { continue };
+            let special: BTreeSet<_> = old.special_buckets().chain(new.special_buckets()).collect();
+            for bucket in std::iter::once(None).chain(special.into_iter().map(Some)) {
+                let (old, new) = (&**old.rules(bucket), &**new.rules(bucket));
+                if old != new {
+                    differences.push((Scope::new(name, bucket), old, new));
+                }
+            }
+        }
+        differences
+    }
+
+    /// The parts of a scope whose TTL is shorter in `next`, each with its new TTL.
+    pub fn shortened(&self, next: &Self, scope: &Scope) -> Result<Vec<(Scope, Duration)>> {
+        let mut shortened = Vec::new();
+        for part in next.parts(scope)? {
+            let old = self.rules_in(&part)?.expiry.ttl;
+            let new = next.rules_in(&part)?.expiry.ttl;
+            if let Some(new) = new.filter(|&new| old.is_none_or(|old| new < old)) {
+                shortened.push((part, new));
+            }
+        }
+        Ok(shortened)
+    }
+}
+
+impl TypeRecord {
+    fn level(&mut self, bucket: Option<&str>) -> Result<&mut Level> {
+        let Some(bucket) = bucket else { return Ok(&mut self.own) };
+        check_name("bucket", bucket)?;
+        let count = self.buckets.len() + usize::from(!self.buckets.contains_key(bucket));
+        let what = "the number of configured or dropped buckets in the type";
+        limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
+        let inheriting = || Level { props: Props::default(), cuts: self.own.cuts.clone() };
+        Ok(self.buckets.entry(bucket.to_owned()).or_insert_with(inheriting))
+    }
+
+    fn forget_redundant_buckets(mut self) -> Self {
+        self.buckets.retain(|_, b| b.props != Props::default() || b.cuts != self.own.cuts);
+        self
+    }
+}
+
+fn updated(
+    old: &BucketType,
+    bucket: Option<&str>,
+    set: &Props,
+    reset: &[String],
+    at: Stamp,
+) -> Result<TypeRecord> {
+    let mut record = old.record.clone();
+    let props = &mut record.level(bucket)?.props;
+    props.update(set, reset)?;
+    match bucket {
+        Some(_) => props.validate(old.n_val())?,
+        None => props.validate_as_type()?,
+    }
+
+    let of_type = record.own.props.clone();
+    let keep_dead = |name: Option<&str>, of_bucket: &Props, cuts: &mut Cuts| {
+        let (before, (after, _)) = (&old.rules(name).props, resolve(&of_type, of_bucket));
+        let n_val = before.n_val;
+        ensure!(after.n_val == n_val, InvalidProperty, "n_val was fixed at {n_val} with the type");
+        // A change of kind leaves a cut too: the new kind must find what the old one had killed.
+        let ttls = |p: &crate::props::Effective| (p.sweeper_object_ttl, p.backend_object_ttl);
+        if let Some(ttl) = before.ttl().filter(|_| ttls(before) != ttls(&after)) {
+            cuts.add(Cut::replacing(ttl, at));
+        }
+        Ok::<_, Error>(())
+    };
+    keep_dead(None, &Props::default(), &mut record.own.cuts)?;
+    for (name, level) in &mut record.buckets {
+        keep_dead(Some(name), &level.props, &mut level.cuts)?;
+    }
+    Ok(record.forget_redundant_buckets())
+}
+
+fn dropped(old: &BucketType, bucket: Option<&str>, at: Stamp) -> Result<TypeRecord> {
+    let mut record = old.record.clone();
+    record.level(bucket)?.cuts.add(Cut::dropping(at));
+    if bucket.is_none() {
+        record.buckets.values_mut().for_each(|level| level.cuts.add(Cut::dropping(at)));
+    }
+    Ok(record.forget_redundant_buckets())
+}

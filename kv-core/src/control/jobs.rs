@@ -1,0 +1,168 @@
+//! The life of a job in the control plane.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::job::{Job, JobId, JobQuery, JobSpec, JobState, Progress, Task};
+use crate::{Name, Reason, Result, Stamp, ensure, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Steer {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+/// Ended jobs are kept by class, so that routine sweeps never push out a purge's receipt.
+#[derive(Clone, Copy, PartialEq)]
+enum History {
+    Sweeps = 200,
+    Requests = 2000,
+    Receipts = 10_000,
+}
+
+impl History {
+    fn of(job: &Job) -> Self {
+        match job.spec.task {
+            Task::Erase { purge: true } => Self::Receipts,
+            task if task.is_sweep() => Self::Sweeps,
+            _ => Self::Requests,
+        }
+    }
+}
+
+impl State {
+    pub fn find_jobs(&self, query: &JobQuery) -> Vec<Arc<Job>> {
+        let ids = match query.id {
+            Some(id) => id..id.saturating_add(1),
+            None => 0..query.before.unwrap_or(JobId::MAX),
+        };
+        let ended_limit = if query.active_only { 0 } else { query.limit };
+        let ended = self.ended_jobs.range(ids.clone()).rev().take(ended_limit);
+        let mut jobs: Vec<_> =
+            self.view.jobs.range(ids).chain(ended).map(|(_, job)| job.clone()).collect();
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.id));
+        jobs.truncate(query.limit);
+        jobs
+    }
+
+    /// The job that an earlier call with the same `request_id` started.
+    pub(super) fn repeated_job(&self, spec: &JobSpec) -> Result<Option<JobId>> {
+        let Some(request_id) = &spec.request_id else { return Ok(None) };
+        let mut jobs = self.view.jobs.values().chain(self.ended_jobs.values());
+        let Some(job) = jobs.find(|job| job.spec.request_id == spec.request_id) else {
+            return Ok(None);
+        };
+        // An age gives a later time on each retry, and a repeated update has nothing to sweep.
+        let essence = |spec: &JobSpec| {
+            let mut filter = spec.filter.clone();
+            filter.modified_before = filter.modified_before.and(Some(Stamp::MAX));
+            match spec.task {
+                Task::Apply { .. } => (Task::Apply { sweep: true }, filter),
+                task => (task, filter),
+            }
+        };
+        ensure!(
+            essence(&job.spec) == essence(spec),
+            InvalidArgument,
+            "request_id {request_id:?} started job {}, which is other work; use a new one",
+            job.id
+        );
+        Ok(Some(job.id))
+    }
+
+    pub(super) fn start_job(&mut self, spec: JobSpec) -> Result<JobId> {
+        if let Some(id) = self.repeated_job(&spec)? {
+            return Ok(id);
+        }
+        let scope = &spec.filter.scope;
+        self.view.catalog.bucket_type(&scope.bucket_type)?;
+        if let Some(job) = self.view.jobs.values().find(|job| job.forestalls(spec.task, scope)) {
+            return Ok(job.id);
+        }
+        ensure!(
+            self.view.jobs.len() < limits::ACTIVE_JOBS,
+            Overloaded,
+            "{} jobs are active; wait for some to end, or cancel them",
+            limits::ACTIVE_JOBS
+        );
+        let id = self.view.version;
+        let (state, updated_at, progress) = (JobState::Running, spec.start, Progress::default());
+        self.store_job(Job { id, spec, state, updated_at, holder: None, lease: 0, progress });
+        Ok(id)
+    }
+
+    pub(super) fn claim_job(&mut self, id: JobId, lease: u64, holder: Name) -> Result<()> {
+        let job = self.leased_job(id, lease)?;
+        self.store_job(Job { holder: Some(holder), lease: lease + 1, ..job });
+        Ok(())
+    }
+
+    pub(super) fn save_job(
+        &mut self,
+        id: JobId,
+        lease: u64,
+        state: JobState,
+        progress: Progress,
+        at: Stamp,
+    ) -> Result<()> {
+        let job = self.leased_job(id, lease)?;
+        // A pause outlives the last save of the sweeper that it stopped.
+        let state =
+            if job.state == JobState::Paused && !state.has_ended() { job.state } else { state };
+        self.store_job(Job { state, progress, updated_at: at, ..job });
+        Ok(())
+    }
+
+    pub(super) fn steer_job(&mut self, id: JobId, steer: Steer, at: Stamp) -> Result<()> {
+        if let Some(ended) = self.ended_jobs.get(&id) {
+            let is_repeat = steer == Steer::Cancel && ended.state == JobState::Cancelled;
+            ensure!(is_repeat, JobEnded, "job {id} has ended; start a new one");
+            return Ok(());
+        }
+        let job = self.view.jobs.get(&id).ok_or_else(|| Job::unknown(id))?;
+        let state = match steer {
+            Steer::Pause => JobState::Paused,
+            Steer::Cancel => JobState::Cancelled,
+            Steer::Resume if job.state == JobState::Paused => JobState::Running,
+            Steer::Resume => return Ok(()),
+        };
+        self.store_job(Job { state, updated_at: at, ..Job::clone(job) });
+        Ok(())
+    }
+
+    fn leased_job(&self, id: JobId, lease: u64) -> Result<Job> {
+        let job = self.view.jobs.get(&id).filter(|job| job.lease == lease);
+        let lost = || Reason::Conflict.because(format!("job {id} has ended or changed hands"));
+        job.map(|job| Job::clone(job)).ok_or_else(lost)
+    }
+
+    fn store_job(&mut self, mut job: Job) {
+        if job.state != JobState::Blocked {
+            job.progress.blockers.clear();
+        }
+        let active = self.view.jobs.edit(self.view.version);
+        if !job.state.has_ended() {
+            active.insert(job.id, Arc::new(job));
+            return;
+        }
+        active.remove(&job.id);
+        job.progress.cursor = None;
+        let class = History::of(&job);
+        self.ended_jobs.insert(job.id, Arc::new(job));
+        let mut newest_first =
+            self.ended_jobs.values().rev().filter(|job| History::of(job) == class);
+        if let Some(surplus) = newest_first.nth(class as usize).map(|job| job.id) {
+            self.ended_jobs.remove(&surplus);
+        }
+    }
+}
+
+impl Job {
+    pub fn unknown(id: impl std::fmt::Display) -> crate::Error {
+        Reason::UnknownJob
+            .because(format!("there is no job \"{id:.40}\"; ListJobs shows the known ones"))
+    }
+}

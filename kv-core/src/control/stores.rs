@@ -1,0 +1,141 @@
+//! The control plane's record of time and of stores: ticks, fences, and the restore check.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::reap::{Answer, Fence, Marks};
+use crate::view::Store;
+use crate::{Name, Result, Stamp, ensure};
+
+/// What the leader has heard in the last second.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tick {
+    pub agreed: Stamp,
+    /// Each store's epoch and marks.
+    pub marks: BTreeMap<Name, (u64, Marks)>,
+    pub applied: BTreeMap<u64, u64>,
+}
+
+/// What to do with an old copy of a store when other primaries cannot replace all of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IfRestored {
+    #[default]
+    Wait,
+    /// Serve it, although it may bring deleted data back.
+    Keep,
+    /// Start empty, although some data has no other replica.
+    Discard,
+}
+
+/// A store asks whether it may serve.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub node: Name,
+    pub id: u64,
+    pub epoch: u64,
+    /// Never set, in a store that has never served.
+    pub durable: Stamp,
+    pub if_restored: IfRestored,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoreVerdict {
+    Serve,
+    /// It is an old copy: it must set its data aside and open again, empty.
+    SetAside,
+    /// It is an old copy of data that nobody else has: it must wait for the operator.
+    Stranded,
+}
+
+impl State {
+    pub(super) fn tick(&mut self, tick: Tick) {
+        let (topology, times) = (&self.view.topology, &mut self.view.times);
+        times.agreed = times.agreed.max(tick.agreed);
+        for (node, (epoch, heard)) in tick.marks {
+            if topology.stores.get(&node).is_some_and(|store| store.epoch == epoch) {
+                let marks = times.marks.entry(node).or_default();
+                marks.durable = marks.durable.max(heard.durable);
+                marks.closed = marks.closed.max(heard.closed);
+            }
+        }
+        let closed = |node| times.marks.get(node).map_or(Stamp::MIN, |marks| marks.closed);
+        let least = topology.ring.nodes().iter().map(closed).min().unwrap_or_default();
+        times.settled = times.settled.max(least);
+        times.applied.extend(tick.applied);
+        times.applied.retain(|id, _| topology.members.values().any(|m| m.raft_id == Some(*id)));
+    }
+
+    pub(super) fn open_store(&mut self, opening: Opening) -> StoreVerdict {
+        let Opening { node, id, epoch, durable, if_restored } = opening;
+        let known = self.view.topology.stores.get(&node);
+        let committed = self.view.times.marks.get(&node).copied().unwrap_or_default();
+        let is_current =
+            known.is_some_and(|store| store.id == Some(id)) && durable >= committed.durable;
+        let was_unfilled = known.and_then(|store| store.unfilled_since);
+        let now_unfilled = was_unfilled
+            .or(Some(self.view.times.agreed))
+            .filter(|_| self.view.ring().contains(&node));
+
+        let (verdict, id, unfilled_since) = if is_current {
+            (StoreVerdict::Serve, Some(id), was_unfilled)
+        } else if durable.known().is_none() {
+            (StoreVerdict::Serve, Some(id), now_unfilled)
+        } else if self.others_can_refill(&node) || if_restored == IfRestored::Discard {
+            (StoreVerdict::SetAside, None, now_unfilled)
+        } else if if_restored == IfRestored::Keep {
+            (StoreVerdict::Serve, Some(id), was_unfilled)
+        } else {
+            return StoreVerdict::Stranded;
+        };
+        if !is_current {
+            self.view.times.marks.insert(node.clone(), Marks { durable, ..committed });
+        }
+        self.topology().stores.insert(node, Store { id, epoch, unfilled_since });
+        verdict
+    }
+
+    fn others_can_refill(&self, node: &str) -> bool {
+        let (topology, ring) = (&self.view.topology, self.view.ring());
+        self.view.catalog.n_vals().into_iter().all(|n_val| {
+            ring.owned_by(node, n_val).into_iter().all(|partition| {
+                let mut primaries = ring.primaries(partition, n_val).iter();
+                primaries.any(|other| **other != *node && topology.is_filled(other))
+            })
+        })
+    }
+
+    fn check_epoch(&self, node: &str, epoch: u64) -> Result<()> {
+        let current = self.view.topology.stores.get(node).is_some_and(|store| store.epoch == epoch);
+        ensure!(current, Conflict, "{node} has restarted since it answered");
+        Ok(())
+    }
+
+    pub(super) fn store_filled(&mut self, node: &str, epoch: u64) -> Result<()> {
+        self.check_epoch(node, epoch)?;
+        if let Some(store) = self.topology().stores.get_mut(node) {
+            store.unfilled_since = None;
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit_fence(
+        &mut self,
+        topology: u64,
+        settled: Stamp,
+        answers: &[Answer],
+    ) -> Result<()> {
+        let unchanged = self.view.topology.changed_at == topology;
+        ensure!(unchanged, Conflict, "members or stores changed during the reap");
+        answers.iter().try_for_each(|answer| self.check_epoch(&answer.node, answer.epoch))?;
+        let times = &mut self.view.times;
+        times.fence.raise(Fence::new(answers, settled));
+        for answer in answers {
+            let marks = times.marks.entry(answer.node.clone()).or_default();
+            marks.durable = marks.durable.max(answer.clock);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! Jobs: long work that the control plane remembers, so that any sweeper can carry it on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::filter::{Filter, Scope};
+use crate::fold::Position;
+use crate::report::Blocker;
+use crate::{Name, Stamp};
+
+pub type JobId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Task {
+    Erase {
+        purge: bool,
+    },
+    Reap,
+    Repair,
+    /// Sees a change of properties through: every member has it, and what it expired is erased.
+    Apply {
+        sweep: bool,
+    },
+    /// Sees a drop through: every member has it.
+    Drop,
+    /// A scheduled erase of what has expired.
+    SweepExpired,
+    /// A scheduled reap of the tombstones that are old enough.
+    SweepTombstones,
+}
+
+impl Task {
+    /// A sweep does what it can and ends; the next one picks up what was out of reach.
+    pub fn is_sweep(self) -> bool {
+        matches!(self, Self::SweepExpired | Self::SweepTombstones)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Running,
+    Blocked,
+    Paused,
+    Done,
+    Cancelled,
+    Failed,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled | Self::Failed)
+    }
+
+    pub fn needs_sweeper(self) -> bool {
+        matches!(self, Self::Running | Self::Blocked)
+    }
+}
+
+/// What was asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub task: Task,
+    pub filter: Filter,
+    /// The job touches nothing written after this.
+    pub start: Stamp,
+    /// Keys a second.
+    pub rate_limit: Option<u32>,
+    pub reason: String,
+    pub request_id: Option<String>,
+}
+
+impl JobSpec {
+    pub fn new(task: Task, filter: Filter, start: Stamp) -> Self {
+        Self { task, filter, start, rate_limit: None, reason: String::new(), request_id: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub examined: u64,
+    pub matched: u64,
+    pub changed: u64,
+    pub skipped: u64,
+}
+
+/// How far a round has come. A round reads each part of the scope from every primary: first
+/// from each partition's first primary, then from its second, and so on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// A digest of the ring, stores and parts that the round began with. If they change, so
+    /// does the meaning of the fields below, and the round starts again.
+    pub layout: u64,
+    /// Whether the round has left something out, so that another must follow.
+    pub partial: bool,
+    pub part: usize,
+    pub rank: usize,
+    /// Where each node's scan goes on; `None` when it has finished.
+    pub lanes: BTreeMap<Name, Option<Position>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub counts: Counts,
+    pub cursor: Option<Cursor>,
+    /// The rounds that have ended.
+    pub rounds: u32,
+    /// Whether a round has covered every primary.
+    pub covered: bool,
+    /// For a purge: when each node was found to have the values in no file.
+    pub clean: BTreeMap<Name, Stamp>,
+    pub blockers: Vec<Blocker>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// The version of the view that the job first appeared in.
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub state: JobState,
+    pub updated_at: Stamp,
+    pub holder: Option<Name>,
+    /// Rises whenever the job changes hands; only the current lease may save progress.
+    pub lease: u64,
+    pub progress: Progress,
+}
+
+impl Job {
+    /// Whether a sweep would overlap this job. One that is blocked has done what it can.
+    pub fn forestalls(&self, sweep: Task, scope: &Scope) -> bool {
+        let task = self.spec.task;
+        let same_work =
+            task == sweep || (task, sweep) == (Task::Apply { sweep: true }, Task::SweepExpired);
+        sweep.is_sweep()
+            && same_work
+            && self.state != JobState::Blocked
+            && self.spec.filter.scope.overlaps(scope)
+    }
+}
+
+/// Which jobs to list, newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobQuery {
+    pub id: Option<JobId>,
+    pub before: Option<JobId>,
+    pub active_only: bool,
+    pub limit: usize,
+}
+
+/// The schedule of one kind of sweep over one scope.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep {
+    pub task: Task,
+    pub scope: Scope,
+    pub sweeper: Name,
+    pub period: std::time::Duration,
+    pub last: Option<Stamp>,
+    pub next: Stamp,
+    /// What the last sweep found due, and how many entries it read to find out.
+    pub backlog: u64,
+    pub examined: u64,
+    pub job: Option<JobId>,
+}

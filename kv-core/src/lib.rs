@@ -1,0 +1,43 @@
+//! Ebb's rules, as plain functions over plain data. Time and randomness are passed in.
+
+pub mod address;
+pub mod catalog;
+pub mod clock_guard;
+pub mod content;
+pub mod context;
+pub mod control;
+pub mod encoding;
+pub mod error;
+pub mod expiry;
+pub mod filter;
+pub mod fold;
+pub mod garbage;
+pub mod index;
+pub mod job;
+pub mod keys;
+pub mod limits;
+pub mod object;
+pub mod props;
+pub mod quorum;
+pub mod reap;
+pub mod repair;
+pub mod replica;
+pub mod report;
+pub mod ring;
+pub mod rules;
+pub mod stamp;
+pub mod stats;
+pub mod tree;
+pub mod vector;
+pub mod view;
+pub mod write;
+
+pub use address::Address;
+pub use error::{Error, Reason, Result};
+pub use object::{Object, Sibling};
+pub use rules::Rules;
+pub use stamp::Stamp;
+pub use view::View;
+
+/// The name of a member.
+pub type Name = std::sync::Arc<str>;

@@ -1,0 +1,80 @@
+//! What members tell each other about themselves in every ping.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock_guard::Verdict;
+use crate::reap::Marks;
+use crate::view::Member;
+use crate::{Name, Stamp};
+
+/// Something that holds work up, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocker {
+    pub holder: Name,
+    pub reason: String,
+    pub since: Stamp,
+    pub remedy: String,
+}
+
+impl Blocker {
+    pub fn new(
+        holder: &Name,
+        since: Stamp,
+        reason: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { holder: holder.clone(), since, reason: reason.into(), remedy: remedy.into() }
+    }
+
+    pub fn hints(holder: &Name, target: &str, oldest: Stamp) -> Self {
+        let reason = format!("it holds writes for {target} that have not been handed over");
+        Self::new(holder, oldest, reason, format!("keep {target} up and reachable from {holder}"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoreReport {
+    pub id: u64,
+    pub epoch: u64,
+    /// When the control plane confirmed the store; until then it does not serve.
+    pub opened_at: Option<Stamp>,
+    pub marks: Marks,
+    /// The members that it holds hints for, each with its oldest sibling's time.
+    pub hints: BTreeMap<Name, Stamp>,
+    pub types_with_tombstones: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub name: Name,
+    pub member: Member,
+    pub cluster_id: Option<String>,
+    /// Whether it has a Raft log.
+    pub has_log: bool,
+    /// The last entry of its Raft log that it has applied.
+    pub applied: u64,
+    /// Whether it has registered since it started, and so has a current view.
+    pub joined: bool,
+    pub view_version: u64,
+    pub clock: Stamp,
+    pub clock_verdict: Verdict,
+    pub store: Option<StoreReport>,
+    /// What it knows to be wrong with itself, by topic.
+    pub troubles: BTreeMap<String, Blocker>,
+}
+
+impl Report {
+    pub fn is_blank(&self) -> bool {
+        self.cluster_id.is_none() && !self.has_log
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.joined && self.clock_verdict == Verdict::Trusted
+    }
+
+    pub fn is_storing(&self) -> bool {
+        self.is_serving() && self.store.as_ref().is_some_and(|store| store.opened_at.is_some())
+    }
+}

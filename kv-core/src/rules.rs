@@ -1,0 +1,100 @@
+//! A bucket's resolved properties and cuts, and what they make of an object.
+
+use crate::expiry::{Cuts, Expiry};
+use crate::props::{self, Effective, OFF, Props, Sources};
+use crate::{Object, Sibling, Stamp};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub props: Effective,
+    pub sources: Sources,
+    pub expiry: Expiry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Nothing is stored, or only what was dropped.
+    Absent,
+    Live,
+    /// Hidden, and awaiting removal.
+    Expired,
+    Tombstone,
+}
+
+impl Rules {
+    pub fn new(of_type: &Props, of_bucket: &Props, cuts: Cuts) -> Self {
+        let (props, sources) = props::resolve(of_type, of_bucket);
+        Self { expiry: Expiry { ttl: props.ttl(), cuts }, props, sources }
+    }
+
+    pub fn expires_at(&self, sibling: &Sibling) -> Option<Stamp> {
+        let ttl = self.expiry.ttl.into_iter().chain(sibling.ttl).min()?;
+        Some(sibling.stamps.last_modified.plus(ttl))
+    }
+
+    /// The siblings that a read shows. Without `allow_mult` the latest is picked before its own
+    /// TTL is applied, so that a short-lived write never uncovers the one that it beat.
+    pub fn visible<'a>(
+        &'a self,
+        object: &'a Object,
+        now: Stamp,
+    ) -> impl Iterator<Item = &'a Sibling> {
+        let alive = object.siblings.iter().filter(move |s| !self.expiry.is_dead(s.stamps, now));
+        let rank = |s: &Sibling| (s.stamps.last_modified, s.stamps.written_at, s.dot);
+        let winner = if self.props.allow_mult { None } else { alive.clone().map(rank).max() };
+        alive
+            .filter(move |sibling| winner.is_none_or(|winner| rank(sibling) == winner))
+            .filter(move |sibling| self.expires_at(sibling).is_none_or(|deadline| now < deadline))
+    }
+
+    pub fn is_live(&self, object: &Object, now: Stamp) -> bool {
+        self.visible(object, now).next().is_some()
+    }
+
+    pub fn state(&self, object: &Object, now: Stamp) -> State {
+        if self.is_live(object, now) {
+            State::Live
+        } else if self.expiry.is_dropped(object.stamps) {
+            State::Absent
+        } else if object.is_tombstone() {
+            State::Tombstone
+        } else {
+            State::Expired
+        }
+    }
+
+    /// Whether a read that finds nothing live still returns the object's context. What the
+    /// backend may remove at any moment leaves no trace.
+    pub fn shows_context(&self, object: &Object, now: Stamp) -> bool {
+        match self.state(object, now) {
+            State::Absent => false,
+            State::Expired => self.props.backend_object_ttl == OFF,
+            State::Live | State::Tombstone => true,
+        }
+    }
+
+    /// Removes the siblings that are dead by agreement.
+    pub fn shed(&self, object: &mut Object, agreed: Stamp) {
+        object.siblings.retain(|sibling| !self.expiry.is_gone(sibling.stamps, agreed));
+    }
+
+    /// Whether all that the object holds or could ever remove is gone. Forgetting such an object
+    /// brings nothing back, so it takes no evidence.
+    pub fn is_spent(&self, object: &Object, agreed: Stamp) -> bool {
+        self.expiry.is_gone(object.reach(), agreed)
+    }
+
+    /// Whether compaction may forget a record. It leaves no change record, so it must spare
+    /// whatever the AAE store would go on holding; and tombstones wait for the reaper.
+    pub fn compaction_removes(&self, head: &Object, agreed: Stamp) -> bool {
+        self.expiry.is_dropped(head.stamps)
+            || (self.props.backend_object_ttl != OFF
+                && !head.is_tombstone()
+                && self.is_spent(head, agreed))
+    }
+
+    /// Whether the AAE store keeps this head.
+    pub fn is_in_trees(&self, head: &Object) -> bool {
+        !self.props.aae_tree_exclude && !head.is_tombstone() && !self.expiry.is_dropped(head.stamps)
+    }
+}

@@ -1,0 +1,230 @@
+//! The Buckets service.
+//!
+//! A change is checked against both guards, committed, and given to every reachable member. If it
+//! leaves a cut, the call then waits until every correct clock is past it, so that a write made
+//! after the call can never fall under it.
+
+use std::sync::Arc;
+
+use kv_core::address::type_or_default;
+use kv_core::catalog::{Catalog, Change, Edit};
+use kv_core::control::{Applied, CatalogChange, Command};
+use kv_core::filter::{Filter, Scope};
+use kv_core::fold::Select;
+use kv_core::job::{JobSpec, Task};
+use kv_core::props::{OFF, Props};
+use kv_core::{Result, Rules, View, ensure, limits};
+use proto::page::{self, Tokens};
+use proto::v1::{self, buckets_server};
+use proto::{respond, sources};
+use tonic::Request;
+
+use crate::jobs::request_id;
+use crate::{Gateway, Reply};
+
+/// Whether a change leaves dead objects that no compaction will take.
+fn leaves_sweeping(old: &Catalog, new: &Catalog) -> bool {
+    old.differences(new).into_iter().any(|(_, old, new)| {
+        let is_new_sweeper = old.props.sweeper_object_ttl != new.props.sweeper_object_ttl;
+        (old.expiry != new.expiry || is_new_sweeper) && new.props.backend_object_ttl == OFF
+    })
+}
+
+fn checked_props(props: Option<v1::Props>, allow_short_ttl: bool) -> Result<Props> {
+    let props = Props::try_from(props.unwrap_or_default())?;
+    props.validate(props.n_val.unwrap_or(limits::N_VAL))?;
+    props.check_short_ttl(allow_short_ttl).map(|()| props)
+}
+
+fn check_aae(props: &Props, view: &View) -> Result<()> {
+    match props.sweeper_object_ttl {
+        Some(ttl) if ttl != OFF => view.topology.require_aae("sweeper_object_ttl"),
+        _ => Ok(()),
+    }
+}
+
+impl Gateway {
+    fn rules(&self, bucket_type: &str, bucket: Option<&str>) -> Result<Arc<Rules>> {
+        bucket.map_or(Ok(()), |bucket| limits::check_name("bucket", bucket))?;
+        self.node.serving()?.0.catalog.rules(type_or_default(bucket_type), bucket).cloned()
+    }
+
+    /// Returns the id of the change's job, if it has one.
+    async fn commit(&self, change: CatalogChange) -> Result<String> {
+        let before = self.node.view();
+        let applied = self.node.propose(Command::ChangeCatalog(Box::new(change))).await?;
+        self.node.spread_view().await;
+        let after = self.node.view();
+        let differences = before.catalog.differences(&after.catalog);
+        let cuts = differences.iter().flat_map(|(_, _, rules)| rules.expiry.cuts.iter());
+        if let Some(latest) = cuts.map(|cut| cut.written_before).max() {
+            let passed_everywhere = latest.plus(after.topology.max_clock_offset);
+            tokio::time::sleep(passed_everywhere.since(self.node.clock.now()?)).await;
+        }
+        Ok(if let Applied::Job(id) = applied { id.to_string() } else { String::new() })
+    }
+
+    async fn create(&self, request: v1::CreateTypeRequest) -> Result<v1::CreateTypeResponse> {
+        let (view, now) = self.node.serving()?;
+        let props = checked_props(request.props, request.allow_short_ttl)?;
+        check_aae(&props, &view)?;
+        let change = Change {
+            bucket_type: request.bucket_type.clone(),
+            bucket: None,
+            edit: Edit::Create(props),
+        };
+        view.catalog.changed(&change, now)?;
+        self.commit(CatalogChange { change, at: now, confirmed: Vec::new(), job: None }).await?;
+        let rules = self.rules(&request.bucket_type, None)?;
+        Ok(v1::CreateTypeResponse { props: Some((&*rules).into()), sources: sources(&rules) })
+    }
+
+    /// Updates one bucket or, with none, the type.
+    async fn update(
+        &self,
+        request: v1::UpdateTypeRequest,
+        bucket: Option<&str>,
+    ) -> Result<v1::UpdateTypeResponse> {
+        let (view, now) = self.node.serving()?;
+        let scope = Scope::new(&request.bucket_type, bucket);
+        let set = checked_props(request.props, request.allow_short_ttl)?;
+        check_aae(&set, &view)?;
+        let edit = Edit::Update { set, reset: request.reset };
+        let change =
+            Change { bucket_type: scope.bucket_type.clone(), bucket: scope.bucket.clone(), edit };
+        let next = view.catalog.changed(&change, now)?;
+
+        let confirmed = view.catalog.shortened(&next, &scope)?;
+        let mut would_expire = 0;
+        for (part, ttl) in &confirmed {
+            let due = Filter {
+                modified_before: Some(now.minus(*ttl).next()),
+                ..Filter::over(part.clone())
+            };
+            would_expire += self.count_matches(due, Select::Live).await?.0;
+        }
+        let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());
+        if !request.validate_only {
+            ensure!(
+                would_expire <= request.confirm_expiry.unwrap_or(0),
+                ExpiryNotConfirmed,
+                "this change would expire {would_expire} objects at once, for good; \
+                 if that is meant, repeat it with confirm_expiry of at least {would_expire}"
+            );
+            let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
+            let task = Task::Apply { sweep: leaves_sweeping(&view.catalog, &next) };
+            let job = JobSpec {
+                request_id: request_id(request.request_id)?,
+                ..JobSpec::new(task, Filter::over(scope), at)
+            };
+            job_id = self.commit(CatalogChange { change, at, confirmed, job: Some(job) }).await?;
+            rules = self.rules(&request.bucket_type, bucket)?;
+        }
+        Ok(v1::UpdateTypeResponse {
+            props: Some((&*rules).into()),
+            sources: sources(&rules),
+            would_expire,
+            job_id,
+        })
+    }
+
+    async fn drop_all(&self, request: v1::DropBucketRequest) -> Result<v1::DropBucketResponse> {
+        let (view, now) = self.node.serving()?;
+        let scope = Scope::requested(&request.bucket_type, &request.bucket, request.all_buckets)?;
+        let change = Change {
+            bucket_type: scope.bucket_type.clone(),
+            bucket: scope.bucket.clone(),
+            edit: Edit::Drop,
+        };
+        view.catalog.changed(&change, now)?;
+        if request.validate_only {
+            let (would_drop, _) = self.count_matches(Filter::over(scope), Select::Live).await?;
+            return Ok(v1::DropBucketResponse { would_drop, job_id: String::new() });
+        }
+        let at = now.plus(view.topology.max_clock_offset);
+        let job = JobSpec {
+            request_id: request_id(request.request_id)?,
+            ..JobSpec::new(Task::Drop, Filter::over(scope), at)
+        };
+        let job_id = self
+            .commit(CatalogChange { change, at, confirmed: Vec::new(), job: Some(job) })
+            .await?;
+        Ok(v1::DropBucketResponse { would_drop: 0, job_id })
+    }
+
+    fn types(&self, request: &v1::ListTypesRequest) -> Result<v1::ListTypesResponse> {
+        let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&"types"));
+        let after: Option<String> = tokens.read(&request.page_token)?;
+        let later = view.catalog.types().filter(|(name, _)| Some(*name) > after.as_deref());
+        let mut types: Vec<_> = later
+            .map(|(name, bucket_type)| (name.to_owned(), &**bucket_type.rules(None)))
+            .map(|(bucket_type, rules)| v1::BucketType {
+                bucket_type,
+                props: Some(rules.into()),
+                sources: sources(rules),
+            })
+            .collect();
+        let size = page::size(request.page_size);
+        let next_page_token = tokens
+            .cut(&mut types, size, prost::Message::encoded_len, |last| last.bucket_type.clone());
+        Ok(v1::ListTypesResponse { types, next_page_token })
+    }
+}
+
+#[tonic::async_trait]
+impl buckets_server::Buckets for Gateway {
+    async fn create_type(
+        &self,
+        request: Request<v1::CreateTypeRequest>,
+    ) -> Reply<v1::CreateTypeResponse> {
+        respond(self.create(request.into_inner()).await)
+    }
+
+    async fn update_type(
+        &self,
+        request: Request<v1::UpdateTypeRequest>,
+    ) -> Reply<v1::UpdateTypeResponse> {
+        respond(self.update(request.into_inner(), None).await)
+    }
+
+    async fn update_bucket(
+        &self,
+        request: Request<v1::UpdateBucketRequest>,
+    ) -> Reply<v1::UpdateBucketResponse> {
+        let (request, bucket) = request.into_inner().split();
+        respond(self.update(request, Some(&bucket)).await.map(Into::into))
+    }
+
+    async fn get_type(&self, request: Request<v1::GetTypeRequest>) -> Reply<v1::GetTypeResponse> {
+        let rules = self.rules(&request.get_ref().bucket_type, None);
+        respond(rules.map(|rules| v1::GetTypeResponse {
+            props: Some((&*rules).into()),
+            sources: sources(&rules),
+        }))
+    }
+
+    async fn get_bucket(
+        &self,
+        request: Request<v1::GetBucketRequest>,
+    ) -> Reply<v1::GetBucketResponse> {
+        let rules = self.rules(&request.get_ref().bucket_type, Some(&request.get_ref().bucket));
+        respond(rules.map(|rules| v1::GetBucketResponse {
+            props: Some((&*rules).into()),
+            sources: sources(&rules),
+        }))
+    }
+
+    async fn list_types(
+        &self,
+        request: Request<v1::ListTypesRequest>,
+    ) -> Reply<v1::ListTypesResponse> {
+        respond(self.types(request.get_ref()))
+    }
+
+    async fn drop_bucket(
+        &self,
+        request: Request<v1::DropBucketRequest>,
+    ) -> Reply<v1::DropBucketResponse> {
+        respond(self.drop_all(request.into_inner()).await)
+    }
+}

@@ -1,0 +1,61 @@
+//! Delete.
+//!
+//! 1. The tombstone is the client's context or, without one, what a quorum read returns.
+//! 2. It goes to the key's coordinator first. Without a context, whatever is left there is
+//!    inspected and erased too, so that a Touch that raced the delete does not outlive it.
+//! 3. It goes to the other replicas.
+//!
+//! Invariant: every message is a tombstone of inspected versions, so it can be late or repeated.
+
+use kv_core::encoding::encode;
+use kv_core::quorum::Votes;
+use kv_core::replica::Replica;
+use kv_core::{Result, write};
+use proto::internal::write::Action;
+use proto::v1::{DeleteRequest, DeleteResponse};
+
+use crate::Gateway;
+use crate::read::Values;
+use crate::replicate::{NOT_APPLIED, Replication};
+use crate::route::Key;
+
+/// Writes that keep coming after this many are simply later than the delete.
+const ATTEMPTS: u32 = 8;
+
+impl Gateway {
+    pub(crate) async fn delete_one(&self, request: DeleteRequest) -> Result<DeleteResponse> {
+        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
+        let context =
+            key.decode_context(&request.context)?.filter(|_| !key.rules.props.last_write_wins);
+        let mut replication = Replication::plan(&key, needed, key.rules.props.sync)?;
+        let mut tombstone = match &context {
+            Some(context) => context.erased(key.now),
+            None => {
+                // A caller that accepts fewer replicas for the write accepts them for the read.
+                let replicas = key.read_quorum(None, None)?.replicas.min(needed.replicas);
+                let seen =
+                    self.read(&key, Votes { replicas, primaries: 0 }, true, Values::None).await;
+                let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
+                write::delete_all(&seen.object, key.now, key.view.topology.max_clock_offset)
+            }
+        };
+
+        for attempt in 1..=ATTEMPTS {
+            let result = replication
+                .coordinate_idempotent(Action::Delete(encode(&tombstone).into()))
+                .await?;
+            let left = result.to_replica()?.unwrap_or_default().object;
+            if context.is_some() || attempt == ATTEMPTS {
+                break;
+            }
+            tombstone.merge(&left.history());
+            if left.is_tombstone() {
+                break;
+            }
+        }
+        let context = key.context(&tombstone);
+        replication.finish(&Replica::unproven(tombstone)).await?;
+        Ok(DeleteResponse { context })
+    }
+}

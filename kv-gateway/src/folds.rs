@@ -1,0 +1,305 @@
+//! The AaeFold service: the folds that add up to one answer, and those that start a job.
+
+use std::collections::BTreeSet;
+
+use kv_core::filter::{Filter, Scope};
+use kv_core::fold::{Fold, Output, Page, Select};
+use kv_core::job::Task;
+use kv_core::stats::Stats;
+use kv_core::tree::{self, CACHED_BRANCHES, SEGMENTS_PER_BRANCH, Tree};
+use kv_core::{Reason, Result, View, ensure, limits};
+use kv_rpc::trees::{ClusterTree, TreeSource};
+use proto::page::{self, Tokens};
+use proto::respond;
+use proto::v1::{self, ChangeMethod, aae_fold_server};
+use tonic::Request;
+
+use crate::jobs::JobOptions;
+use crate::key_streams::KeyStream;
+use crate::{Gateway, Reply};
+
+const RANGE_TREE_DEFAULT: u32 = 1 << 16;
+/// A larger tree would not fit a message.
+const RANGE_TREE_MAX: u32 = 1 << 18;
+const BRANCHES_MAX: usize = 1024;
+
+fn starts_job(change_method: i32) -> Result<bool> {
+    let unknown = |_| Reason::InvalidArgument.because("change_method must be COUNT or JOB");
+    Ok(ChangeMethod::try_from(change_method).map_err(unknown)? == ChangeMethod::Job)
+}
+
+pub fn check_tree(view: &View, n_val: u32) -> Result<()> {
+    ensure!(
+        view.catalog.n_vals().contains(&n_val),
+        InvalidArgument,
+        "no bucket type has an n_val of {n_val}"
+    );
+    view.topology.require_aae("a cached tree")
+}
+
+impl Gateway {
+    fn filter(&self, filter: Option<v1::Filter>) -> Result<Filter> {
+        v1::Filter::resolve(filter, self.node.serving()?.1)
+    }
+
+    /// Hands every page to `take`, and returns how many entries were examined.
+    async fn fold(
+        &self,
+        filter: Filter,
+        select: Select,
+        output: Output,
+        mut take: impl FnMut(&Page) -> bool,
+    ) -> Result<u64> {
+        let (view, now) = self.node.serving()?;
+        let mut examined = 0;
+        let count_and_take = |page: Page| {
+            examined += page.examined;
+            take(&page)
+        };
+        self.node.fold(&view, &Fold { filter, select, output, now }, count_and_take).await?;
+        Ok(examined)
+    }
+
+    /// How many objects match, and how many entries were examined.
+    pub(crate) async fn count_matches(&self, filter: Filter, select: Select) -> Result<(u64, u64)> {
+        let mut matched = 0;
+        let add = |page: &Page| {
+            matched += page.matched;
+            true
+        };
+        let examined = self.fold(filter, select, Output::Count, add).await?;
+        Ok((matched, examined))
+    }
+
+    async fn stats(&self, request: v1::ObjectStatsRequest) -> Result<v1::ObjectStatsResponse> {
+        let (filter, mut stats) = (self.filter(request.filter)?, Stats::default());
+        let add = |page: &Page| {
+            stats.add(&page.stats);
+            true
+        };
+        let examined = self.fold(filter.clone(), Select::Stored, Output::Stats, add).await?;
+        let (tombstones, also_examined) = self.count_matches(filter, Select::Tombstones).await?;
+        Ok(v1::ObjectStatsResponse::of(&Stats { tombstones, ..stats }, examined + also_examined))
+    }
+
+    async fn erase(&self, request: v1::EraseKeysRequest) -> Result<v1::EraseKeysResponse> {
+        let v1::EraseKeysRequest { filter, change_method, rate_limit, reason, purge, request_id } =
+            request;
+        let (filter, mut response) = (self.filter(filter)?, v1::EraseKeysResponse::default());
+        if starts_job(change_method)? {
+            let options = JobOptions { rate_limit, reason, request_id };
+            response.job_id = self.start_job(Task::Erase { purge }, filter, options).await?;
+        } else {
+            (response.count, response.examined) = self.count_matches(filter, Select::Live).await?;
+        }
+        Ok(response)
+    }
+
+    async fn reap(&self, request: v1::ReapTombsRequest) -> Result<v1::ReapTombsResponse> {
+        let v1::ReapTombsRequest { filter, change_method, rate_limit, reason, request_id } =
+            request;
+        let (filter, mut response) = (self.filter(filter)?, v1::ReapTombsResponse::default());
+        if starts_job(change_method)? {
+            response.job_id = self
+                .start_job(Task::Reap, filter, JobOptions { rate_limit, reason, request_id })
+                .await?;
+        } else {
+            (response.count, response.examined) =
+                self.count_matches(filter, Select::Tombstones).await?;
+        }
+        Ok(response)
+    }
+
+    async fn repair(
+        &self,
+        request: v1::RepairKeysRangeRequest,
+    ) -> Result<v1::RepairKeysRangeResponse> {
+        let v1::RepairKeysRangeRequest { filter, rate_limit, reason, request_id } = request;
+        let options = JobOptions { rate_limit, reason, request_id };
+        Ok(v1::RepairKeysRangeResponse {
+            job_id: self.start_job(Task::Repair, self.filter(filter)?, options).await?,
+        })
+    }
+
+    async fn range_tree(
+        &self,
+        request: v1::MergeTreeRangeRequest,
+    ) -> Result<v1::MergeTreeRangeResponse> {
+        let filtered_size = request.filter.as_ref().and_then(|filter| filter.tree_size);
+        let size = request.tree_size.or(filtered_size).unwrap_or(RANGE_TREE_DEFAULT);
+        tree::check_size(size, RANGE_TREE_MAX)?;
+        let (filter, mut tree) = (self.filter(request.filter)?, Tree::new(size));
+        let add = |page: &Page| {
+            page.hashes.iter().for_each(|&(segment, hash)| tree.toggle(segment, hash));
+            true
+        };
+        let examined = self
+            .fold(filter, Select::Stored, Output::Tree { size, salt: request.hash_salt }, add)
+            .await?;
+        let branch = |id| {
+            let segments =
+                tree.branch(id).filter(|segments| segments.iter().any(|&hash| hash != 0))?;
+            Some(v1::Branch { id, segments: segments.to_vec() })
+        };
+        let branches = (0..size / SEGMENTS_PER_BRANCH).filter_map(branch).collect();
+        Ok(v1::MergeTreeRangeResponse {
+            root: tree.root().to_vec(),
+            branches,
+            tree_size: size,
+            examined,
+        })
+    }
+
+    async fn cached_hashes(
+        &self,
+        n_val: u32,
+        branches: &[u32],
+        segments: bool,
+    ) -> Result<Vec<u32>> {
+        let (view, _) = self.node.serving()?;
+        check_tree(&view, n_val)?;
+        ClusterTree { node: &self.node, view: &view, n_val }.hashes(branches, segments).await
+    }
+
+    async fn cached_branches(
+        &self,
+        request: v1::MergeBranchNvalRequest,
+    ) -> Result<v1::MergeBranchNvalResponse> {
+        let ids: Vec<_> = BTreeSet::from_iter(request.branches).into_iter().collect();
+        limits::at_most("the number of branches", ids.len(), BRANCHES_MAX)?;
+        let exist = ids.last().is_none_or(|&last| last < CACHED_BRANCHES);
+        ensure!(exist, InvalidArgument, "branches must be below {CACHED_BRANCHES}");
+        let hashes = self.cached_hashes(request.n_val, &ids, true).await?;
+        let each = ids.into_iter().zip(hashes.chunks(SEGMENTS_PER_BRANCH as usize));
+        let branches =
+            each.map(|(id, segments)| v1::Branch { id, segments: segments.to_vec() }).collect();
+        Ok(v1::MergeBranchNvalResponse { branches })
+    }
+
+    async fn buckets(&self, request: v1::ListBucketsRequest) -> Result<v1::ListBucketsResponse> {
+        let (scope, size) = (Scope::new(&request.bucket_type, None), page::size(request.page_size));
+        let tokens = Tokens::of(&scope);
+        let filter =
+            Filter { after_bucket: tokens.read(&request.page_token)?, ..Filter::over(scope) };
+        let mut first = BTreeSet::new();
+        let keep_first = |page: &Page| {
+            first.extend(page.heads.iter().map(|(address, _)| address.bucket().to_owned()));
+            while first.len() > size + 1 {
+                first.pop_last();
+            }
+            let reached = page.heads.last().map(|(address, _)| address.bucket());
+            first.len() <= size || reached < first.last().map(String::as_str)
+        };
+        let examined =
+            self.fold(filter, Select::Live, Output::Buckets(size + 1), keep_first).await?;
+        let mut buckets: Vec<_> = first.into_iter().collect();
+        let next_page_token = tokens.cut(&mut buckets, size, String::len, String::clone);
+        Ok(v1::ListBucketsResponse { buckets, next_page_token, examined })
+    }
+}
+
+#[tonic::async_trait]
+impl aae_fold_server::AaeFold for Gateway {
+    type FindKeysStream = KeyStream<v1::FindKeysResponse>;
+    type FindTombsStream = KeyStream<v1::FindTombsResponse>;
+    type FetchClocksRangeStream = KeyStream<v1::FetchClocksRangeResponse>;
+    type FetchClocksNvalStream = KeyStream<v1::FetchClocksNvalResponse>;
+
+    async fn object_stats(
+        &self,
+        request: Request<v1::ObjectStatsRequest>,
+    ) -> Reply<v1::ObjectStatsResponse> {
+        respond(self.stats(request.into_inner()).await)
+    }
+
+    async fn find_keys(
+        &self,
+        request: Request<v1::FindKeysRequest>,
+    ) -> Reply<Self::FindKeysStream> {
+        let request = request.into_inner();
+        let siblings_above = request.sibling_count_above.map(u64::from);
+        let mut selects =
+            vec![Select::Large { siblings_above, bytes_above: request.object_size_above }];
+        selects.extend(request.include_tombstones.then_some(Select::Tombstones));
+        respond(self.range_stream(request.filter, selects, request.page_size, &request.page_token))
+    }
+
+    async fn find_tombs(
+        &self,
+        request: Request<v1::FindTombsRequest>,
+    ) -> Reply<Self::FindTombsStream> {
+        let request = request.into_inner();
+        respond(self.range_stream(
+            request.filter,
+            vec![Select::Tombstones],
+            request.page_size,
+            &request.page_token,
+        ))
+    }
+
+    async fn fetch_clocks_range(
+        &self,
+        request: Request<v1::FetchClocksRangeRequest>,
+    ) -> Reply<Self::FetchClocksRangeStream> {
+        let (request, selects) = (request.into_inner(), vec![Select::Stored, Select::Tombstones]);
+        respond(self.range_stream(request.filter, selects, request.page_size, &request.page_token))
+    }
+
+    async fn erase_keys(
+        &self,
+        request: Request<v1::EraseKeysRequest>,
+    ) -> Reply<v1::EraseKeysResponse> {
+        respond(self.erase(request.into_inner()).await)
+    }
+
+    async fn reap_tombs(
+        &self,
+        request: Request<v1::ReapTombsRequest>,
+    ) -> Reply<v1::ReapTombsResponse> {
+        respond(self.reap(request.into_inner()).await)
+    }
+
+    async fn repair_keys_range(
+        &self,
+        request: Request<v1::RepairKeysRangeRequest>,
+    ) -> Reply<v1::RepairKeysRangeResponse> {
+        respond(self.repair(request.into_inner()).await)
+    }
+
+    async fn merge_tree_range(
+        &self,
+        request: Request<v1::MergeTreeRangeRequest>,
+    ) -> Reply<v1::MergeTreeRangeResponse> {
+        respond(self.range_tree(request.into_inner()).await)
+    }
+
+    async fn merge_root_nval(
+        &self,
+        request: Request<v1::MergeRootNvalRequest>,
+    ) -> Reply<v1::MergeRootNvalResponse> {
+        let all: Vec<_> = (0..CACHED_BRANCHES).collect();
+        let root = self.cached_hashes(request.get_ref().n_val, &all, false).await;
+        respond(root.map(|root| v1::MergeRootNvalResponse { root }))
+    }
+
+    async fn merge_branch_nval(
+        &self,
+        request: Request<v1::MergeBranchNvalRequest>,
+    ) -> Reply<v1::MergeBranchNvalResponse> {
+        respond(self.cached_branches(request.into_inner()).await)
+    }
+
+    async fn fetch_clocks_nval(
+        &self,
+        request: Request<v1::FetchClocksNvalRequest>,
+    ) -> Reply<Self::FetchClocksNvalStream> {
+        respond(self.segment_stream(request.into_inner()))
+    }
+
+    async fn list_buckets(
+        &self,
+        request: Request<v1::ListBucketsRequest>,
+    ) -> Reply<v1::ListBucketsResponse> {
+        respond(self.buckets(request.into_inner()).await)
+    }
+}

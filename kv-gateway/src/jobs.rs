@@ -1,0 +1,177 @@
+//! The Jobs service, and the start of a job.
+
+use futures::future::join_all;
+use kv_core::control::{Command, Steer};
+use kv_core::filter::Filter;
+use kv_core::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
+use kv_core::view::Role;
+use kv_core::{Name, Result, Stamp, ensure, limits};
+use prost::Message;
+use proto::internal::Document;
+use proto::internal::sweeper_client::SweeperClient;
+use proto::page::{self, Tokens};
+use proto::respond;
+use proto::v1::{self, jobs_server};
+use tonic::Request;
+
+use crate::{Gateway, Reply};
+
+const SWEEPER_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
+
+pub struct JobOptions {
+    pub rate_limit: Option<u32>,
+    pub reason: String,
+    pub request_id: Option<String>,
+}
+
+pub fn request_id(given: Option<String>) -> Result<Option<String>> {
+    let given = given.filter(|id| !id.is_empty());
+    given.as_deref().map_or(Ok(()), |id| limits::check_name("request_id", id)).map(|()| given)
+}
+
+fn parse_id(id: &str) -> Result<JobId> {
+    id.trim().parse().map_err(|_| Job::unknown(id))
+}
+
+impl Gateway {
+    /// The job begins at the highest hybrid clock of the stores, and they all pass that before
+    /// this returns. So it covers every write acknowledged before the call, and none made after.
+    pub(crate) async fn start_job(
+        &self,
+        task: Task,
+        filter: Filter,
+        options: JobOptions,
+    ) -> Result<String> {
+        let (view, now) = self.node.serving()?;
+        view.catalog.bucket_type(&filter.scope.bucket_type)?;
+        let JobOptions { rate_limit, reason, request_id: given_id } = options;
+        limits::at_most("the reason's length in bytes", reason.len(), limits::REASON_BYTES)?;
+        ensure!(
+            rate_limit != Some(0),
+            InvalidArgument,
+            "rate_limit must be at least 1; leave it out for none"
+        );
+        let request_id = request_id(given_id)?;
+
+        let answers = self.node.advance_clocks(&view, now).await.into_values();
+        let start = answers.flatten().map(|answer| Stamp(answer.clock)).fold(now, Stamp::max);
+        self.node.advance_clocks(&view, start).await;
+        let id = self
+            .node
+            .start_job(JobSpec { task, filter, start, rate_limit, reason, request_id })
+            .await?;
+        self.node.spread_view().await;
+        Ok(id.to_string())
+    }
+
+    async fn job(&self, id: JobId) -> Result<v1::Job> {
+        let found = self
+            .node
+            .find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
+            .await?;
+        found.first().map(Into::into).ok_or_else(|| Job::unknown(id))
+    }
+
+    async fn wait(&self, request: v1::WaitJobRequest) -> Result<v1::Job> {
+        let id = parse_id(&request.job_id)?;
+        let timeout = proto::time::duration("timeout", request.timeout)?.unwrap_or(limits::TTL_MAX);
+        // This also brings the view up to date, so the job is in it unless it has ended.
+        let job = self.job(id).await?;
+        if job.state().has_ended() {
+            return Ok(job);
+        }
+        tokio::select! {
+            _ = self.node.view_where(|view| !view.jobs.contains_key(&id)) => {}
+            () = tokio::time::sleep(timeout.min(limits::TTL_MAX)) => {}
+            () = self.node.draining.cancelled() => {
+                return Err(kv_core::Reason::NotReady.because("this gateway is stopping; wait at another"));
+            }
+        }
+        self.job(id).await
+    }
+
+    async fn steer(&self, id: &str, steer: Steer) -> Result<v1::Job> {
+        let (id, (_, at)) = (parse_id(id)?, self.node.serving()?);
+        self.node.propose(Command::SteerJob { id, steer, at }).await?;
+        self.node.spread_view().await;
+        self.job(id).await
+    }
+
+    async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsResponse> {
+        let (tokens, size) =
+            (Tokens::of(&("jobs", request.active_only)), page::size(request.page_size));
+        let before = tokens.read(&request.page_token)?;
+        let query =
+            JobQuery { id: None, before, active_only: request.active_only, limit: size + 1 };
+        let found = self.node.find_jobs(&query).await?;
+        let mut jobs: Vec<(JobId, v1::Job)> =
+            found.iter().map(|job| (job.id, job.into())).collect();
+        let next_page_token =
+            tokens.cut(&mut jobs, size, |(_, job)| job.encoded_len(), |(id, _)| *id);
+        Ok(v1::ListJobsResponse {
+            jobs: jobs.into_iter().map(|(_, job)| job).collect(),
+            next_page_token,
+        })
+    }
+
+    async fn sweeps(&self, request: v1::ListSweepsRequest) -> Result<v1::ListSweepsResponse> {
+        let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&"sweeps"));
+        let ask = async |name: &Name| {
+            let list = |link| async move {
+                kv_rpc::unlimited!(SweeperClient::new(link)).list_sweeps(Document::default()).await
+            };
+            self.node.call(name, SWEEPER_LIMIT, list).await?.parse::<Vec<Sweep>>()
+        };
+        let serving =
+            view.topology.with_role(Role::Sweeper).filter(|name| self.node.is_serving(name));
+        let asks: Vec<_> = serving.map(ask).collect();
+        let lists = join_all(asks).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut sweeps: Vec<v1::Sweep> = lists.into_iter().flatten().map(Into::into).collect();
+        let place =
+            |sweep: &v1::Sweep| (sweep.bucket_type.clone(), sweep.bucket.clone(), sweep.kind);
+        let after = tokens.read(&request.page_token)?;
+        sweeps.retain(|sweep| Some(place(sweep)) > after);
+        sweeps.sort_by_key(place);
+        sweeps.dedup_by_key(|sweep| place(sweep));
+        let next_page_token =
+            tokens.cut(&mut sweeps, page::size(request.page_size), Message::encoded_len, place);
+        Ok(v1::ListSweepsResponse { sweeps, next_page_token })
+    }
+}
+
+#[tonic::async_trait]
+impl jobs_server::Jobs for Gateway {
+    async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<v1::Job> {
+        respond(self.job(parse_id(&request.get_ref().job_id).map_err(proto::to_status)?).await)
+    }
+
+    async fn wait_job(&self, request: Request<v1::WaitJobRequest>) -> Reply<v1::Job> {
+        respond(self.wait(request.into_inner()).await)
+    }
+
+    async fn pause_job(&self, request: Request<v1::PauseJobRequest>) -> Reply<v1::Job> {
+        respond(self.steer(&request.get_ref().job_id, Steer::Pause).await)
+    }
+
+    async fn resume_job(&self, request: Request<v1::ResumeJobRequest>) -> Reply<v1::Job> {
+        respond(self.steer(&request.get_ref().job_id, Steer::Resume).await)
+    }
+
+    async fn cancel_job(&self, request: Request<v1::CancelJobRequest>) -> Reply<v1::Job> {
+        respond(self.steer(&request.get_ref().job_id, Steer::Cancel).await)
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<v1::ListJobsRequest>,
+    ) -> Reply<v1::ListJobsResponse> {
+        respond(self.jobs(request.into_inner()).await)
+    }
+
+    async fn list_sweeps(
+        &self,
+        request: Request<v1::ListSweepsRequest>,
+    ) -> Reply<v1::ListSweepsResponse> {
+        respond(self.sweeps(request.into_inner()).await)
+    }
+}

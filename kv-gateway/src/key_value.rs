@@ -1,0 +1,178 @@
+//! The KeyValue service: admission, deadlines and batches around the single operations.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use kv_core::{Error, Reason, Result, limits};
+use prost::Message;
+use proto::v1::{self, key_value_server};
+use tonic::Request;
+
+use crate::replicate::MAY_HAVE_APPLIED;
+use crate::{Gateway, Reply};
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+const QUERY_LIMIT: Duration = Duration::from_secs(60);
+/// A batch's values are fetched this many at a time, so that its byte limit bounds its memory.
+const GETS_AT_ONCE: usize = 125;
+
+impl Gateway {
+    /// Runs a call of `requests` requests, unless too many are in progress.
+    async fn admit<T>(
+        &self,
+        call: &'static str,
+        requests: usize,
+        work: impl Future<Output = Result<T>>,
+    ) -> Reply<T> {
+        let began = Instant::now();
+        let result = match self.admission.try_acquire_many(requests as u32) {
+            Ok(_admitted) => work.await,
+            Err(_) => Err(Reason::Overloaded.because(
+                "too many requests are in progress; nothing was done, so retry after a pause",
+            )),
+        };
+        let seconds = began.elapsed().as_secs_f64();
+        self.node.metrics.request_seconds.get_or_create(&[("call", call)]).observe(seconds);
+        proto::respond(result.inspect_err(|error| self.count(error)))
+    }
+
+    fn count(&self, error: &Error) {
+        self.node.metrics.request_errors.get_or_create(&[("reason", error.reason.name())]).inc();
+    }
+
+    fn item<T, R>(
+        &self,
+        result: Result<T>,
+        response: fn(T) -> R,
+        error: fn(v1::Error) -> R,
+    ) -> Option<R> {
+        Some(
+            result
+                .inspect_err(|error| self.count(error))
+                .map_or_else(|cause| error(cause.into()), response),
+        )
+    }
+
+    async fn get_batch(&self, requests: Vec<v1::GetRequest>) -> Result<v1::BatchGetResponse> {
+        use v1::batch_get_result::Result::{Error, Response};
+        let (mut results, mut bytes) = (Vec::with_capacity(requests.len()), 0);
+        let too_large = || {
+            Reason::ObjectTooLarge
+                .because("the batch's values pass 32 MiB; read this key in another")
+        };
+        for chunk in requests.chunks(GETS_AT_ONCE) {
+            let is_full = bytes > limits::BATCH_BYTES;
+            let get = async |request: &v1::GetRequest| match is_full {
+                true => Err(too_large()),
+                false => read(self.get_one(request.clone())).await,
+            };
+            for result in join_all(chunk.iter().map(get).collect::<Vec<_>>()).await {
+                bytes += result.as_ref().map_or(0, Message::encoded_len);
+                let result =
+                    if bytes > limits::BATCH_BYTES { result.and(Err(too_large())) } else { result };
+                results.push(v1::BatchGetResult { result: self.item(result, Response, Error) });
+            }
+        }
+        Ok(v1::BatchGetResponse { results })
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    outcome: &str,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let late = |_| {
+        Reason::QuorumNotMet
+            .because(format!("too few replicas answered within {limit:?}; {outcome}"))
+    };
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
+async fn read<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    within(REQUEST_LIMIT, "try again", work).await
+}
+
+async fn write<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    within(REQUEST_LIMIT, MAY_HAVE_APPLIED, work).await
+}
+
+fn check_batch(batch: &impl Message, requests: usize) -> Result<usize, tonic::Status> {
+    limits::at_most("the number of requests in the batch", requests, limits::BATCH_REQUESTS)
+        .and(limits::at_most("the batch's size in bytes", batch.encoded_len(), limits::BATCH_BYTES))
+        .map(|()| requests)
+        .map_err(proto::to_status)
+}
+
+#[tonic::async_trait]
+impl key_value_server::KeyValue for Gateway {
+    async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
+        self.admit("get", 1, read(self.get_one(request.into_inner()))).await
+    }
+
+    async fn put(&self, request: Request<v1::PutRequest>) -> Reply<v1::PutResponse> {
+        self.admit("put", 1, write(self.put_one(request.into_inner()))).await
+    }
+
+    async fn touch(&self, request: Request<v1::TouchRequest>) -> Reply<v1::TouchResponse> {
+        self.admit("touch", 1, write(self.touch_one(request.into_inner()))).await
+    }
+
+    async fn delete(&self, request: Request<v1::DeleteRequest>) -> Reply<v1::DeleteResponse> {
+        self.admit("delete", 1, write(self.delete_one(request.into_inner()))).await
+    }
+
+    async fn batch_get(
+        &self,
+        request: Request<v1::BatchGetRequest>,
+    ) -> Reply<v1::BatchGetResponse> {
+        let batch = request.into_inner();
+        self.admit(
+            "batch_get",
+            check_batch(&batch, batch.requests.len())?,
+            self.get_batch(batch.requests),
+        )
+        .await
+    }
+
+    async fn batch_put(
+        &self,
+        request: Request<v1::BatchPutRequest>,
+    ) -> Reply<v1::BatchPutResponse> {
+        use v1::batch_put_result::Result::{Error, Response};
+        let batch = request.into_inner();
+        self.admit("batch_put", check_batch(&batch, batch.requests.len())?, async {
+            let results =
+                join_all(batch.requests.into_iter().map(|put| write(self.put_one(put)))).await;
+            let item = |result| v1::BatchPutResult { result: self.item(result, Response, Error) };
+            Ok(v1::BatchPutResponse { results: results.into_iter().map(item).collect() })
+        })
+        .await
+    }
+
+    async fn batch_delete(
+        &self,
+        request: Request<v1::BatchDeleteRequest>,
+    ) -> Reply<v1::BatchDeleteResponse> {
+        use v1::batch_delete_result::Result::{Error, Response};
+        let batch = request.into_inner();
+        self.admit("batch_delete", check_batch(&batch, batch.requests.len())?, async {
+            let results =
+                join_all(batch.requests.into_iter().map(|delete| write(self.delete_one(delete))))
+                    .await;
+            let item =
+                |result| v1::BatchDeleteResult { result: self.item(result, Response, Error) };
+            Ok(v1::BatchDeleteResponse { results: results.into_iter().map(item).collect() })
+        })
+        .await
+    }
+
+    async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
+        self.admit(
+            "query",
+            1,
+            within(QUERY_LIMIT, "try a narrower range", self.query_page(request.into_inner())),
+        )
+        .await
+    }
+}

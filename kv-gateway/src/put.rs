@@ -1,0 +1,149 @@
+//! Put and Touch: the writes that mint a dot.
+
+use kv_core::content::Content;
+use kv_core::quorum::{Quorum, Votes};
+use kv_core::write::{self, Condition, Put};
+use kv_core::{Object, Reason, Result, ensure};
+use proto::internal::outcome::Kind;
+use proto::internal::write::Action;
+use proto::time::{duration, stamp, timestamp};
+use proto::v1::{PutOutcome, PutRequest, PutResponse, TouchRequest, TouchResponse};
+
+use crate::Gateway;
+use crate::read::Values;
+use crate::replicate::{NOT_APPLIED, Replication};
+use crate::route::Key;
+
+/// The first sends heads only; the others send values, and read again if a reap overtakes them.
+const TOUCH_ATTEMPTS: u32 = 4;
+
+/// Checks a request and turns it into what the coordinator needs.
+fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
+    let indexes = std::mem::take(&mut request.indexes).into_iter();
+    let content = Content {
+        content_type: std::mem::take(&mut request.content_type),
+        metadata: std::mem::take(&mut request.metadata),
+        indexes: indexes.map(TryInto::try_into).collect::<Result<_>>()?,
+        value: std::mem::take(&mut request.value),
+    };
+    content.validate()?;
+    let ttl = duration("ttl", request.ttl)?;
+    ttl.map_or(Ok(()), |ttl| write::check_ttl(ttl, &key.rules))?;
+    let last_modified = stamp("last_modified", request.last_modified)?;
+    let latest = key.now.plus(key.view.topology.max_clock_offset);
+    ensure!(
+        last_modified.is_none_or(|at| at <= latest),
+        InvalidArgument,
+        "last_modified lies in the future"
+    );
+
+    let context = key.decode_context(&request.context)?;
+    let condition = match (request.if_none_match, request.if_not_modified) {
+        (false, false) => Condition::None,
+        (true, false) => Condition::IfNoneMatch,
+        (false, true) if context.is_some() => Condition::IfNotModified,
+        (false, true) => {
+            return Err(
+                Reason::InvalidArgument.because("if_not_modified needs the context of a read")
+            );
+        }
+        (true, true) => {
+            return Err(
+                Reason::InvalidArgument.because("give if_none_match or if_not_modified, not both")
+            );
+        }
+    };
+    let ignores_context = key.rules.props.last_write_wins && condition == Condition::None;
+    Ok(Put {
+        body: content.encode(),
+        value_bytes: content.value.len() as u32,
+        context: context.filter(|_| !ignores_context).unwrap_or_default(),
+        ttl,
+        last_modified,
+        condition,
+        seen: Object::default(),
+    })
+}
+
+/// The read before a conditional write: the bucket's quorum, and at least a majority.
+fn condition_quorum(key: &Key) -> Result<Votes> {
+    let needed = key.read_quorum(None, None)?;
+    Ok(Votes { replicas: needed.replicas.max(Quorum::Majority.of(key.replicas())), ..needed })
+}
+
+impl Gateway {
+    pub(crate) async fn put_one(&self, mut request: PutRequest) -> Result<PutResponse> {
+        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
+        let mut put = prepare(&key, &mut request)?;
+        let mut replication =
+            Replication::plan(&key, needed, request.sync.unwrap_or(key.rules.props.sync))?;
+        if put.condition != Condition::None {
+            let seen = Box::pin(self.read(&key, condition_quorum(&key)?, true, Values::None)).await;
+            put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
+        }
+
+        let result = replication.coordinate(Action::Put((&put).into())).await?;
+        let mut response = PutResponse { context: request.context, ..PutResponse::default() };
+        response.set_outcome(match result.kind() {
+            Kind::ImportExpired => PutOutcome::Expired,
+            Kind::ImportSuperseded => PutOutcome::NewerExists,
+            _ => PutOutcome::Stored,
+        });
+        let Some(mut copy) = result.to_replica()? else { return Ok(response) };
+        let written =
+            copy.object.siblings.iter_mut().find(|sibling| sibling.body.is_none()).map(|new| {
+                new.body = Some(put.body);
+                new.dot
+            });
+        // A repeated import is replicated too: the first attempt may have missed its quorum.
+        replication.finish(&copy).await?;
+
+        key.now = self.node.clock.now().unwrap_or(key.now);
+        if request.return_body {
+            response.siblings = key.siblings(&copy.object)?;
+        }
+        if request.return_body
+            || write::caller_knows_all(&copy.object, written, &key.rules, key.now)
+        {
+            response.context = key.context(&copy.object);
+        }
+        Ok(response)
+    }
+
+    pub(crate) async fn touch_one(&self, request: TouchRequest) -> Result<TouchResponse> {
+        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut attempt = 0;
+        let (replication, result) = loop {
+            let mut replication =
+                Replication::plan(&key, key.write_quorum(None, None)?, key.rules.props.sync)?;
+            let values = if attempt == 0 { Values::None } else { Values::All };
+            let seen = self.read(&key, condition_quorum(&key)?, true, values).await;
+            let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
+            if !key.rules.is_live(&seen.object, key.now) {
+                return Ok(TouchResponse::default());
+            }
+            attempt += 1;
+            match replication.coordinate(Action::Touch((&seen).into())).await {
+                Err(error) if error.reason == Reason::StaleCopy && attempt < TOUCH_ATTEMPTS => {}
+                result => break (replication, result?),
+            }
+        };
+        let Some(copy) = result.to_replica()? else { return Ok(TouchResponse::default()) };
+        replication.finish(&copy).await?;
+        let siblings = &copy.object.siblings;
+        Ok(TouchResponse {
+            found: true,
+            expires_at: siblings
+                .iter()
+                .filter_map(|sibling| key.rules.expires_at(sibling))
+                .max()
+                .and_then(timestamp),
+            context: if siblings.len() == 1 {
+                key.context(&copy.object)
+            } else {
+                Default::default()
+            },
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Query.
+//!
+//! 1. Ask every readable storage node for its next matches.
+//! 2. Up to the point that all of them have reached, take each match on which the key's
+//!    replicas agree. Settle any other by reading the object.
+//!
+//! Invariant: a replica that missed a delete or a rewrite cannot put a key into the results.
+
+use std::collections::BTreeMap;
+
+use futures::future::{join_all, try_join_all};
+use kv_core::address::type_or_default;
+use kv_core::index::{Match, Query, QueryPage, Term};
+use kv_core::quorum::Votes;
+use kv_core::{Name, Result, Stamp, View, ensure, limits};
+use kv_rpc::coverage::Failures;
+use proto::internal::{self, Document};
+use proto::page::{self, Tokens};
+use proto::v1::{self, QueryRequest, QueryResponse};
+
+use crate::Gateway;
+use crate::read::Values;
+use crate::route::Key;
+
+/// Disputed matches that are read at once.
+const READS_AT_ONCE: usize = 64;
+
+fn parse(request: QueryRequest) -> Result<Query> {
+    let term = |term: Option<v1::Term>| term.map(Term::try_from).transpose();
+    let (equals, from, to) = (term(request.equals)?, term(request.from)?, term(request.to)?);
+    let is_range = from.is_some() || to.is_some();
+    ensure!(
+        equals.is_none() || !is_range,
+        InvalidArgument,
+        "give equals, or from and to, not both"
+    );
+    let query = Query {
+        bucket_type: type_or_default(&request.bucket_type).to_owned(),
+        bucket: request.bucket,
+        index: request.index,
+        from: equals.clone().or(from),
+        to: equals.or(to),
+    };
+    query.validate().map(|()| query)
+}
+
+fn bytes(found: &Match) -> usize {
+    found.key.len() + found.term.bytes() + 16
+}
+
+impl Gateway {
+    pub(crate) async fn query_page(&self, request: QueryRequest) -> Result<QueryResponse> {
+        let (size, token) = (page::size(request.page_size), request.page_token.clone());
+        let query = parse(request)?;
+        let tokens = Tokens::of(&query);
+        let (mut after, mut matches) = (tokens.read(&token)?, Vec::new());
+        // One match beyond the page tells whether there is another page.
+        while matches.len() <= size
+            && matches.iter().map(bytes).sum::<usize>() < 2 * limits::PAGE_BYTES
+        {
+            after = self
+                .next_matches(&query, after.as_ref(), size + 1 - matches.len(), &mut matches)
+                .await?;
+            if after.is_none() {
+                break;
+            }
+        }
+        let next_page_token = tokens.cut(&mut matches, size, bytes, Match::clone);
+        let public = |Match { term, key }| v1::Match { key, term: Some(term.into()) };
+        Ok(QueryResponse { matches: matches.into_iter().map(public).collect(), next_page_token })
+    }
+
+    /// Adds matches, and returns the point up to which they are complete, unless that is the end.
+    async fn next_matches(
+        &self,
+        query: &Query,
+        after: Option<&Match>,
+        wanted: usize,
+        matches: &mut Vec<Match>,
+    ) -> Result<Option<Match>> {
+        let (view, now) = self.node.serving()?;
+        let pages = self.ask_replicas(&view, now, query, after, wanted).await?;
+        let reached = pages.values().filter_map(|page| page.reached.as_ref()).min().cloned();
+        let mut votes = BTreeMap::<&Match, usize>::new();
+        for found in pages.values().flat_map(|page| &page.matches) {
+            if reached.as_ref().is_none_or(|reached| found <= reached) {
+                *votes.entry(found).or_default() += 1;
+            }
+        }
+        let holds = async |found: &Match, votes: usize| {
+            let key = Key::new(&self.node, &query.bucket_type, &query.bucket, &found.key)?;
+            let asked = view
+                .primaries(&key.address)?
+                .iter()
+                .filter(|name| pages.contains_key(*name))
+                .count();
+            if votes == asked {
+                return Ok(true);
+            }
+            let all = Votes { replicas: asked, primaries: asked };
+            let object = Box::pin(self.read(&key, all, true, Values::Visible)).await?.object;
+            query.confirms(found, &object, &key.rules, key.now)
+        };
+        for chunk in votes.into_iter().collect::<Vec<_>>().chunks(READS_AT_ONCE) {
+            let checks: Vec<_> = chunk.iter().map(|&(found, votes)| holds(found, votes)).collect();
+            let held = chunk.iter().zip(try_join_all(checks).await?).filter(|(_, holds)| *holds);
+            matches.extend(held.map(|((found, _), _)| Match::clone(found)));
+        }
+        Ok(reached)
+    }
+
+    async fn ask_replicas(
+        &self,
+        view: &View,
+        now: Stamp,
+        query: &Query,
+        after: Option<&Match>,
+        wanted: usize,
+    ) -> Result<BTreeMap<Name, QueryPage>> {
+        let (ring, n_val) = (view.ring(), view.catalog.bucket_type(&query.bucket_type)?.n_val());
+        // Each node holds only its share of the matches.
+        let limit = wanted.min(16 + 3 * wanted * ring.replicas(n_val) / (2 * ring.nodes().len()));
+        let request = internal::QueryRequest {
+            query: Some(Document::of(query)),
+            after: after.map(Document::of),
+            limit: limit as u32,
+            now: now.0,
+            catalog_version: view.catalog.changed_at,
+        };
+        let ask = async |name: &Name| {
+            let request = request.clone();
+            self.node
+                .vnode(name, |mut vnode| async move { vnode.query(request).await })
+                .await?
+                .parse()
+        };
+        let (mut pages, mut failures) = (BTreeMap::new(), Failures::default());
+        let asks: Vec<_> = ring.nodes().iter().map(ask).collect();
+        for (name, page) in ring.nodes().iter().zip(join_all(asks).await) {
+            match page {
+                Ok(page) => drop(pages.insert(name.clone(), page)),
+                Err(error) => failures.add(name.clone(), error),
+            }
+        }
+        self.node.cover(view, n_val, ring.partitions(), &failures).map(|_| pages)
+    }
+}

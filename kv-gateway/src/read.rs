@@ -1,0 +1,135 @@
+//! The quorum read.
+//!
+//! 1. Ask every replica for its head, and one of them for the values too.
+//! 2. When the quorum is met, merge what came, and fetch any value that is still missing.
+//! 3. When the rest have answered, queue the key for repair if the primaries disagree.
+//!
+//! Invariant: a read changes nothing itself, and prompts no clean-up.
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use kv_core::quorum::{ReadTally, Votes};
+use kv_core::replica::Replica;
+use kv_core::{Error, Reason, Result, repair};
+
+use crate::Gateway;
+use crate::route::{Key, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    None,
+    Visible,
+    /// Hidden siblings' too.
+    All,
+}
+
+type Copies = Vec<(Target, Replica)>;
+
+fn merged(copies: &Copies) -> Replica {
+    Replica::merged(copies.iter().map(|(_, copy)| copy))
+}
+
+impl Key {
+    pub fn read_at(
+        &self,
+        target: &Target,
+        head: bool,
+    ) -> impl Future<Output = Result<Option<Replica>>> + use<> {
+        let outcome = self.node.read_one(&target.node, target.read(&self.address, head));
+        async move { outcome.await?.to_replica() }
+    }
+
+    async fn fetch_values(&self, copies: &mut Copies, values: Values) -> Result<Replica> {
+        loop {
+            let replica = merged(copies);
+            let lacks_value = |sibling: &&kv_core::Sibling| sibling.body.is_none();
+            let missing = match values {
+                Values::None => None,
+                Values::Visible => self.rules.visible(&replica.object, self.now).find(lacks_value),
+                Values::All => replica.object.siblings.iter().find(lacks_value),
+            };
+            let Some(dot) = missing.map(|sibling| sibling.dot) else { return Ok(replica) };
+            let mut cause = Reason::Internal.because("no replica holds it");
+            let mut fetched = false;
+            for (target, copy) in
+                copies.iter_mut().filter(|(_, copy)| copy.object.sibling(dot).is_some())
+            {
+                match self.read_at(target, false).await {
+                    Ok(whole) => (*copy, fetched) = (whole.unwrap_or_default(), true),
+                    Err(error) => cause = error,
+                }
+                if fetched {
+                    break;
+                }
+            }
+            kv_core::ensure!(
+                fetched,
+                QuorumNotMet,
+                "the latest value cannot be fetched ({cause}); try again"
+            );
+        }
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn read(
+        &self,
+        key: &Key,
+        needed: Votes,
+        notfound_ok: bool,
+        values: Values,
+    ) -> Result<Replica> {
+        let route = key.read_route();
+        route.votes().require(needed, "r").map_err(|error| short(error, None))?;
+        let nearest =
+            route.targets.iter().position(|target| target.node == self.node.name).unwrap_or(0);
+        let mut tally = ReadTally::new(needed, notfound_ok, route.votes().primaries);
+        let ask = |(at, target): (usize, Target)| {
+            let answer = key.read_at(&target, values == Values::None || at != nearest);
+            async move { (target, answer.await) }
+        };
+        let mut answers: FuturesUnordered<_> =
+            route.targets.into_iter().enumerate().map(ask).collect();
+
+        let (mut copies, mut cause) = (Copies::new(), None);
+        while !tally.is_met()
+            && let Some((target, answer)) = answers.next().await
+        {
+            match answer {
+                Ok(copy) => {
+                    tally.answer(target.is_primary(), copy.is_some());
+                    copies.push((target, copy.unwrap_or_default()));
+                }
+                Err(error) => {
+                    tally.failure(target.is_primary());
+                    cause = Some(error);
+                }
+            }
+        }
+        let verdict = match tally.is_met() {
+            true => Ok(()),
+            false => tally.conclude(key.rules.is_live(&merged(&copies).object, key.now)),
+        };
+        let result = match verdict {
+            Ok(()) => key.fetch_values(&mut copies, values).await,
+            Err(error) => Err(short(error, cause)),
+        };
+
+        let (repairs, address) = (self.repairs.clone(), key.address.clone());
+        tokio::spawn(async move {
+            while let Some((target, answer)) = answers.next().await {
+                copies.extend(answer.ok().map(|copy| (target, copy.unwrap_or_default())));
+            }
+            let of_primaries = copies.iter().filter(|(target, _)| target.is_primary());
+            if !repair::agree(of_primaries.map(|(_, copy)| &copy.object)) {
+                repairs.push(address);
+            }
+        });
+        result
+    }
+}
+
+/// Completes the message of a quorum that was not met.
+pub fn short(error: Error, cause: Option<Error>) -> Error {
+    let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    error.reason.because(format!("{error}{cause}; bring nodes back, or ask for a lower quorum"))
+}

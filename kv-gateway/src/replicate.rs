@@ -1,0 +1,183 @@
+//! The quorum write.
+//!
+//! 1. The first target coordinates. Another is tried only if the first provably did nothing.
+//! 2. Its result goes to the other targets. A fallback stands in for one that fails, and a copy
+//!    that a reap has overtaken is read from the coordinator again.
+//! 3. The caller is answered at the quorum; the remaining sends go on by themselves.
+//!
+//! Invariant: one request mints at most one write's dots.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
+use kv_core::quorum::Votes;
+use kv_core::replica::Replica;
+use kv_core::{Error, Reason, Result};
+use proto::internal::write::Action;
+use proto::internal::{Outcome, Write};
+
+use crate::read::short;
+use crate::route::{Key, Route, Target};
+
+pub const NOT_APPLIED: &str = "nothing was written";
+pub const MAY_HAVE_APPLIED: &str = "the write may have applied";
+const REREADS: u32 = 4;
+
+/// A write on its way to the replicas of one key.
+pub struct Replication {
+    key: Key,
+    route: Route,
+    needed: Votes,
+    sync: bool,
+    /// The target that has the write already.
+    coordinator: Option<Target>,
+    stored: Votes,
+    cause: Option<Error>,
+    sends: FuturesUnordered<BoxFuture<'static, (Target, Result<()>)>>,
+}
+
+impl Replication {
+    /// Fails at once if too few nodes are up.
+    pub fn plan(key: &Key, needed: Votes, sync: bool) -> Result<Self> {
+        let (key, route) = (key.clone(), key.write_route());
+        let (stored, sends) = (Votes::default(), FuturesUnordered::new());
+        let replication =
+            Self { key, route, needed, sync, coordinator: None, stored, cause: None, sends };
+        replication.check_reachable().map(|()| replication)
+    }
+
+    fn check_reachable(&self) -> Result<()> {
+        self.route
+            .votes()
+            .require(self.needed, "w")
+            .map_err(|error| match self.cause.clone() {
+                Some(cause) if matches!(cause.reason, Reason::DiskFull | Reason::Overloaded) => {
+                    cause
+                }
+                cause => short(error, cause),
+            })
+            .map_err(|error| error.and(NOT_APPLIED))
+    }
+
+    pub async fn coordinate(&mut self, action: Action) -> Result<Outcome> {
+        self.coordinate_while(action, |reason| reason.is_declined()).await
+    }
+
+    /// For a write that mints no dot, and so may be sent to any number of coordinators.
+    pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Outcome> {
+        self.coordinate_while(action, |reason| reason.is_declined() || reason.is_ambiguous()).await
+    }
+
+    async fn coordinate_while(
+        &mut self,
+        action: Action,
+        may_go_on: fn(Reason) -> bool,
+    ) -> Result<Outcome> {
+        let write = Write::new(&self.key.address, action);
+        let mut may_have_applied = self.coordinator.take().is_some();
+        loop {
+            let Some(target) = self.route.targets.first().cloned() else {
+                return Err(Reason::QuorumNotMet.because("no replica is up").and(NOT_APPLIED));
+            };
+            let error = match self
+                .key
+                .node
+                .write_one(&target.node, target.write(write.clone()), self.sync)
+                .await
+            {
+                Ok(outcome) => {
+                    self.coordinator = Some(target);
+                    return Ok(outcome);
+                }
+                Err(error) => error,
+            };
+            may_have_applied |= error.reason.is_ambiguous();
+            if !may_go_on(error.reason) {
+                return Err(error.and(if may_have_applied {
+                    MAY_HAVE_APPLIED
+                } else {
+                    NOT_APPLIED
+                }));
+            }
+            self.route.replace(&target);
+            self.cause = Some(error);
+            match self.check_reachable() {
+                Err(_) if may_have_applied => return Err(self.failure(self.route.votes())),
+                reachable => reachable?,
+            }
+        }
+    }
+
+    /// Sends the coordinator's result to the other targets, and returns at the quorum.
+    pub async fn finish(mut self, copy: &Replica) -> Result<()> {
+        let write = Write::merge(&self.key.address, copy);
+        for target in self.route.targets.clone() {
+            match Some(&target) == self.coordinator.as_ref() {
+                true => self.stored.add(target.is_primary()),
+                false => self.send(target, &write),
+            }
+        }
+        while !self.stored.meets(self.needed) {
+            if !self.take_answer(&write).await {
+                return Err(self.failure(self.stored));
+            }
+        }
+        if !self.sends.is_empty() {
+            tokio::spawn(async move { while self.take_answer(&write).await {} });
+        }
+        Ok(())
+    }
+
+    fn failure(&self, votes: Votes) -> Error {
+        let error = votes
+            .require(self.needed, "w")
+            .err()
+            .unwrap_or_else(|| Reason::QuorumNotMet.because("w is not met"));
+        short(error, self.cause.clone()).and(MAY_HAVE_APPLIED)
+    }
+
+    /// Returns false when no answer is left to come.
+    async fn take_answer(&mut self, write: &Write) -> bool {
+        let Some((target, answer)) = self.sends.next().await else { return false };
+        match answer {
+            Ok(()) => self.stored.add(target.is_primary()),
+            Err(error) => {
+                self.cause = Some(error);
+                if let Some(stand_in) = self.route.stand_in(&target) {
+                    self.send(stand_in, write);
+                }
+            }
+        }
+        true
+    }
+
+    fn send(&mut self, target: Target, write: &Write) {
+        let (key, sync) = (self.key.clone(), self.sync);
+        let source =
+            self.coordinator.clone().filter(|source| source.is_primary() && target.is_primary());
+        let sent = key.node.write_one(&target.node, target.write(write.clone()), sync);
+        self.sends.push(Box::pin(async move {
+            let answer = match (sent.await, source) {
+                (Err(error), Some(source)) if error.reason == Reason::StaleCopy => {
+                    Box::pin(resend(&key, &source, &target, sync)).await
+                }
+                (answer, _) => answer.map(drop),
+            };
+            (target, answer)
+        }));
+    }
+}
+
+async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Result<()> {
+    let mut attempt = 0;
+    loop {
+        let copy = key.read_at(source, false).await?.unwrap_or_default();
+        match key.node.write_one(&target.node, Write::merge(&key.address, &copy), sync).await {
+            Err(error) if error.reason == Reason::StaleCopy && attempt < REREADS => attempt += 1,
+            answer => return answer.map(drop),
+        }
+        // The source's clock has to pass the fence, which takes at most the clocks' offset.
+        tokio::time::sleep(Duration::from_millis(20) * attempt * attempt).await;
+    }
+}

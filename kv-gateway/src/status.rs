@@ -1,0 +1,175 @@
+//! The Cluster service. It answers from what this gateway has heard, with or without a quorum.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use kv_core::report::Blocker;
+use kv_core::rules::State;
+use kv_core::view::{Member, Role};
+use kv_core::{Name, Result, Stamp, View};
+use proto::respond;
+use proto::time::{from_signed_micros, timestamp};
+use proto::v1::{self, ReplicaState, cluster_server};
+use tonic::Request;
+
+use crate::route::{Key, Target};
+use crate::{Gateway, Reply};
+
+/// The agreed time is normally a second or two behind.
+const AGREED_LAG_MAX: Duration = Duration::from_secs(8);
+
+impl Gateway {
+    pub fn status(&self) -> v1::GetStatusResponse {
+        let (view, now) = (self.node.view(), self.node.clock.unchecked());
+        let members = view.topology.members.iter();
+        v1::GetStatusResponse {
+            members: members.map(|(name, member)| self.member(&view, name, member, now)).collect(),
+            settled_time: timestamp(view.times.settled),
+            blockers: self.blockers(&view).into_iter().map(Into::into).collect(),
+            agreed_time: timestamp(view.times.agreed),
+            cluster_id: view.topology.cluster_id.clone().unwrap_or_default(),
+            ring_size: view.ring().size().into(),
+        }
+    }
+
+    fn member(&self, view: &View, name: &Name, member: &Member, now: Stamp) -> v1::Member {
+        let contact = self.node.contact(name);
+        let store = contact.current().and_then(|report| report.store.as_ref());
+        let offset = if *name == self.node.name {
+            Some(0)
+        } else {
+            contact.reading(now).map(|reading| reading.offset)
+        };
+        let stores = member.roles.contains(&Role::Vnode);
+        v1::Member {
+            name: name.to_string(),
+            up: contact.up,
+            roles: member.roles.iter().map(|role| role.name().to_owned()).collect(),
+            version: member.version.clone(),
+            clock_offset: offset.map(from_signed_micros),
+            address: member.address.clone(),
+            zone: member.zone.clone(),
+            ready: if stores {
+                self.node.is_readable(name, view)
+            } else {
+                self.node.is_serving(name)
+            },
+            partitions: view.ring().owned_by(name, 1).len() as u32,
+            hints_for: store
+                .iter()
+                .flat_map(|store| store.hints.keys())
+                .map(ToString::to_string)
+                .collect(),
+        }
+    }
+
+    fn blockers(&self, view: &View) -> Vec<Blocker> {
+        let (node, topology) = (&self.node, &view.topology);
+        let mut blockers = node.reap_blockers(view);
+        let mut names: Vec<_> = topology.members.keys().chain(node.seeds.keys()).collect();
+        names.sort();
+        names.dedup();
+        for name in names {
+            if !view.ring().contains(name) {
+                blockers.extend(node.member_blocker(name));
+            }
+            for trouble in
+                node.contact(name).current().iter().flat_map(|report| report.troubles.values())
+            {
+                if !blockers.contains(trouble) {
+                    blockers.push(trouble.clone());
+                }
+            }
+        }
+        let agreed = view.times.agreed.known();
+        if let Some(agreed) = agreed
+            .filter(|&agreed| node.clock.now().is_ok_and(|now| now.since(agreed) > AGREED_LAG_MAX))
+        {
+            let reason = "it sees no control quorum with good clocks, so nothing is removed and no setting can change";
+            blockers.push(Blocker::new(
+                &node.name,
+                agreed,
+                reason,
+                "bring a majority of the control members back",
+            ));
+        }
+        if !view.jobs.is_empty() && topology.with_role(Role::Sweeper).next().is_none() {
+            let since = view.jobs.values().map(|job| job.spec.start).min().unwrap_or_default();
+            blockers.push(Blocker::new(
+                &node.name,
+                since,
+                "no member runs jobs",
+                "start a member with the sweeper role",
+            ));
+        }
+        blockers
+    }
+
+    async fn inspect(&self, request: v1::InspectKeyRequest) -> Result<v1::InspectKeyResponse> {
+        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let (ring, n_val) = (key.view.ring(), key.rules.props.n_val);
+        let partition = ring.partition(&key.address);
+        let primaries = ring.primaries(partition, n_val);
+        let mut targets: Vec<_> =
+            primaries.iter().map(|node| Target { node: node.clone(), hint_for: None }).collect();
+        for node in ring.fallbacks(partition, n_val) {
+            targets.extend(
+                primaries
+                    .iter()
+                    .map(|primary| Target { node: node.clone(), hint_for: Some(primary.clone()) }),
+            );
+        }
+        let looks: Vec<_> = targets.iter().map(|target| replica(&key, target)).collect();
+        let mut replicas = join_all(looks).await;
+        replicas.retain(|replica| replica.primary || !replica.context.is_empty());
+        replicas.dedup();
+        Ok(v1::InspectKeyResponse { replicas, partition: partition.into() })
+    }
+}
+
+async fn replica(key: &Key, target: &Target) -> v1::Replica {
+    let read = async {
+        let outcomes =
+            key.node.read_all(&target.node, &[target.read(&key.address, true)], true).await?;
+        outcomes.into_iter().next().unwrap_or_default().into_result()?.to_replica()
+    };
+    let mut replica = v1::Replica {
+        node: target.node.to_string(),
+        primary: target.is_primary(),
+        ..v1::Replica::default()
+    };
+    let state = match read.await {
+        Err(_) => ReplicaState::Unreachable,
+        Ok(None) => ReplicaState::Absent,
+        Ok(Some(held)) => {
+            let state = key.rules.state(&held.object, key.now);
+            if state != State::Absent {
+                replica.sibling_count = held.object.siblings.len() as u32;
+                replica.last_modified = timestamp(held.object.fold_time());
+                replica.context = key.context(&held.object);
+            }
+            match state {
+                State::Absent => ReplicaState::Absent,
+                State::Live => ReplicaState::Live,
+                State::Expired => ReplicaState::Expired,
+                State::Tombstone => ReplicaState::Tombstone,
+            }
+        }
+    };
+    replica.set_state(state);
+    replica
+}
+
+#[tonic::async_trait]
+impl cluster_server::Cluster for Gateway {
+    async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+        respond(Ok(self.status()))
+    }
+
+    async fn inspect_key(
+        &self,
+        request: Request<v1::InspectKeyRequest>,
+    ) -> Reply<v1::InspectKeyResponse> {
+        respond(self.inspect(request.into_inner()).await)
+    }
+}

@@ -1,0 +1,74 @@
+//! The transport under every internal client: a socket, or this process's own services.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use http::HeaderValue;
+use kv_core::{Reason, Result};
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic::transport::{Channel, Endpoint};
+use tower::{BoxError, Service, ServiceExt};
+
+/// Every internal call names its cluster, so that a reused address cannot mix two up.
+pub(crate) const CLUSTER_HEADER: &str = "ebb-cluster";
+pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
+
+/// How to connect to `HOST:PORT`.
+pub fn endpoint(address: &str) -> Result<Endpoint> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+    let endpoint =
+        endpoint.filter(|endpoint| endpoint.uri().port().is_some()).ok_or_else(|| {
+            Reason::InvalidArgument
+                .because(format!("{address:?} is not an address of the form HOST:PORT"))
+        })?;
+    Ok(endpoint
+        .tcp_nodelay(true)
+        .connect_timeout(Duration::from_secs(2))
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .http2_keep_alive_interval(Duration::from_secs(20))
+        .keep_alive_timeout(Duration::from_secs(20)))
+}
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    Local(Routes),
+    Remote(Channel),
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub(crate) route: Route,
+    pub(crate) cluster: Option<HeaderValue>,
+}
+
+impl Service<http::Request<Body>> for Link {
+    type Response = http::Response<Body>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        if let Some(cluster) = &self.cluster {
+            request.headers_mut().insert(CLUSTER_HEADER, cluster.clone());
+        }
+        match self.route.clone() {
+            Route::Local(routes) => routes.oneshot(request).err_into().boxed(),
+            Route::Remote(channel) => channel.oneshot(request).err_into().boxed(),
+        }
+    }
+}
+
+/// Builds an internal client or server that takes messages of any size that Ebb sends.
+#[macro_export]
+macro_rules! unlimited {
+    ($client_or_server:expr) => {
+        $client_or_server.max_decoding_message_size(1 << 30)
+    };
+}

@@ -1,0 +1,217 @@
+//! What this node knows of each other member, and how it calls one.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use kv_core::clock_guard::{Reading, Verdict};
+use kv_core::report::Report;
+use kv_core::{Name, Reason, Result, Stamp};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::Node;
+use crate::lanes::Lanes;
+use crate::link::{Link, Route, endpoint};
+
+/// A member's clock, pinned to our monotonic one so that it can be compared at any later time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ClockSample {
+    pub at: Instant,
+    pub clock: Stamp,
+    pub uncertainty: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Contact {
+    pub up: bool,
+    /// When it last went up or down, or this node first heard of it.
+    pub since: Stamp,
+    /// When it last came back after this node had seen it go.
+    pub returned_at: Option<Stamp>,
+    /// Its last report, which outlives it.
+    pub report: Option<Arc<Report>>,
+    pub(crate) sample: Option<ClockSample>,
+}
+
+impl Contact {
+    /// Its report, if it is up.
+    pub fn current(&self) -> Option<&Report> {
+        self.report.as_deref().filter(|_| self.up)
+    }
+
+    /// Its clock against `wall`, which is ours.
+    pub fn reading(&self, wall: Stamp) -> Option<Reading> {
+        let (sample, report) = (self.sample?, self.report.as_ref()?);
+        let offset = sample.clock.plus(sample.at.elapsed()).0.saturating_sub(wall.0);
+        Some(Reading { offset, uncertainty: sample.uncertainty, verdict: report.clock_verdict })
+    }
+}
+
+/// Pings have a connection to themselves, so that bulk data never makes a member look dead.
+struct Channels {
+    address: String,
+    pings: Channel,
+    data: Channel,
+}
+
+#[derive(Default)]
+pub(crate) struct Remote {
+    pub contact: Mutex<Contact>,
+    pub ping_now: Notify,
+    pub lanes: OnceLock<Lanes>,
+    went_down: Notify,
+    channels: Mutex<Option<Channels>>,
+}
+
+impl Remote {
+    pub fn heard(&self, report: Report, sample: Option<ClockSample>, now: Stamp) {
+        let mut contact = self.contact.lock();
+        if !contact.up {
+            tracing::info!(member = &*report.name, "member is up");
+            contact.returned_at = contact.report.as_ref().map(|_| now);
+            (contact.up, contact.since) = (true, now);
+        }
+        contact.sample = sample.or(contact.sample);
+        contact.report = Some(Arc::new(report));
+    }
+
+    /// Returns whether it was up until now.
+    pub fn lost(&self, now: Stamp) -> bool {
+        let mut contact = self.contact.lock();
+        let was_up = std::mem::take(&mut contact.up);
+        if was_up {
+            contact.since = now;
+            self.went_down.notify_waiters();
+        }
+        *self.channels.lock() = None;
+        was_up
+    }
+}
+
+impl Node {
+    pub(crate) fn remote(&self, name: &Name) -> Arc<Remote> {
+        if let Some(remote) = self.remotes.read().get(name) {
+            return remote.clone();
+        }
+        let contact = Mutex::new(Contact { since: self.clock.unchecked(), ..Contact::default() });
+        let new = || Arc::new(Remote { contact, ..Remote::default() });
+        self.remotes.write().entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    pub fn contact(&self, name: &Name) -> Contact {
+        if *name != self.name {
+            return self.remote(name).contact.lock().clone();
+        }
+        let report = self.report();
+        let sample =
+            ClockSample { at: Instant::now(), clock: report.clock, uncertainty: Duration::ZERO };
+        let since = report.clock.minus(self.clock.uptime());
+        Contact {
+            up: true,
+            since,
+            returned_at: None,
+            report: Some(Arc::new(report)),
+            sample: Some(sample),
+        }
+    }
+
+    fn is(&self, name: &Name, test: impl Fn(&Report) -> bool) -> bool {
+        if *name == self.name {
+            return test(&self.report.read()) && self.clock.verdict() == Verdict::Trusted;
+        }
+        self.remotes.read().get(name).is_some_and(|r| r.contact.lock().current().is_some_and(test))
+    }
+
+    /// Whether a member is up, has joined, and has a good clock.
+    pub fn is_serving(&self, name: &Name) -> bool {
+        self.is(name, Report::is_serving)
+    }
+
+    /// Whether, besides, its store takes writes.
+    pub fn is_storing(&self, name: &Name) -> bool {
+        self.is(name, Report::is_storing)
+    }
+
+    /// Whether, besides, its store counts in reads.
+    pub fn is_readable(&self, name: &Name, view: &kv_core::View) -> bool {
+        view.topology.is_filled(name) && self.is_storing(name)
+    }
+
+    /// What a member says of itself beats the initial list, which beats a view that may be old.
+    pub(crate) fn address_of(&self, name: &Name) -> Option<String> {
+        let said = self.remote(name).contact.lock().current().map(|r| r.member.address.clone());
+        let viewed = || self.view().topology.members.get(name).map(|member| member.address.clone());
+        said.or_else(|| self.seeds.get(name).cloned()).or_else(viewed)
+    }
+
+    pub(crate) fn link_over(&self, route: Route) -> Link {
+        Link { route, cluster: self.cluster.get().cloned() }
+    }
+
+    pub(crate) fn link(&self, name: &Name, for_pings: bool) -> Result<Link> {
+        if *name == self.name {
+            let starting = || Reason::NotReady.because("the node is starting");
+            return Ok(
+                self.link_over(Route::Local(self.local_routes.get().ok_or_else(starting)?.clone()))
+            );
+        }
+        let unknown = || Reason::Unreachable.because(format!("the address of {name} is unknown"));
+        let address = self.address_of(name).ok_or_else(unknown)?;
+        let remote = self.remote(name);
+        let mut slot = remote.channels.lock();
+        let channels = match slot.take() {
+            Some(channels) if channels.address == address => channels,
+            _ => {
+                let endpoint = endpoint(&address)?;
+                Channels { address, pings: endpoint.connect_lazy(), data: endpoint.connect_lazy() }
+            }
+        };
+        let channel = if for_pings { channels.pings.clone() } else { channels.data.clone() };
+        *slot = Some(channels);
+        Ok(self.link_over(Route::Remote(channel)))
+    }
+
+    /// Calls a member, giving up when the time is over or the member is found to be down.
+    pub async fn call<T, F>(
+        &self,
+        name: &Name,
+        limit: Duration,
+        call: impl FnOnce(Link) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let remote = self.remote(name);
+        let went_down = remote.went_down.notified();
+        if *name != self.name && !remote.contact.lock().up {
+            return Err(Reason::Unreachable.because(format!("{name} is down")));
+        }
+        let link = self.link(name, false)?;
+        let error = tokio::select! {
+            answer = call(link) => match answer {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => proto::from_status(&status),
+            },
+            () = went_down => Reason::NoAnswer.because("it stopped answering"),
+            () = tokio::time::sleep(limit) => Reason::NoAnswer.because("it did not answer in time"),
+        };
+        if matches!(error.reason, Reason::Unreachable | Reason::NoAnswer) {
+            remote.ping_now.notify_one();
+            return Err(error.reason.because(format!("{name}: {error}")));
+        }
+        Err(error)
+    }
+
+    /// The one of `candidates` that is responsible for `work`, among those that serve. Members
+    /// that see the same health agree on it, and little moves when one comes or goes.
+    pub fn responsible<'a>(
+        &self,
+        candidates: impl Iterator<Item = &'a Name>,
+        work: u64,
+    ) -> Option<&'a Name> {
+        let serving = candidates.filter(|name| self.is_serving(name));
+        serving.max_by_key(|name| xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), work))
+    }
+}

@@ -1,0 +1,75 @@
+//! Every metric, registered from the start whichever services run.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
+type Seconds = Gauge<f64, AtomicU64>;
+
+fn latency() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_25, 2.0, 16))
+}
+
+macro_rules! metrics {
+    ($($name:ident: $type:ty $(= $new:expr)?, $help:literal;)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $(#[doc = $help] pub $name: $type,)*
+        }
+
+        impl Default for Metrics {
+            fn default() -> Self {
+                let mut registry = Registry::with_prefix("ebb");
+                $(
+                    let $name: $type = metrics!(@new $($new)?);
+                    registry.register(stringify!($name), $help, $name.clone());
+                )*
+                Self { registry, $($name,)* }
+            }
+        }
+    };
+    (@new) => { Default::default() };
+    (@new $new:expr) => { $new };
+}
+
+metrics! {
+    request_seconds: Labelled<Histogram> = Family::new_with_constructor(latency),
+        "Time taken by KeyValue calls, by call";
+    request_errors: Labelled<Counter>, "KeyValue requests that failed, by reason";
+    repairs: Counter, "Objects that this store lacked and got by repair";
+    handoffs: Counter, "Hints that this store has handed to their primary";
+    refilled: Counter, "Records that this store got while it was refilled";
+    stale_copies: Counter, "Copies that this store refused as too old";
+    erased: Counter, "Keys that this sweeper has erased";
+    reaped: Counter, "Tombstones that this sweeper has reaped";
+    sweeps: Counter, "Scheduled sweeps that this sweeper has run";
+    sweep_examined: Counter, "Entries that sweeps read to find out what is due";
+    fold_examined: Counter, "Entries that folds have read on this node";
+    exchanges: Counter, "Tree exchanges that this node has completed";
+    exchange_differences: Counter, "Keys that differed in this node's exchanges";
+    aae_rebuilds: Counter, "Rebuilds that this AAE store has completed";
+    janitor_compactions: Counter, "Compactions that the janitors have run";
+    settled_lag_seconds: Seconds, "How far the settled time is behind the clock";
+    agreed_lag_seconds: Seconds, "How far the agreed time is behind the clock";
+    clock_offset_seconds: Seconds, "This clock minus the median of the members' clocks";
+    members_down: Gauge, "Members that do not answer this node";
+    jobs_blocked: Gauge, "Jobs that wait for a blocker";
+    hinted_members: Gauge, "Members that this store holds hints for";
+    log_bytes: Gauge, "Size of the change log";
+    disk_free_bytes: Gauge, "Free space on the store's disk";
+    disk_reserve_bytes: Gauge, "Free space below which the store refuses new values";
+}
+
+impl Metrics {
+    /// The OpenMetrics text.
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
+    }
+}

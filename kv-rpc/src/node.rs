@@ -1,0 +1,210 @@
+//! This process as a member of its cluster.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::HeaderValue;
+use kv_core::report::{Blocker, Report};
+use kv_core::view::{Member, ViewUpdate};
+use kv_core::{Error, Name, Reason, Result, Stamp, View, ensure};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+use crate::members::Remote;
+use crate::{Clock, Metrics};
+
+/// How long a call waits for a view that another member already has.
+const VIEW_WAIT: Duration = Duration::from_secs(3);
+
+/// Who a process is when it starts.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub name: Name,
+    pub member: Member,
+    /// The cluster that its data directory belongs to, if it has one.
+    pub cluster_id: Option<String>,
+    /// The initial members and their cluster addresses.
+    pub seeds: BTreeMap<Name, String>,
+    /// Holds until the cluster's own is known.
+    pub max_clock_offset: Duration,
+}
+
+pub struct Node {
+    pub name: Name,
+    pub seeds: BTreeMap<Name, String>,
+    pub clock: Clock,
+    pub metrics: Metrics,
+    /// Cancelled first: the public port finishes its calls and takes no more.
+    pub draining: CancellationToken,
+    /// Cancelled last: workers and the cluster port stop.
+    pub stopping: CancellationToken,
+    pub(crate) remotes: RwLock<BTreeMap<Name, Arc<Remote>>>,
+    pub(crate) local_routes: OnceLock<Routes>,
+    pub(crate) cluster: OnceLock<HeaderValue>,
+    pub(crate) report: RwLock<Report>,
+    default_max_clock_offset: Duration,
+    view: watch::Sender<Arc<View>>,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Node {
+    pub fn new(identity: Identity, clock: Clock) -> Arc<Self> {
+        let Identity { name, member, cluster_id, seeds, max_clock_offset } = identity;
+        let node = Self {
+            report: RwLock::new(Report { name: name.clone(), member, ..Report::default() }),
+            name,
+            seeds,
+            clock,
+            metrics: Metrics::default(),
+            draining: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            remotes: RwLock::default(),
+            local_routes: OnceLock::new(),
+            cluster: OnceLock::new(),
+            default_max_clock_offset: max_clock_offset,
+            view: watch::Sender::default(),
+            failure: Mutex::default(),
+        };
+        node.adopt_cluster(cluster_id.as_deref());
+        Arc::new(node)
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster.get().and_then(|id| id.to_str().ok())
+    }
+
+    fn adopt_cluster(&self, id: Option<&str>) {
+        if let Some(id) = id.and_then(|id| HeaderValue::from_str(id).ok()) {
+            self.cluster.get_or_init(|| id);
+        }
+    }
+
+    pub(crate) fn check_cluster(&self, theirs: Option<&str>) -> Result<()> {
+        if let (Some(ours), Some(theirs)) = (self.cluster_id(), theirs) {
+            let name = &self.name;
+            ensure!(ours == theirs, WrongCluster, "{name} belongs to cluster {ours}, not {theirs}");
+        }
+        Ok(())
+    }
+
+    pub fn max_clock_offset(&self) -> Duration {
+        let topology = &self.view.borrow().topology;
+        let formed = topology.cluster_id.is_some();
+        if formed { topology.max_clock_offset } else { self.default_max_clock_offset }
+    }
+
+    /// The latest view, which may be stale until the node has joined.
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    pub fn watch_view(&self) -> watch::Receiver<Arc<View>> {
+        self.view.subscribe()
+    }
+
+    /// The view and the time, if this node may serve by them.
+    pub fn serving(&self) -> Result<(Arc<View>, Stamp)> {
+        let now = self.clock.now()?;
+        ensure!(
+            self.report.read().joined,
+            NotReady,
+            "{} has not reached a majority of the control members since it started; \
+             use another node, or wait",
+            self.name
+        );
+        Ok((self.view(), now))
+    }
+
+    /// Takes a view if it is later than the present one.
+    pub fn install_view(&self, view: View) {
+        self.replace_view(|present| (view.version > present.version).then_some(view));
+    }
+
+    pub(crate) fn update_view(&self, update: Option<ViewUpdate>) {
+        self.replace_view(|present| present.updated(update?));
+    }
+
+    fn replace_view(&self, next: impl FnOnce(&View) -> Option<View>) {
+        self.view.send_if_modified(|present| {
+            let is_ours =
+                |next: &View| self.check_cluster(next.topology.cluster_id.as_deref()).is_ok();
+            let Some(next) = next(present).filter(is_ours) else { return false };
+            self.adopt_cluster(next.topology.cluster_id.as_deref());
+            *present = Arc::new(next);
+            true
+        });
+    }
+
+    /// Waits for a view that meets a condition.
+    pub async fn view_where(&self, condition: impl Fn(&View) -> bool) -> Arc<View> {
+        let mut views = self.view.subscribe();
+        let met = views.wait_for(|view| condition(view)).await;
+        met.expect("the node owns the sender").clone()
+    }
+
+    /// A view at least as late as one that another member has used.
+    pub async fn view_from(&self, version: u64) -> Result<Arc<View>> {
+        let view = self.view();
+        if view.version >= version {
+            return Ok(view);
+        }
+        self.ping_all();
+        let caught_up = self.view_where(|view| view.version >= version);
+        tokio::time::timeout(VIEW_WAIT, caught_up).await.map_err(|_| {
+            Reason::NotReady.because(format!("{} has an outdated view of the cluster", self.name))
+        })
+    }
+
+    /// What this node tells the others.
+    pub fn report(&self) -> Report {
+        let mut report = self.report.read().clone();
+        report.cluster_id = self.cluster_id().map(str::to_owned);
+        report.view_version = self.view.borrow().version;
+        report.clock_verdict = self.clock.verdict();
+        report.clock = self.clock.unchecked();
+        report
+    }
+
+    pub fn edit_report(&self, edit: impl FnOnce(&mut Report)) {
+        edit(&mut self.report.write());
+    }
+
+    /// Shows a problem of this node's in the cluster's status, until it is cleared.
+    pub fn report_trouble(&self, topic: &str, reason: String, remedy: &str) {
+        let troubles = &mut self.report.write().troubles;
+        let since = troubles.get(topic).map(|known| known.since).unwrap_or_else(|| {
+            tracing::warn!(remedy, "{reason}");
+            self.clock.unchecked()
+        });
+        troubles.insert(topic.to_owned(), Blocker::new(&self.name, since, reason, remedy));
+    }
+
+    pub fn clear_trouble(&self, topic: &str) {
+        self.report.write().troubles.remove(topic);
+    }
+
+    /// Shuts the process down because it cannot go on.
+    pub fn fail(&self, error: Error) {
+        self.failure.lock().get_or_insert(error);
+        self.draining.cancel();
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
+    }
+
+    /// Brings the gauges that are derived from the view up to date.
+    pub fn refresh_metrics(&self) {
+        let (view, now) = (self.view(), self.clock.unchecked());
+        let lag = |time: Stamp| time.known().map_or(self.clock.uptime(), |time| now.since(time));
+        self.metrics.settled_lag_seconds.set(lag(view.times.settled).as_secs_f64());
+        self.metrics.agreed_lag_seconds.set(lag(view.times.agreed).as_secs_f64());
+        let down = view.topology.members.keys().filter(|name| !self.contact(name).up);
+        self.metrics.members_down.set(down.count() as i64);
+        let blocked = view.jobs.values().filter(|job| !job.progress.blockers.is_empty());
+        self.metrics.jobs_blocked.set(blocked.count() as i64);
+    }
+}

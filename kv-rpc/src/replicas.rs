@@ -1,0 +1,141 @@
+//! Batch calls to one vnode.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kv_core::{Address, Name, Result, Stamp, View, ensure};
+use prost::Message;
+use proto::internal::aae_client::AaeClient;
+use proto::internal::vnode_client::VnodeClient;
+use proto::internal::{
+    AdvanceRequest, AdvanceResponse, Outcome, Read, ReadRequest, WriteRequest, WriteResponse,
+};
+use tonic::{Response, Status};
+
+use crate::{Link, Node, unlimited};
+
+/// A request or reply takes no further item once it is this large.
+pub const BATCH_BYTES: usize = 4 << 20;
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+
+impl Node {
+    pub async fn vnode<T, F>(
+        &self,
+        name: &Name,
+        call: impl FnOnce(VnodeClient<Link>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.call(name, CALL_LIMIT, |link| call(unlimited!(VnodeClient::new(link)))).await
+    }
+
+    /// Calls the AAE service that belongs to a storage node.
+    pub async fn aae<T, F>(&self, node: &Name, call: impl FnOnce(AaeClient<Link>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let view = self.view();
+        let off = || kv_core::Reason::AaeOff.because(format!("{node} runs no AAE"));
+        let member = view.topology.aae_of(node).ok_or_else(off)?;
+        self.call(member, CALL_LIMIT, |link| call(unlimited!(AaeClient::new(link)))).await
+    }
+
+    /// One call, which answers the first few reads at least.
+    pub(crate) async fn read_some(
+        &self,
+        name: &Name,
+        mut request: ReadRequest,
+    ) -> Result<Vec<Outcome>> {
+        request.catalog_version = self.view().catalog.changed_at;
+        let response =
+            self.vnode(name, |mut vnode| async move { vnode.read(request).await }).await?;
+        ensure!(!response.outcomes.is_empty(), Internal, "{name} answered no read");
+        // What was read must not be shown by older rules than the replica's.
+        self.view_from(response.catalog_version).await?;
+        Ok(response.outcomes)
+    }
+
+    /// One outcome for each read. With `inspect`, a store that is being refilled answers too.
+    pub async fn read_all(
+        &self,
+        name: &Name,
+        reads: &[Read],
+        inspect: bool,
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::with_capacity(reads.len());
+        while outcomes.len() < reads.len() {
+            let reads = reads[outcomes.len()..].to_vec();
+            outcomes.extend(
+                self.read_some(name, ReadRequest { reads, inspect, ..ReadRequest::default() })
+                    .await?,
+            );
+        }
+        Ok(outcomes)
+    }
+
+    /// One call, which takes the first few writes at least.
+    pub(crate) async fn write_some(
+        &self,
+        name: &Name,
+        mut request: WriteRequest,
+    ) -> Result<WriteResponse> {
+        let mut bytes = 0;
+        request.writes.retain(|write| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += write.encoded_len();
+            has_room
+        });
+        let is_empty = request.writes.is_empty();
+        let response =
+            self.vnode(name, |mut vnode| async move { vnode.write(request).await }).await?;
+        ensure!(is_empty || !response.outcomes.is_empty(), Internal, "{name} answered no write");
+        Ok(response)
+    }
+
+    /// One outcome for each write, in as many calls as their size takes.
+    pub async fn write_all(&self, name: &Name, mut request: WriteRequest) -> Result<WriteResponse> {
+        let writes = std::mem::take(&mut request.writes);
+        let (mut outcomes, mut epoch) = (Vec::with_capacity(writes.len()), None);
+        loop {
+            let rest =
+                WriteRequest { writes: writes[outcomes.len()..].to_vec(), ..request.clone() };
+            let response = self.write_some(name, rest).await?;
+            let restarted =
+                epoch.replace(response.epoch).is_some_and(|epoch| epoch != response.epoch);
+            ensure!(!restarted, Conflict, "{name} restarted in the middle of a batch");
+            outcomes.extend(response.outcomes);
+            if outcomes.len() >= writes.len() {
+                return Ok(WriteResponse { outcomes, ..response });
+            }
+        }
+    }
+
+    /// Moves the hybrid clock of every storing node past a time, and gives their answers.
+    pub async fn advance_clocks(
+        &self,
+        view: &View,
+        past: Stamp,
+    ) -> BTreeMap<Name, Result<AdvanceResponse>> {
+        let ask = async |name: &Name| {
+            let request = AdvanceRequest { past: past.0 };
+            let answer = self.vnode(name, |mut vnode| async move { vnode.advance(request).await });
+            (name.clone(), answer.await)
+        };
+        futures::future::join_all(view.ring().nodes().iter().map(ask)).await.into_iter().collect()
+    }
+
+    /// For each primary, the indexes of the addresses that it holds.
+    pub fn by_primary<'a>(
+        view: &View,
+        addresses: impl Iterator<Item = &'a Address>,
+    ) -> Result<BTreeMap<Name, Vec<usize>>> {
+        let mut shares = BTreeMap::<_, Vec<_>>::new();
+        for (index, address) in addresses.enumerate() {
+            for primary in view.primaries(address)? {
+                shares.entry(primary.clone()).or_default().push(index);
+            }
+        }
+        Ok(shares)
+    }
+}

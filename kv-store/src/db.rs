@@ -1,0 +1,336 @@
+//! One RocksDB. Every method blocks, so call them through [`on_disk`].
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use kv_core::encoding::FORMAT;
+use kv_core::keys::KeyRange;
+use kv_core::{Error, Reason, Result, ensure};
+use rocksdb::{
+    BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
+    DBRawIterator, ErrorKind, FlushOptions, ReadOptions, WriteBatch,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Budget, FamilySpec};
+
+/// The name of a column family.
+pub type Family = &'static str;
+
+/// Where each store keeps its few settings, as JSON.
+const META: Family = rocksdb::DEFAULT_COLUMN_FAMILY_NAME;
+
+/// Runs blocking work on a disk thread: a write stall must never hold up a tokio worker. The
+/// work goes on if its caller gives up, so it takes its own locks.
+pub async fn on_disk<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let stopped = |error| Reason::Internal.because(format!("a disk thread stopped: {error}"));
+    tokio::task::spawn_blocking(work).await.map_err(stopped)?
+}
+
+fn failed(error: rocksdb::Error) -> Error {
+    let reason =
+        if error.kind() == ErrorKind::Corruption { Reason::Corrupt } else { Reason::Internal };
+    reason.because(format!("storage failed: {error}"))
+}
+
+/// Whether a scan goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Stop,
+}
+
+pub struct Db {
+    db: DB,
+    families: Vec<Family>,
+}
+
+impl Db {
+    pub fn open(path: &Path, budget: &Budget, specs: &[FamilySpec]) -> Result<Self> {
+        let meta = [FamilySpec::named(META)];
+        let specs = || specs.iter().chain(&meta);
+        let families =
+            specs().map(|spec| ColumnFamilyDescriptor::new(spec.name, budget.family_options(spec)));
+        let db = DB::open_cf_descriptors(&budget.db_options().map_err(failed)?, path, families)
+            .map_err(|error| failed(error).and(&format!("it was opening {}", path.display())))?;
+        Ok(Self { db, families: specs().map(|spec| spec.name).collect() })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.db.path()
+    }
+
+    fn handle(&self, family: Family) -> &ColumnFamily {
+        self.db.cf_handle(family).expect("column families are fixed at open")
+    }
+
+    pub fn get(&self, family: Family, key: &[u8]) -> Result<Option<Bytes>> {
+        self.get_with(family, key, |value| Ok(Bytes::copy_from_slice(value)))
+    }
+
+    /// Reads a value in place.
+    pub fn get_with<T>(
+        &self,
+        family: Family,
+        key: &[u8],
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let value = self.db.get_pinned_cf(self.handle(family), key).map_err(failed)?;
+        value.map(|value| read(&value)).transpose()
+    }
+
+    pub fn get_json<T: DeserializeOwned>(&self, family: Family, key: &[u8]) -> Result<Option<T>> {
+        self.get_with(family, key, Self::parse_json)
+    }
+
+    pub fn parse_json<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
+        let Some((&FORMAT, json)) = value.split_first() else {
+            return Err(Reason::Corrupt.because("a stored document has an unknown format"));
+        };
+        serde_json::from_slice(json).map_err(|error| {
+            Reason::Corrupt.because(format!("a stored document is garbled: {error}"))
+        })
+    }
+
+    pub fn meta<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.get_json(META, name.as_bytes())
+    }
+
+    pub fn set_meta(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let mut batch = self.batch();
+        batch.set_meta(name, value);
+        batch.commit()
+    }
+
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { db: self, batch: WriteBatch::default() }
+    }
+
+    /// Makes every committed batch survive a loss of power.
+    pub fn sync(&self) -> Result<()> {
+        self.db.flush_wal(true).map_err(failed)
+    }
+
+    /// Visits a range in order, as if the families were one.
+    pub fn scan(
+        &self,
+        families: &[Family],
+        range: &KeyRange,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<Flow>,
+    ) -> Result<Flow> {
+        self.scan_merged(families, std::slice::from_ref(range), 0, visit)
+    }
+
+    /// Visits several ranges at once, in the order of what follows each key's first `skip` bytes.
+    pub fn scan_merged(
+        &self,
+        families: &[Family],
+        ranges: &[KeyRange],
+        skip: usize,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<Flow>,
+    ) -> Result<Flow> {
+        // One snapshot, so that a record that moves between families is seen exactly once.
+        let snapshot = (families.len() > 1).then(|| self.db.snapshot());
+        let mut open = Vec::new();
+        for range in ranges.iter().filter(|range| range.start < range.end) {
+            for &family in families {
+                let mut options = bounded(range);
+                snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
+                let mut iterator = self.db.raw_iterator_cf_opt(self.handle(family), options);
+                iterator.seek_to_first();
+                enqueue(&mut open, iterator, skip)?;
+            }
+        }
+        while let Some(mut least) = open.pop() {
+            if let Some((key, value)) = least.item()
+                && visit(key, value)? == Flow::Stop
+            {
+                return Ok(Flow::Stop);
+            }
+            least.next();
+            enqueue(&mut open, least, skip)?;
+        }
+        Ok(Flow::Continue)
+    }
+
+    pub fn first_key(&self, families: &[Family], range: &KeyRange) -> Result<Option<Vec<u8>>> {
+        let mut first = None;
+        self.scan(families, range, |key, _| {
+            first = Some(key.to_vec());
+            Ok(Flow::Stop)
+        })?;
+        Ok(first)
+    }
+
+    pub fn last(&self, family: Family, range: &KeyRange) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let mut iterator = self.db.raw_iterator_cf_opt(self.handle(family), bounded(range));
+        iterator.seek_to_last();
+        iterator.status().map_err(failed)?;
+        Ok(iterator.item().map(|(key, value)| (key.to_vec(), value.to_vec())))
+    }
+
+    /// Roughly what a range takes in files.
+    pub fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {
+        let range = rocksdb::Range::new(&range.start, &range.end);
+        self.db.get_approximate_sizes_cf(self.handle(family), &[range]).iter().sum()
+    }
+
+    /// Empties every memtable, which also lets the write-ahead logs go.
+    pub fn flush(&self) -> Result<()> {
+        let handles: Vec<_> = self.families.iter().map(|family| self.handle(family)).collect();
+        self.db.flush_cfs_opt(&handles, &FlushOptions::default()).map_err(failed)
+    }
+
+    /// Rewrites a range down to the last level.
+    pub fn compact(&self, family: Family, range: &KeyRange) {
+        self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized, false);
+    }
+
+    fn compact_with(
+        &self,
+        family: Family,
+        range: &KeyRange,
+        last: BottommostLevelCompaction,
+        alone: bool,
+    ) {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(last);
+        options.set_exclusive_manual_compaction(alone);
+        self.db.compact_range_cf_opt(
+            self.handle(family),
+            Some(&range.start),
+            Some(&range.end),
+            &options,
+        );
+    }
+
+    /// Rewrites every file that could hold an overwritten value of these ranges, and checks
+    /// that the old files are gone: RocksDB reports no failure of a manual compaction.
+    pub fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()> {
+        let mut suspects = self.files("log")?;
+        // A marker inside each range makes the compaction take every file that spans it.
+        let mut markers = self.batch();
+        ranges.iter().for_each(|(family, range)| markers.delete(family, &range.start));
+        markers.commit()?;
+        self.flush()?;
+        suspects.extend(self.files("sst")?);
+        // A snapshot that is older than the erasure would keep its values through the compaction.
+        self.await_older_snapshots()?;
+        for (family, range) in ranges {
+            self.compact_with(family, range, BottommostLevelCompaction::Force, true);
+        }
+
+        let live = self.db.live_files().map_err(failed)?;
+        let is_elsewhere = |path: &PathBuf| {
+            live.iter().any(|file| {
+                let overlaps = |(family, range): &(Family, KeyRange)| {
+                    file.column_family_name == *family
+                        && file.start_key.as_ref().is_none_or(|start| *start < range.end)
+                        && file.end_key.as_ref().is_none_or(|end| *end >= range.start)
+                };
+                path.ends_with(file.name.trim_start_matches('/')) && !ranges.iter().any(overlaps)
+            })
+        };
+        suspects.retain(|path| !is_elsewhere(path));
+        // A scan that is under way holds on to its files for a moment.
+        patiently(|| Ok(suspects.iter().all(|path| !path.exists())), "old files are still in use")
+    }
+
+    fn await_older_snapshots(&self) -> Result<()> {
+        let now = self.db.latest_sequence_number();
+        let property = |name| Ok(self.db.property_int_value(name).map_err(failed)?.unwrap_or(0));
+        let released = || -> Result<bool> {
+            let none = property("rocksdb.num-snapshots")? == 0;
+            Ok(none || property("rocksdb.oldest-snapshot-sequence")? >= now)
+        };
+        patiently(released, "an old snapshot is still in use")
+    }
+
+    fn files(&self, extension: &str) -> Result<Vec<PathBuf>> {
+        let paths = std::fs::read_dir(self.path())
+            .and_then(|entries| {
+                entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
+            })
+            .map_err(|error| Reason::Internal.because(format!("cannot list the store: {error}")))?;
+        Ok(paths
+            .into_iter()
+            .filter(|path| path.extension().is_some_and(|e| e == extension))
+            .collect())
+    }
+
+    /// Syncs, and ends background work so that the process can exit.
+    pub fn close(&self) -> Result<()> {
+        let synced = self.sync();
+        self.db.cancel_all_background_work(true);
+        synced
+    }
+}
+
+fn patiently(is_done: impl Fn() -> Result<bool>, otherwise: &str) -> Result<()> {
+    for _ in 0..100 {
+        if is_done()? {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    ensure!(is_done()?, NotReady, "{otherwise}");
+    Ok(())
+}
+
+fn bounded(range: &KeyRange) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_lower_bound(range.start.clone());
+    options.set_iterate_upper_bound(range.end.clone());
+    options
+}
+
+/// Keeps `open` sorted with the least key last, and drops an iterator that has ended.
+fn enqueue<'a>(
+    open: &mut Vec<DBRawIterator<'a>>,
+    iterator: DBRawIterator<'a>,
+    skip: usize,
+) -> Result<()> {
+    let Some(key) = iterator.key() else { return iterator.status().map_err(failed) };
+    let at =
+        open.partition_point(|other| other.key().and_then(|key| key.get(skip..)) > key.get(skip..));
+    open.insert(at, iterator);
+    Ok(())
+}
+
+/// Writes that are committed together or not at all.
+pub struct Batch<'a> {
+    db: &'a Db,
+    batch: WriteBatch,
+}
+
+impl Batch<'_> {
+    pub fn put(&mut self, family: Family, key: &[u8], value: &[u8]) {
+        self.batch.put_cf(self.db.handle(family), key, value);
+    }
+
+    pub fn put_json(&mut self, family: Family, key: &[u8], value: &impl Serialize) {
+        let mut bytes = vec![FORMAT];
+        serde_json::to_writer(&mut bytes, value).expect("documents have only string keys");
+        self.put(family, key, &bytes);
+    }
+
+    pub fn set_meta(&mut self, name: &str, value: &impl Serialize) {
+        self.put_json(META, name.as_bytes(), value);
+    }
+
+    pub fn delete(&mut self, family: Family, key: &[u8]) {
+        self.batch.delete_cf(self.db.handle(family), key);
+    }
+
+    pub fn delete_range(&mut self, family: Family, range: &KeyRange) {
+        self.batch.delete_range_cf(self.db.handle(family), &range.start, &range.end);
+    }
+
+    /// Returns when the batch would survive a crash of the process.
+    pub fn commit(self) -> Result<()> {
+        if self.batch.is_empty() { Ok(()) } else { self.db.db.write(self.batch).map_err(failed) }
+    }
+}

@@ -1,0 +1,148 @@
+//! Feeds a fold one page of heads, reading only the ranges in which something can match.
+
+use kv_core::encoding::{decode, decode_head};
+use kv_core::filter::Scope;
+use kv_core::fold::{Fold, Order, Output, Page, Position, Scanned};
+use kv_core::index::Posting;
+use kv_core::keys::{self, KeyRange};
+use kv_core::ring::Partition;
+use kv_core::{Address, Result, Rules, View};
+
+use crate::{Db, Family, Flow};
+
+/// Keeps one call short even if the buckets have nothing in range.
+const BUCKETS_PER_PAGE: usize = 256;
+
+pub struct Scan<'a> {
+    pub db: &'a Db,
+    /// Laid out in the position's order.
+    pub families: &'a [Family],
+    pub view: &'a View,
+    pub fold: &'a Fold,
+    /// Ascending.
+    pub partitions: &'a [Partition],
+    pub position: &'a Position,
+}
+
+impl Scan<'_> {
+    pub fn page(&self) -> Result<Page> {
+        let scope = &self.fold.filter.scope;
+        let mut page = Page::default();
+        let past = |bucket: &str| {
+            keys::starting_with(&keys::bucket_prefix(&scope.bucket_type, bucket)).end
+        };
+        let first = self.fold.filter.after_bucket.as_deref().map(past).unwrap_or_default();
+        let mut from = first.max(self.position.from.clone());
+        for _ in 0..BUCKETS_PER_PAGE {
+            let Some(bucket) = self.bucket_from(scope, &from)? else { return Ok(page) };
+            let prefix = keys::bucket_prefix(&scope.bucket_type, &bucket);
+            let stopped_at = if scope.has(&bucket) {
+                self.scan_bucket(&bucket, &prefix, &from, &mut page)?
+            } else {
+                None
+            };
+            from = stopped_at.unwrap_or_else(|| past(&bucket));
+            if page.is_full(self.fold) {
+                break;
+            }
+        }
+        page.next = Some(Position { order: self.position.order, from });
+        Ok(page)
+    }
+
+    /// The first bucket that has keys from `from` on.
+    fn bucket_from(&self, scope: &Scope, from: &[u8]) -> Result<Option<String>> {
+        let rest = clipped(keys::starting_with(&scope.prefix()), from);
+        if scope.bucket.is_some() {
+            return Ok(scope.bucket.clone().filter(|_| rest.start < rest.end));
+        }
+        let first = self.db.first_key(self.families, &rest)?;
+        first.map(|key| Ok(keys::split_bucket(&key)?.1.to_owned())).transpose()
+    }
+
+    /// Returns where to go on, if the page filled up inside the bucket.
+    fn scan_bucket(
+        &self,
+        bucket: &str,
+        prefix: &[u8],
+        from: &[u8],
+        page: &mut Page,
+    ) -> Result<Option<Vec<u8>>> {
+        let rules = self.view.catalog.rules(&self.fold.filter.scope.bucket_type, Some(bucket))?;
+        let mut stopped_at = None;
+        for (range, key_at) in self.ranges(prefix, rules) {
+            let flow = self.db.scan(self.families, &clipped(range, from), |stored, value| {
+                let taken =
+                    self.offer(page, bucket, keys::key_after(stored, key_at)?, value, rules)?;
+                if taken && matches!(self.fold.output, Output::Buckets(_)) {
+                    return Ok(Flow::Stop);
+                }
+                stopped_at = page.is_full(self.fold).then(|| keys::after(stored));
+                Ok(if stopped_at.is_some() { Flow::Stop } else { Flow::Continue })
+            })?;
+            if flow == Flow::Stop {
+                break;
+            }
+        }
+        Ok(stopped_at)
+    }
+
+    /// The bucket's ranges in order, each with the offset of the user's key in its stored keys.
+    fn ranges(&self, prefix: &[u8], rules: &Rules) -> Vec<(KeyRange, usize)> {
+        let filter = &self.fold.filter;
+        let user = filter.keys();
+        let partitions = self.partitions.iter();
+        match (self.position.order, &filter.index) {
+            (Order::Time, _) => {
+                let times = self.fold.times(rules, self.view.times.agreed);
+                let at = |partition, time| keys::by_time(prefix, partition, time, "");
+                let key_at = prefix.len() + keys::TIME_INFIX;
+                partitions.map(|&p| (at(p, times.start)..at(p, times.end), key_at)).collect()
+            }
+            (Order::Index, Some(entry)) => {
+                let term =
+                    keys::with_term(&keys::index_prefix(prefix, &entry.name), &entry.term, "");
+                let at = |key: &[u8]| [&term, key].concat();
+                vec![(at(&user.start)..at(&user.end), term.len())]
+            }
+            _ => {
+                let at = |partition, key: &[u8]| keys::by_key(prefix, partition, key);
+                let key_at = prefix.len() + keys::OBJECT_INFIX;
+                partitions.map(|&p| (at(p, &user.start)..at(p, &user.end), key_at)).collect()
+            }
+        }
+    }
+
+    fn offer(
+        &self,
+        page: &mut Page,
+        bucket: &str,
+        key: &str,
+        value: &[u8],
+        rules: &Rules,
+    ) -> Result<bool> {
+        let agreed = self.view.times.agreed;
+        if self.position.order != Order::Index {
+            let entry = Scanned { bucket, key, head: decode_head(value)?, carriers: None };
+            return page.offer(self.fold, entry, rules, agreed);
+        }
+        // An index is not split by partition.
+        let address = Address::new(&self.fold.filter.scope.bucket_type, bucket, key)?;
+        if self.partitions.binary_search(&self.view.ring().partition(&address)).is_err() {
+            page.examined += 1;
+            return Ok(false);
+        }
+        let Posting { head, carriers } = decode(value)?;
+        page.offer(
+            self.fold,
+            Scanned { bucket, key, head, carriers: Some(&carriers) },
+            rules,
+            agreed,
+        )
+    }
+}
+
+/// The part of a range from `from` on.
+pub fn clipped(range: KeyRange, from: &[u8]) -> KeyRange {
+    if from > range.start.as_slice() { from.to_vec()..range.end } else { range }
+}

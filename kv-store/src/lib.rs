@@ -1,0 +1,13 @@
+//! RocksDB as Ebb uses it: options, one memory budget for all stores, and the scan under folds.
+
+mod db;
+mod filter;
+pub mod fold;
+mod options;
+mod pace;
+
+pub use db::{Batch, Db, Family, Flow, on_disk};
+pub use filter::Removes;
+pub use options::{Budget, FamilySpec};
+
+pub use pace::Pace;

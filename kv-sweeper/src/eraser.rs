@@ -1,0 +1,45 @@
+//! The eraser.
+//!
+//! For a request, it sends every primary the tombstone of exactly what the scan saw. For expiry
+//! it only names the keys, and each vnode tests what is dead by its own view.
+//!
+//! Invariant: neither removes a version that was written after it was inspected.
+
+use kv_core::replica::Replica;
+use kv_core::{Address, Object, Result, Stamp, View};
+use proto::internal::Write;
+use proto::internal::write::Action;
+
+use crate::round::{Heads, Tally};
+use crate::run::Run;
+
+impl Run {
+    pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {
+        self.send_each(view, heads, |address, head, now| {
+            Write::merge(address, &Replica::unproven(head.erased_up_to(self.spec.start, now)))
+        })
+        .await
+    }
+
+    pub async fn expire(&self, view: &View, heads: &Heads) -> Result<Tally> {
+        self.send_each(view, heads, |address, _, now| Write::new(address, Action::Expire(now.0)))
+            .await
+    }
+
+    async fn send_each(
+        &self,
+        view: &View,
+        heads: &Heads,
+        write: impl Fn(&Address, &Object, Stamp) -> Write,
+    ) -> Result<Tally> {
+        let now = self.node.clock.now()?;
+        let writes: Vec<_> = heads
+            .iter()
+            .enumerate()
+            .map(|(at, (address, head))| (at, address, write(address, head, now)))
+            .collect();
+        let mut tally = Tally::new(heads.len());
+        self.tally(&mut tally, self.send(view, &writes, false).await?);
+        Ok(tally)
+    }
+}

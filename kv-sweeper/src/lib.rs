@@ -1,0 +1,23 @@
+//! The sweep schedule, and every job: erase, purge, reap and repair.
+
+mod dispatch;
+mod eraser;
+mod pace;
+mod reaper;
+mod round;
+mod run;
+mod schedule;
+
+use std::sync::Arc;
+
+use kv_rpc::{Node, unlimited};
+use proto::internal::sweeper_server::SweeperServer;
+use tonic::service::Routes;
+
+/// Starts the workers, and adds the Sweeper service.
+pub fn start(node: &Arc<Node>, routes: Routes) -> Routes {
+    let schedule = schedule::Schedule::new(node.clone());
+    node.spawn_worker(dispatch::Dispatcher::new(node.clone()));
+    node.spawn_worker(schedule.clone());
+    routes.add_service(unlimited!(SweeperServer::new(schedule)))
+}

@@ -1,0 +1,268 @@
+//! One round of a job: every primary is scanned, and each page is acted on at all primaries.
+//!
+//! The first primaries find nearly everything. The later ranks find only what those had missed,
+//! since the rest is gone by then. A scan runs one page ahead of the work, so memory does not
+//! depend on the size of the job, and a cursor moves only when its page is done.
+
+use std::time::Instant;
+
+use futures::future::{join, join_all};
+use futures::stream::{self, StreamExt};
+use kv_core::fold::{Fold, Output, Page, Position, Select};
+use kv_core::job::{Cursor, Task};
+use kv_core::ring::Partition;
+use kv_core::{Address, Error, Name, Object, Reason, Result, View, encoding};
+use proto::internal::{Origin, Outcome, Write, WriteRequest, WriteResponse};
+
+use crate::run::Run;
+
+/// Short enough that a client's write never waits long behind one.
+const PAGE_KEYS: usize = 512;
+/// A reap costs an fsync on each primary and a Raft entry, however many tombstones it takes.
+const REAP_PAGE_KEYS: usize = 4096;
+const LANES_AT_ONCE: usize = 4;
+
+pub type Heads = [(Address, Object)];
+
+/// What became of a page.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// For each key: how many primaries answered for it, and how many of them it changed.
+    pub votes: Vec<(u8, u8)>,
+    pub busy: bool,
+}
+
+impl Tally {
+    pub fn new(keys: usize) -> Self {
+        Self { votes: vec![(0, 0); keys], busy: false }
+    }
+
+    pub fn vote(&mut self, key: usize, changed: bool) {
+        self.votes[key].0 += 1;
+        self.votes[key].1 += u8::from(changed);
+    }
+}
+
+/// One primary's answer to its share of a page, with the place in the page of each outcome.
+pub type Share = (Name, Result<(Vec<usize>, WriteResponse)>);
+
+impl Run {
+    /// Returns whether the round left nothing out. It cannot have, unless `may_be_last`.
+    pub async fn round(&self, may_be_last: bool) -> Result<bool> {
+        let view = self.node.view();
+        let scope = &self.spec.filter.scope;
+        let parts = view.catalog.parts(scope)?;
+        let ranks = view.ring().replicas(view.catalog.bucket_type(&scope.bucket_type)?.n_val());
+        let layout = encoding::subject(&(view.topology.changed_at, &parts));
+        let resumed = self.progress.lock().cursor.take().filter(|cursor| cursor.layout == layout);
+        let mut cursor = resumed.unwrap_or(Cursor { layout, ..Cursor::default() });
+        cursor.partial |= !may_be_last;
+        self.progress.lock().cursor = Some(cursor.clone());
+
+        for (part, scope) in parts.into_iter().enumerate().skip(cursor.part) {
+            let mut fold = self.fold(&view);
+            fold.filter.scope = scope;
+            for rank in (if part == cursor.part { cursor.rank } else { 0 })..ranks {
+                self.edit_cursor(|cursor| {
+                    if (cursor.part, cursor.rank) != (part, rank) {
+                        (cursor.part, cursor.rank, cursor.lanes) = (part, rank, Default::default());
+                    }
+                });
+                let lane = |(name, partitions)| self.lane(name, partitions, &fold, rank);
+                let lanes: Vec<_> = view.ring().rank(rank).into_iter().map(lane).collect();
+                stream::iter(lanes).buffer_unordered(LANES_AT_ONCE).collect::<()>().await;
+            }
+        }
+        if !self.spec.task.is_sweep() {
+            self.make_durable(&view).await;
+        }
+        let undisturbed = self.node.view().topology.changed_at == view.topology.changed_at;
+        let mut progress = self.progress.lock();
+        progress.rounds += 1;
+        Ok(progress.cursor.take().is_some_and(|cursor| !cursor.partial) && undisturbed)
+    }
+
+    fn fold(&self, view: &View) -> Fold {
+        let (spec, mut filter) = (&self.spec, self.spec.filter.clone());
+        let (select, page_keys) = match spec.task {
+            Task::Erase { purge } => {
+                (Select::Erasable { start: spec.start, hidden_too: purge }, PAGE_KEYS)
+            }
+            Task::Repair => (Select::Stored, PAGE_KEYS),
+            Task::SweepExpired => (Select::Expired { cuts: false }, PAGE_KEYS),
+            Task::Apply { .. } | Task::Drop => (Select::Expired { cuts: true }, PAGE_KEYS),
+            Task::Reap | Task::SweepTombstones => {
+                filter.modified_before = Some(filter.times().end.min(spec.start.next()));
+                (Select::Reapable { settled: view.times.settled }, REAP_PAGE_KEYS)
+            }
+        };
+        let output = Output::Heads(self.pace.page_keys(page_keys));
+        Fold { filter, select, output, now: spec.start }
+    }
+
+    fn edit_cursor(&self, edit: impl FnOnce(&mut Cursor)) {
+        if let Some(cursor) = &mut self.progress.lock().cursor {
+            edit(cursor);
+        }
+    }
+
+    /// Notes that the round has left something out at a node.
+    pub fn missed(&self, name: &Name, error: Error) {
+        self.edit_cursor(|cursor| cursor.partial = true);
+        let mut failures = self.failures.lock();
+        if failures.iter().all(|(known, _)| known != name) {
+            tracing::debug!(job = self.id, node = &**name, %error, "a round left something out");
+            failures.push((name.clone(), error));
+        }
+    }
+
+    async fn lane(&self, name: Name, mut partitions: Vec<Partition>, fold: &Fold, rank: usize) {
+        let view = self.node.view();
+        partitions.retain(|&partition| fold.filter.touches(partition, view.ring()));
+        let saved = self
+            .progress
+            .lock()
+            .cursor
+            .as_ref()
+            .and_then(|cursor| cursor.lanes.get(&name).cloned());
+        if saved != Some(None)
+            && let Err(error) = self.scan(&name, &partitions, fold, saved.flatten(), rank).await
+        {
+            self.missed(&name, error);
+        }
+    }
+
+    async fn scan(
+        &self,
+        name: &Name,
+        partitions: &[Partition],
+        fold: &Fold,
+        from: Option<Position>,
+        rank: usize,
+    ) -> Result<()> {
+        let mut page = self.node.fold_page(name, fold, partitions, from.as_ref()).await?;
+        loop {
+            let ahead = async {
+                let next = page.next.as_ref()?;
+                Some(self.node.fold_page(name, fold, partitions, Some(next)).await)
+            };
+            let (ahead, worked) = join(ahead, self.work_on(&page, rank)).await;
+            worked?;
+            self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), page.next.clone())));
+            match ahead {
+                Some(next) => page = next?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn work_on(&self, page: &Page, rank: usize) -> Result<()> {
+        self.progress.lock().counts.examined += page.examined;
+        if page.heads.is_empty() {
+            return Ok(());
+        }
+        let turn = self.pace.admit(page.heads.len()).await?;
+        let (began, (view, _)) = (Instant::now(), self.node.serving()?);
+        let tally = match self.spec.task {
+            Task::Erase { .. } => self.erase(&view, &page.heads).await?,
+            Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
+                self.expire(&view, &page.heads).await?
+            }
+            Task::Reap | Task::SweepTombstones => self.reap(&view, &page.heads).await?,
+            Task::Repair => self.repair(&page.heads).await?,
+        };
+        self.count(&tally, rank);
+        turn.finish(began.elapsed(), tally.busy).await;
+        Ok(())
+    }
+
+    async fn repair(&self, heads: &Heads) -> Result<Tally> {
+        let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
+        let reconciled = self.node.reconcile(&addresses).await?;
+        let votes = addresses
+            .iter()
+            .map(|address| (1, reconciled.changed.contains(address).into()))
+            .collect();
+        Ok(Tally { votes, busy: reconciled.busy })
+    }
+
+    /// Counts each key once. After the first scan of a partition, a key counts only if it was
+    /// still untouched at every primary that answered: otherwise it is a straggling replica.
+    fn count(&self, tally: &Tally, rank: usize) {
+        let mut progress = self.progress.lock();
+        let is_first_scan = rank == 0 && progress.rounds == 0;
+        let (mut changed, mut skipped) = (0, 0);
+        for &(answered, changed_at) in &tally.votes {
+            if changed_at > 0 && (is_first_scan || changed_at == answered) {
+                changed += 1;
+            } else if is_first_scan && answered > 0 {
+                skipped += 1;
+            }
+        }
+        progress.counts.matched += changed + skipped;
+        progress.counts.changed += changed;
+        progress.counts.skipped += skipped;
+        match self.spec.task {
+            Task::Reap | Task::SweepTombstones => self.node.metrics.reaped.inc_by(changed),
+            Task::Repair => 0,
+            _ => self.node.metrics.erased.inc_by(changed),
+        };
+    }
+
+    /// Sends each primary its share of `writes`, each of which has its place in the page.
+    pub async fn send(
+        &self,
+        view: &View,
+        writes: &[(usize, &Address, Write)],
+        answer: bool,
+    ) -> Result<Vec<Share>> {
+        let shares = kv_rpc::Node::by_primary(view, writes.iter().map(|(_, address, _)| *address))?;
+        let send = |(name, share): (Name, Vec<usize>)| async move {
+            let (places, writes) =
+                share.iter().map(|&at| (writes[at].0, writes[at].2.clone())).unzip();
+            let request = WriteRequest {
+                writes,
+                origin: Origin::Job.into(),
+                sync: false,
+                answer,
+                view_version: view.version,
+            };
+            let response = self.node.write_all(&name, request).await;
+            (name, response.map(|response| (places, response)))
+        };
+        Ok(join_all(shares.into_iter().map(send).collect::<Vec<_>>()).await)
+    }
+
+    /// Adds up the primaries' answers, noting any that failed.
+    pub fn tally(&self, tally: &mut Tally, shares: Vec<Share>) {
+        for (name, share) in shares {
+            let (places, response) = match share {
+                Ok(share) => share,
+                Err(error) => {
+                    self.missed(&name, error);
+                    continue;
+                }
+            };
+            tally.busy |= response.busy;
+            for (place, outcome) in places.into_iter().zip(response.outcomes) {
+                match outcome.into_result().as_ref().map(Outcome::is_changed) {
+                    Ok(changed) => tally.vote(place, changed),
+                    // It lacks a later sibling that the erasure spares. Its own scan covers it.
+                    Err(error) if error.reason == Reason::StaleCopy => {}
+                    Err(error) => self.missed(&name, error.clone()),
+                }
+            }
+        }
+    }
+
+    /// A job is not done while a loss of power could undo it.
+    async fn make_durable(&self, view: &View) {
+        for name in view.ring().nodes() {
+            let request =
+                WriteRequest { origin: Origin::Job.into(), sync: true, ..WriteRequest::default() };
+            if let Err(error) = self.node.write_all(name, request).await {
+                self.missed(name, error);
+            }
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! One job, from its claim to its end.
+//!
+//! 1. Go round every primary that can be reached.
+//! 2. If that left anything out, wait, blocked by name, and go round again.
+//! 3. For a purge, have each store rewrite its files; for a change, see that each member has it.
+//!
+//! Progress is saved once a second. Invariant: every step can be repeated, so a job may go on
+//! from any saved point; and it is done only after a round that left nothing out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::control::Command;
+use kv_core::job::{Job, JobId, JobSpec, JobState, Progress, Task};
+use kv_core::report::Blocker;
+use kv_core::{Error, Name, Reason, Result, Stamp, View};
+use kv_rpc::{Node, unlimited};
+use parking_lot::Mutex;
+use proto::internal::Document;
+use proto::internal::vnode_client::VnodeClient;
+use tokio::sync::Semaphore;
+
+use crate::pace::Pace;
+
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(200);
+/// A blocked job tries again after this even if its blockers look the same.
+const BLOCKED_RETRY: Duration = Duration::from_secs(60);
+const SCRUB_LIMIT: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Run {
+    pub node: Arc<Node>,
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub progress: Mutex<Progress>,
+    pub pace: Pace,
+    /// What went wrong on each node in the current round.
+    pub failures: Mutex<Vec<(Name, Error)>>,
+    lease: u64,
+}
+
+impl Run {
+    pub fn new(node: Arc<Node>, job: &Job, turns: Arc<Semaphore>) -> Self {
+        Self {
+            node,
+            id: job.id,
+            spec: job.spec.clone(),
+            progress: Mutex::new(job.progress.clone()),
+            pace: Pace::new(job.spec.rate_limit, turns),
+            failures: Mutex::default(),
+            lease: job.lease,
+        }
+    }
+
+    pub async fn until_over(self) {
+        let is_stopped = |view: &View| {
+            view.jobs
+                .get(&self.id)
+                .is_none_or(|job| job.lease != self.lease || !job.state.needs_sweeper())
+        };
+        let state = tokio::select! {
+            biased;
+            _ = self.node.view_where(is_stopped) => JobState::Running,
+            () = self.keep_saving() => JobState::Running,
+            outcome = self.work() => outcome.map_or_else(|error| self.failed(&error), |()| JobState::Done),
+        };
+        while let Err(error) = self.save(state).await {
+            if error.reason == Reason::Conflict {
+                return;
+            }
+            tracing::warn!(job = self.id, %error, "cannot save the end of a job");
+            tokio::time::sleep(SAVE_INTERVAL).await;
+        }
+        let counts = self.progress.lock().counts;
+        let (job, task, scope) = (self.id, self.spec.task, &self.spec.filter.scope);
+        if state.has_ended() && !task.is_sweep() {
+            tracing::info!(
+                job,
+                ?task,
+                scope = scope.to_string(),
+                ?state,
+                counts.changed,
+                "a job has ended"
+            );
+        }
+    }
+
+    fn failed(&self, error: &Error) -> JobState {
+        self.progress.lock().error = Some(error.to_string());
+        JobState::Failed
+    }
+
+    async fn save(&self, state: JobState) -> Result<()> {
+        let progress = Box::new(self.progress.lock().clone());
+        let is_blocked = state == JobState::Running && !progress.blockers.is_empty();
+        let state = if is_blocked { JobState::Blocked } else { state };
+        let (id, lease, at) = (self.id, self.lease, self.node.clock.unchecked());
+        self.node.propose(Command::SaveJob { id, lease, state, progress, at }).await.map(drop)
+    }
+
+    async fn keep_saving(&self) {
+        let mut saved = self.progress.lock().clone();
+        loop {
+            tokio::time::sleep(SAVE_INTERVAL).await;
+            let progress = self.progress.lock().clone();
+            if progress != saved {
+                match self.save(JobState::Running).await {
+                    Ok(()) => saved = progress,
+                    Err(error) => tracing::debug!(job = self.id, %error, "cannot save progress"),
+                }
+            }
+        }
+    }
+
+    async fn work(&self) -> Result<()> {
+        match self.spec.task {
+            Task::SweepExpired | Task::SweepTombstones => self.round(false).await.map(drop),
+            Task::Drop | Task::Apply { sweep: false } => {
+                self.wait_until(|view| self.lagging_members(view)).await;
+                Ok(())
+            }
+            Task::Apply { sweep: true } => {
+                // What the change expired is dead by agreement only when the agreed time is here.
+                self.node.view_where(|view| view.times.agreed > self.spec.start).await;
+                self.cover().await?;
+                self.wait_until(|view| self.lagging_members(view)).await;
+                Ok(())
+            }
+            Task::Erase { purge: true } => {
+                self.cover().await?;
+                self.scrub().await;
+                Ok(())
+            }
+            Task::Erase { purge: false } | Task::Reap | Task::Repair => self.cover().await,
+        }
+    }
+
+    /// Goes round until a round leaves nothing out.
+    async fn cover(&self) -> Result<()> {
+        while !self.progress.lock().covered {
+            let mut obstacles = self.obstacles().await;
+            while self.spec.task == Task::Reap && obstacles.is_empty() && !self.is_settled() {
+                self.block(Vec::new());
+                tokio::time::sleep(POLL).await;
+                obstacles = self.obstacles().await;
+            }
+            self.block(Vec::new());
+            if self.round(obstacles.is_empty()).await? {
+                self.progress.lock().covered = true;
+                break;
+            }
+            self.await_change(obstacles).await;
+        }
+        Ok(())
+    }
+
+    fn is_settled(&self) -> bool {
+        self.node.view().times.settled > self.spec.start
+    }
+
+    /// What would keep a round that starts now from being the last.
+    async fn obstacles(&self) -> Vec<Blocker> {
+        let view = self.node.view();
+        if self.spec.task == Task::Reap {
+            return if self.is_settled() {
+                self.node.store_blockers(&view)
+            } else {
+                self.node.reap_blockers(&view)
+            };
+        }
+        let mut blockers = Vec::new();
+        // Asked directly: a report may be older than a write that was acknowledged before the job.
+        for (name, answer) in self.node.advance_clocks(&view, self.spec.start).await {
+            match (self.node.store_blocker(&name, &view), answer) {
+                (Some(blocker), _) => blockers.push(blocker),
+                (None, Err(error)) => blockers.push(self.failure_blocker(&name, &error)),
+                (None, Ok(answer)) => {
+                    let older = answer
+                        .hints
+                        .into_iter()
+                        .filter(|(_, oldest)| Stamp(*oldest) <= self.spec.start);
+                    blockers.extend(
+                        older.map(|(target, oldest)| Blocker::hints(&name, &target, Stamp(oldest))),
+                    );
+                }
+            }
+        }
+        blockers
+    }
+
+    fn failure_blocker(&self, name: &Name, error: &Error) -> Blocker {
+        let remedy = format!("it is retried; if it lasts, see the log of {name}");
+        Blocker::new(name, self.node.clock.unchecked(), error.to_string(), remedy)
+    }
+
+    /// Waits until one of the obstacles that a round began with has gone.
+    async fn await_change(&self, before: Vec<Blocker>) {
+        let failures = std::mem::take(&mut *self.failures.lock());
+        let deadline = tokio::time::Instant::now() + BLOCKED_RETRY;
+        loop {
+            let now = self.obstacles().await;
+            if now.is_empty() {
+                self.block(
+                    failures
+                        .iter()
+                        .map(|(name, error)| self.failure_blocker(name, error))
+                        .collect(),
+                );
+                return tokio::time::sleep(if failures.is_empty() {
+                    POLL
+                } else {
+                    SAVE_INTERVAL * 2
+                })
+                .await;
+            }
+            let has_gone = |old: &Blocker| now.iter().all(|blocker| blocker.holder != old.holder);
+            let should_retry =
+                before.iter().any(has_gone) || tokio::time::Instant::now() >= deadline;
+            self.block(now);
+            tokio::time::sleep(POLL).await;
+            if should_retry {
+                return;
+            }
+        }
+    }
+
+    /// Records the blockers. One that was there before keeps its date.
+    fn block(&self, mut blockers: Vec<Blocker>) {
+        let recorded = &mut self.progress.lock().blockers;
+        blockers.dedup_by(|a, b| a.holder == b.holder && a.reason == b.reason);
+        for blocker in &mut blockers {
+            let same = recorded
+                .iter()
+                .find(|old| old.holder == blocker.holder && old.reason == blocker.reason);
+            blocker.since = same.map_or(blocker.since, |old| old.since);
+        }
+        *recorded = blockers;
+    }
+
+    async fn wait_until(&self, blockers: impl Fn(&View) -> Vec<Blocker>) {
+        loop {
+            self.node.spread_view().await;
+            self.block(blockers(&self.node.view()));
+            if self.progress.lock().blockers.is_empty() {
+                return;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// The members that may still be serving by the rules from before this job.
+    fn lagging_members(&self, view: &View) -> Vec<Blocker> {
+        let lacks_change =
+            |name: &&Name| self.node.contact(name).report.is_none_or(|r| r.view_version < self.id);
+        let blocker = |name: &Name| {
+            let behind =
+                || Blocker::new(name, self.spec.start, "it has not got the change yet", "wait");
+            self.node.member_blocker(name).unwrap_or_else(behind)
+        };
+        view.topology.members.keys().filter(lacks_change).map(blocker).collect()
+    }
+
+    async fn scrub(&self) {
+        loop {
+            let view = self.node.view();
+            let mut dirty = view.ring().nodes().to_vec();
+            dirty.retain(|name| !self.progress.lock().clean.contains_key(name));
+            let mut blockers = Vec::new();
+            // One at a time, so that the other replicas serve at full speed.
+            for name in &dirty {
+                let scope = Document::of(&self.spec.filter.scope);
+                let scrub =
+                    |link| async move { unlimited!(VnodeClient::new(link)).scrub(scope).await };
+                match self.node.call(name, SCRUB_LIMIT, scrub).await {
+                    Ok(_) => drop(
+                        self.progress
+                            .lock()
+                            .clean
+                            .insert(name.clone(), self.node.clock.unchecked()),
+                    ),
+                    Err(error) => blockers.push(
+                        self.node
+                            .store_blocker(name, &view)
+                            .unwrap_or_else(|| self.failure_blocker(name, &error)),
+                    ),
+                }
+            }
+            if blockers.is_empty() {
+                return;
+            }
+            self.block(blockers);
+            tokio::time::sleep(SAVE_INTERVAL).await;
+        }
+    }
+}

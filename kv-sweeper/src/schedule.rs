@@ -1,0 +1,197 @@
+//! The sweep schedule.
+//!
+//! 1. List each type, and each bucket with properties of its own, that has a sweeper TTL or
+//!    tombstones. Each falls to one sweeper, and starts at a random point of its period.
+//! 2. When one is due, count what it would take. That reads only the old end of an index.
+//! 3. If there is anything, start a job. The control plane refuses one that would overlap another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::filter::{Filter, Scope};
+use kv_core::fold::{Fold, Order, Output, Position, Select};
+use kv_core::job::{JobSpec, Sweep, Task};
+use kv_core::props::OFF;
+use kv_core::view::Role;
+use kv_core::{Result, Stamp, View, encoding, limits};
+use kv_rpc::{Node, Worker};
+use parking_lot::Mutex;
+use proto::internal::{Document, sweeper_server};
+use tonic::{Request, Response, Status};
+
+const PERIOD_MIN: Duration = Duration::from_secs(1);
+/// A sweeper that restarts more often than a long period must still get round to it.
+const FIRST_WITHIN: Duration = Duration::from_secs(60);
+
+type Id = (Scope, Task);
+
+#[derive(Clone)]
+pub struct Schedule {
+    node: Arc<Node>,
+    sweeps: Arc<Mutex<BTreeMap<Id, Sweep>>>,
+}
+
+impl Worker for Schedule {
+    const NAME: &'static str = "sweep schedule";
+
+    async fn step(&mut self) -> Result<Duration> {
+        self.node.until_serving().await;
+        let (view, now) = self.node.serving()?;
+        self.plan(&view, now)?;
+        let due = |(id, sweep): (&Id, &Sweep)| (sweep.next <= now).then(|| id.clone());
+        let due: Vec<_> = self.sweeps.lock().iter().filter_map(due).collect();
+        let mut outcome = Ok(());
+        for id in due {
+            outcome = self.sweep(id).await.and(outcome);
+        }
+        let next = self.sweeps.lock().values().map(|sweep| sweep.next).min().unwrap_or(Stamp::MAX);
+        outcome.map(|()| next.since(self.node.clock.unchecked()).min(PERIOD_MIN))
+    }
+}
+
+impl Schedule {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, sweeps: Arc::default() }
+    }
+
+    /// Every sweep that the cluster needs, with the age at which things fall due.
+    fn needed(&self, view: &View) -> Result<BTreeMap<Id, Duration>> {
+        let reports: Vec<_> =
+            view.ring().nodes().iter().filter_map(|name| self.node.contact(name).report).collect();
+        let mut needed = BTreeMap::new();
+        for (name, _) in view.catalog.types() {
+            let mut stores = reports.iter().filter_map(|report| report.store.as_ref());
+            let has_tombstones = stores.any(|store| store.types_with_tombstones.contains(name));
+            for part in view.catalog.parts(&Scope::new(name, None))? {
+                let props = &view.catalog.rules_in(&part)?.props;
+                if props.sweeper_object_ttl != OFF {
+                    needed.insert((part.clone(), Task::SweepExpired), props.sweeper_object_ttl);
+                }
+                if let Some(age) = props.least_tombstone_age().filter(|_| has_tombstones) {
+                    needed.insert((part, Task::SweepTombstones), age);
+                }
+            }
+        }
+        Ok(needed)
+    }
+
+    fn plan(&self, view: &View, now: Stamp) -> Result<()> {
+        let node = &self.node;
+        let mut mine = self.needed(view)?;
+        mine.retain(|(scope, task), _| {
+            let work = encoding::subject(&(&scope.bucket_type, &scope.bucket, task));
+            node.responsible(view.topology.with_role(Role::Sweeper), work) == Some(&node.name)
+        });
+        let mut sweeps = self.sweeps.lock();
+        sweeps.retain(|id, _| mine.contains_key(id));
+        for ((scope, task), age) in mine {
+            let period = (age / 10).clamp(PERIOD_MIN, limits::DAY);
+            let sweep = sweeps.entry((scope.clone(), task)).or_insert_with(|| Sweep {
+                task,
+                scope,
+                sweeper: node.name.clone(),
+                period,
+                last: None,
+                next: now.plus(period.min(FIRST_WITHIN).mul_f64(rand::random())),
+                backlog: 0,
+                examined: 0,
+                job: None,
+            });
+            if std::mem::replace(&mut sweep.period, period) != period {
+                sweep.next = now;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&self, id: Id) -> Result<()> {
+        let (view, now) = self.node.serving()?;
+        let Some(mut sweep) = self.sweeps.lock().get(&id).cloned() else { return Ok(()) };
+        sweep.next = now.plus(sweep.period);
+        let outcome = match view.jobs.values().find(|job| job.forestalls(sweep.task, &sweep.scope))
+        {
+            // Whatever falls due while that job runs is not left for a whole period.
+            Some(_) => {
+                sweep.next = now.plus(PERIOD_MIN);
+                Ok(())
+            }
+            None => self.start(&view, now, &mut sweep).await,
+        };
+        if outcome.is_err() {
+            sweep.next = now.plus(sweep.period.min(FIRST_WITHIN / 10));
+        }
+        self.sweeps.lock().insert(id, sweep);
+        outcome
+    }
+
+    async fn start(&self, view: &View, now: Stamp, sweep: &mut Sweep) -> Result<()> {
+        let mut filter = Filter::over(sweep.scope.clone());
+        let rules = view.catalog.rules_in(&sweep.scope)?;
+        let select = if sweep.task == Task::SweepExpired {
+            filter.modified_before = Some(rules.expiry.horizon(view.times.agreed));
+            Select::Expired { cuts: false }
+        } else {
+            let Some(age) = rules.props.least_tombstone_age() else { return Ok(()) };
+            filter.modified_before = Some(view.times.agreed.minus(age));
+            Select::Reapable { settled: view.times.settled }
+        };
+        let fold = Fold { filter: filter.clone(), select, output: Output::Count, now };
+        let is_complete;
+        (sweep.backlog, sweep.examined, is_complete) =
+            self.count_due(view, &fold, rules.props.n_val).await;
+        sweep.last = Some(now);
+        if !is_complete {
+            sweep.next = now.plus(sweep.period.min(FIRST_WITHIN));
+        }
+        self.node.metrics.sweeps.inc();
+        self.node.metrics.sweep_examined.inc_by(sweep.examined);
+        if sweep.backlog > 0 {
+            let reason = "scheduled sweep".to_owned();
+            let spec = JobSpec { reason, ..JobSpec::new(sweep.task, filter, now) };
+            sweep.job = Some(self.node.start_job(spec).await?);
+        }
+        Ok(())
+    }
+
+    /// What is due at the first rank of primaries that has anything, the entries read to find
+    /// that out, and whether every node answered. It never falls back on a scan of a vnode.
+    async fn count_due(&self, view: &View, fold: &Fold, n_val: u32) -> (u64, u64, bool) {
+        let (mut due, mut examined, mut is_complete) = (0, 0, true);
+        for rank in 0..view.ring().replicas(n_val) {
+            for (name, partitions) in view.ring().rank(rank) {
+                let mut from = Some(Position { order: Order::Time, from: Vec::new() });
+                while let Some(position) = from.take() {
+                    match self.node.fold_page(&name, fold, &partitions, Some(&position)).await {
+                        Ok(page) => {
+                            (due, examined, from) =
+                                (due + page.matched, examined + page.examined, page.next)
+                        }
+                        Err(error) => {
+                            tracing::debug!(node = &*name, %error, "a sweep passes a node over");
+                            is_complete = false;
+                        }
+                    }
+                }
+            }
+            if due > 0 {
+                break;
+            }
+        }
+        (due, examined, is_complete)
+    }
+}
+
+#[tonic::async_trait]
+impl sweeper_server::Sweeper for Schedule {
+    async fn list_sweeps(&self, _: Request<Document>) -> Result<Response<Document>, Status> {
+        let view = self.node.view();
+        let mut sweeps: Vec<_> = self.sweeps.lock().values().cloned().collect();
+        for sweep in &mut sweeps {
+            let running = sweep.job.and_then(|id| view.jobs.get(&id));
+            sweep.backlog =
+                running.map_or(0, |job| sweep.backlog.saturating_sub(job.progress.counts.matched));
+        }
+        Ok(Response::new(Document::of(&sweeps)))
+    }
+}

@@ -1,0 +1,125 @@
+//! Hinted handoff.
+//!
+//! 1. When a member that hints are held for is back, send them to it a page at a time.
+//! 2. It fsyncs them, because removing a hint lets the closed time pass it.
+//! 3. Remove each hint that is still what was sent.
+//!
+//! Invariant: a hint is removed only when its primary holds all that it does; no stamp changes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kv_core::encoding::decode_object;
+use kv_core::replica::Replica;
+use kv_core::{Address, Name, Object, Result, keys};
+use kv_rpc::{BATCH_BYTES, Worker};
+use kv_store::fold::clipped;
+use kv_store::{Flow, on_disk};
+use proto::internal::{Origin, Write, WriteRequest};
+
+use crate::schema::HINTS;
+use crate::store::{Slot, Store};
+use crate::txn::Txn;
+
+const PAGE_HINTS: usize = 512;
+
+pub struct Handoff(pub Arc<Store>);
+
+impl Worker for Handoff {
+    const NAME: &'static str = "handoff";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let node = &self.0.node;
+        let hints = node.report().store.map(|store| store.hints).unwrap_or_default();
+        let mut outcome = Ok(Duration::from_millis(500));
+        for member in hints.keys().filter(|member| node.is_storing(member)) {
+            // One member's failure must not starve the others.
+            outcome = self.pass(member).await.and(outcome);
+        }
+        outcome
+    }
+}
+
+impl Handoff {
+    async fn with_store<T: Send + 'static>(
+        &self,
+        member: &Name,
+        work: impl FnOnce(&Store, &Name) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (store, member) = (self.0.clone(), member.clone());
+        on_disk(move || work(&store, &member)).await
+    }
+
+    async fn pass(&self, member: &Name) -> Result<()> {
+        self.with_store(member, |store, member| {
+            store.writer.lock().hints.begin_pass(member);
+            Ok(())
+        })
+        .await?;
+        let mut from = Vec::new();
+        loop {
+            let page = self
+                .with_store(member, move |store, member| store.hints_from(member, &from))
+                .await?;
+            let Some((last, _)) = page.last() else { break };
+            from = keys::after(&keys::hint(member, last));
+            self.deliver(member, &page).await?;
+            self.with_store(member, move |store, member| store.remove_hints(member, page)).await?;
+        }
+        self.with_store(member, |store, member| {
+            // A removed hint that came back after a loss of power would lie below the closed time.
+            store.db.sync()?;
+            store.writer.lock().hints.end_pass(member);
+            store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<()> {
+        let node = &self.0.node;
+        let merge = |(address, object): &(Address, Object)| {
+            Write::merge(address, &Replica::unproven(object.clone()))
+        };
+        let request = WriteRequest {
+            writes: page.iter().map(merge).collect(),
+            origin: Origin::Handoff.into(),
+            sync: true,
+            view_version: node.serving()?.0.catalog.changed_at,
+            ..WriteRequest::default()
+        };
+        let outcomes = node.write_all(member, request).await?.outcomes;
+        outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))
+    }
+}
+
+impl Store {
+    fn hints_from(&self, member: &Name, from: &[u8]) -> Result<Vec<(Address, Object)>> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        let range = clipped(keys::starting_with(&keys::name_prefix(member)), from);
+        self.db.scan(&[HINTS], &range, |key, value| {
+            page.push((keys::parse_hint(key)?.1, decode_object(&Bytes::copy_from_slice(value))?));
+            bytes += value.len();
+            Ok(if page.len() < PAGE_HINTS && bytes < BATCH_BYTES {
+                Flow::Continue
+            } else {
+                Flow::Stop
+            })
+        })?;
+        Ok(page)
+    }
+
+    fn remove_hints(&self, member: &Name, delivered: Vec<(Address, Object)>) -> Result<()> {
+        let (mut writer, view) = (self.writer.lock(), self.node.view());
+        let mut txn = Txn::new(self, &view, &mut writer);
+        for (address, sent) in delivered {
+            let slot = Slot { address, hint_for: Some(member.clone()) };
+            if let Some(held) = txn.load(&slot)?.filter(|held| held.object == sent) {
+                txn.remove(&slot, &held);
+                self.node.metrics.handoffs.inc();
+            }
+        }
+        txn.commit(Origin::Handoff)
+    }
+}

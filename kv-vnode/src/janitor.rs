@@ -1,0 +1,118 @@
+//! Brings disk space back. RocksDB compacts only when it is written to, so the janitor compacts
+//! each bucket in which enough has expired or been erased, reaped or dropped, and the trimmed log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::filter::Scope;
+use kv_core::garbage::{Ledger, is_worth_compacting};
+use kv_core::keys::{self, KeyRange};
+use kv_core::{Result, Rules, View};
+use kv_rpc::Worker;
+use kv_store::{Family, Pace, on_disk};
+
+use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
+use crate::store::Store;
+
+const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, TOMBSTONES];
+
+pub struct Janitor {
+    store: Arc<Store>,
+    pace: Pace,
+}
+
+impl Janitor {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, pace: Pace::default() }
+    }
+}
+
+impl Worker for Janitor {
+    const NAME: &'static str = "janitor";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let (store, mut pace) = (self.store.clone(), self.pace);
+        self.pace = on_disk(move || {
+            let commits = store.writer.lock().commits;
+            pace.run(commits, |is_idle| store.tidy(is_idle))?;
+            Ok(pace)
+        })
+        .await?;
+        Ok(Pace::TICK)
+    }
+}
+
+fn rules_of<'a>(view: &'a View, prefix: &[u8]) -> Result<&'a Rules> {
+    let (bucket_type, rest) = keys::split_name(prefix)?;
+    let bucket = (!rest.is_empty()).then(|| keys::split_name(rest)).transpose()?;
+    Ok(view.catalog.rules(bucket_type, bucket.map(|(bucket, _)| bucket))?)
+}
+
+impl Store {
+    /// The buckets that have garbage, each with how much, and its ledger as it stands.
+    fn garbage(&self, view: &View) -> Result<Vec<(Vec<u8>, u64, Ledger)>> {
+        let ledgers = &mut self.writer.lock().ledgers;
+        ledgers.split_off_special_buckets(view);
+        let mut found = Vec::new();
+        for (prefix, ledger) in ledgers.iter() {
+            let bytes = ledger.garbage_bytes(rules_of(view, prefix)?, view.times.agreed);
+            found.extend((bytes > 0).then(|| (prefix.clone(), bytes, ledger.clone())));
+        }
+        Ok(found)
+    }
+
+    fn tidy(&self, is_idle: bool) -> Result<()> {
+        let view = self.node.view();
+        let mut due = self.garbage(&view)?;
+        due.retain(|(prefix, garbage, _)| {
+            let range = keys::starting_with(prefix);
+            is_worth_compacting(
+                *garbage,
+                DATA.iter().map(|family| self.db.bytes_in(family, &range)).sum(),
+            )
+        });
+        // Under load the log's own writes bring its compactions about.
+        let trimmed = if is_idle { std::mem::take(&mut self.writer.lock().log.trimmed) } else { 0 };
+        if due.is_empty() && trimmed == 0 {
+            return Ok(());
+        }
+        let _turn = self.compacting.lock();
+        self.db.flush()?;
+        self.db.compact(LOG, &keys::everything());
+        for (prefix, _, before) in due {
+            let range = keys::starting_with(&prefix);
+            DATA.iter().for_each(|family| self.db.compact(family, &range));
+            if self.node.stopping.is_cancelled() {
+                break;
+            }
+            self.settle_ledger(&view, &prefix, &before)?;
+            self.node.metrics.janitor_compactions.inc();
+        }
+        Ok(())
+    }
+
+    fn settle_ledger(&self, view: &View, prefix: &[u8], before: &Ledger) -> Result<()> {
+        let rules = rules_of(view, prefix)?;
+        let commits = self.writer.lock().commits;
+        let is_empty = self.db.first_key(OBJECTS, &keys::starting_with(prefix))?.is_none();
+        let mut writer = self.writer.lock();
+        let is_split_off = writer.ledgers.has(&keys::name_prefix(keys::split_name(prefix)?.0));
+        let ledger = writer.ledgers.edit(prefix);
+        let is_untouched = ledger == before;
+        ledger.compacted(before, rules, view.times.agreed);
+        if is_empty && !is_split_off && (is_untouched || writer.commits == commits) {
+            writer.ledgers.remove(prefix);
+        }
+        Ok(())
+    }
+
+    /// Returns when no file holds a value that was erased from the scope before the call.
+    pub fn scrub(&self, scope: &Scope) -> Result<()> {
+        let range = keys::starting_with(&scope.prefix());
+        let mut ranges: Vec<(Family, KeyRange)> =
+            DATA.iter().map(|&family| (family, range.clone())).collect();
+        ranges.push((HINTS, keys::everything()));
+        let _turn = self.compacting.lock();
+        self.db.scrub(&ranges)
+    }
+}

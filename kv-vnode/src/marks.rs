@@ -1,0 +1,118 @@
+//! The store's heartbeat: once a second it advances its closed time, fsyncs it with its clock,
+//! and only then publishes both. A crash is therefore never taken for a restore.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use kv_core::{Reason, Result, keys, reap};
+use kv_rpc::Worker;
+use kv_store::{Db, on_disk};
+
+use crate::schema::TOMBSTONES;
+use crate::store::Store;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A write has this long, beyond the clocks' offset, to reach a fallback.
+const IN_FLIGHT: Duration = Duration::from_millis(1000);
+/// Looking for tombstones is slow just after a reap, so it is done on every few beats only.
+const BEATS_PER_LOOK: u32 = 5;
+
+pub struct Heartbeat {
+    store: Arc<Store>,
+    beats: u32,
+}
+
+impl Worker for Heartbeat {
+    const NAME: &'static str = "heartbeat";
+
+    async fn step(&mut self) -> Result<Duration> {
+        self.beat().await.map(|()| INTERVAL)
+    }
+}
+
+impl Heartbeat {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, beats: 0 }
+    }
+
+    pub async fn beat(&mut self) -> Result<()> {
+        self.beats = self.beats.wrapping_add(1);
+        let (store, look) = (self.store.clone(), self.beats.is_multiple_of(BEATS_PER_LOOK));
+        on_disk(move || {
+            store.check_disk()?;
+            if look {
+                store.forget_reaped_types()?;
+            }
+            store.publish_marks()
+        })
+        .await
+    }
+}
+
+pub fn types_with_tombstones(db: &Db) -> Result<BTreeSet<String>> {
+    let (mut types, mut rest) = (BTreeSet::new(), keys::everything());
+    while let Some(key) = db.first_key(&[TOMBSTONES], &rest)? {
+        let (name, _) = keys::split_name(&key)?;
+        rest.start = keys::starting_with(&keys::name_prefix(name)).end;
+        types.insert(name.to_owned());
+    }
+    Ok(types)
+}
+
+impl Store {
+    fn publish_marks(&self) -> Result<()> {
+        let wanted = self.node.clock.now()?.minus(self.node.max_clock_offset() + IN_FLIGHT);
+        let mut writer = self.writer.lock();
+        let hints = writer.hints.oldest();
+        writer.marks.closed =
+            reap::close(writer.marks.closed, hints.values().copied().min(), wanted);
+        let mut batch = self.db.batch();
+        let marks = self.mark(&mut writer, &mut batch)?;
+        writer.log.trim(&mut batch, self.settings.log_bytes_max);
+        writer.ledgers.save(&mut batch);
+        batch.commit()?;
+        self.node.metrics.log_bytes.set(writer.log.bytes() as i64);
+        self.node.metrics.hinted_members.set(hints.len() as i64);
+        let types = writer.types_with_tombstones.clone();
+        drop(writer);
+
+        self.db.sync()?;
+        self.node.edit_report(|report| {
+            if let Some(store) = &mut report.store {
+                (store.marks, store.hints, store.types_with_tombstones) = (marks, hints, types);
+            }
+        });
+        Ok(())
+    }
+
+    /// A type that gets a tombstone during the look adds itself again.
+    fn forget_reaped_types(&self) -> Result<()> {
+        let listed = std::mem::take(&mut self.writer.lock().types_with_tombstones);
+        if listed.is_empty() {
+            return Ok(());
+        }
+        let found = types_with_tombstones(&self.db);
+        self.writer.lock().types_with_tombstones.extend(found.clone().unwrap_or(listed));
+        found.map(drop)
+    }
+
+    fn check_disk(&self) -> Result<()> {
+        let free = fs4::available_space(self.db.path()).map_err(|error| {
+            Reason::Internal.because(format!("cannot measure the disk: {error}"))
+        })?;
+        let reserve = self.settings.reserve_bytes;
+        self.node.metrics.disk_free_bytes.set(free.try_into().unwrap_or(i64::MAX));
+        self.node.metrics.disk_reserve_bytes.set(reserve.try_into().unwrap_or(i64::MAX));
+        self.disk_is_low.store(free < reserve, Ordering::Relaxed);
+        if free < reserve {
+            let reason =
+                "its free disk is below storage.reserve, so it refuses new values".to_owned();
+            self.node.report_trouble("disk", reason, "erase or drop data, or add space");
+        } else {
+            self.node.clear_trouble("disk");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! How a store comes to serve.
+//!
+//! 1. It shows the control plane its id and the last clock that it fsynced.
+//! 2. If that is below what it once published, it is an old copy. It sets its data aside and
+//!    starts again empty, to be refilled; with nobody to refill it, it waits for the operator.
+//!
+//! Invariant: an old copy serves and sends nothing, as it may hold values whose tombstones have
+//! been reaped since.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::control::{Applied, Command, Opening, StoreVerdict};
+use kv_core::report::StoreReport;
+use kv_core::{Reason, Result};
+use kv_store::on_disk;
+
+use crate::Vnode;
+use crate::handoff::Handoff;
+use crate::janitor::Janitor;
+use crate::marks::Heartbeat;
+use crate::refill::Refill;
+use crate::store::Store;
+
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Vnode {
+    pub(crate) fn open(&self) -> Result<Store> {
+        let store = Store::open(&self.node, &self.path, &self.budget, &self.settings)?;
+        let opening = StoreReport { id: store.id, epoch: store.epoch, ..StoreReport::default() };
+        self.node.edit_report(|report| report.store = Some(opening));
+        Ok(store)
+    }
+
+    pub(crate) async fn confirm(self: &Arc<Self>, mut store: Store) -> Result<()> {
+        let node = &self.node;
+        loop {
+            node.until_serving().await;
+            let opening = Opening {
+                node: node.name.clone(),
+                id: store.id,
+                epoch: store.epoch,
+                durable: store.writer.lock().marks.durable,
+                if_restored: self.settings.if_restored,
+            };
+            match node.propose(Command::OpenStore(opening)).await {
+                Ok(Applied::Store(StoreVerdict::Serve)) => break,
+                Ok(Applied::Store(StoreVerdict::SetAside)) => {
+                    tracing::warn!("the store is an old copy; setting it aside, to be refilled");
+                    let vnode = self.clone();
+                    store = on_disk(move || vnode.set_aside(store)).await?;
+                    continue;
+                }
+                Ok(_) => node.report_trouble(
+                    "store",
+                    "its store is an old copy, and some of its data has no other current replica"
+                        .to_owned(),
+                    "put the current disk back; or restart it with storage.if_restored=keep, which \
+                     may bring deleted data back, or =discard, which loses what only it holds",
+                ),
+                Err(error) => tracing::warn!(%error, "waiting to have the store confirmed"),
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        node.clear_trouble("store");
+        // The last process's hybrid clock may have run ahead of the wall clock by this much.
+        tokio::time::sleep(node.max_clock_offset().saturating_sub(node.clock.uptime())).await;
+        self.serve(Arc::new(store)).await
+    }
+
+    async fn serve(&self, store: Arc<Store>) -> Result<()> {
+        let node = &self.node;
+        {
+            let committed = node.view().times.marks.get(&node.name).copied().unwrap_or_default();
+            let marks = &mut store.writer.lock().marks;
+            marks.closed = marks.closed.max(committed.closed);
+            node.clock.observe(marks.durable);
+        }
+        // With a mark on disk, no later copy of this store can pass for a blank one.
+        let mut heartbeat = Heartbeat::new(store.clone());
+        while let Err(error) = heartbeat.beat().await {
+            if !error.reason.is_declined() {
+                return Err(error);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        self.confirmed.get_or_init(|| store.clone());
+        let now = node.clock.unchecked();
+        node.edit_report(|report| {
+            report.store.iter_mut().for_each(|store| store.opened_at = Some(now))
+        });
+        node.ping_all();
+        node.spawn_worker(heartbeat);
+        node.spawn_worker(Handoff(store.clone()));
+        node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
+        node.spawn_worker(Janitor::new(store));
+        Ok(())
+    }
+
+    fn aside_path(&self) -> PathBuf {
+        self.path.with_extension("aside")
+    }
+
+    fn set_aside(&self, store: Store) -> Result<Store> {
+        drop(store);
+        let aside = self.aside_path();
+        crate::refill::remove_aside(&aside)?;
+        std::fs::rename(&self.path, &aside).map_err(|error| {
+            Reason::Internal
+                .because(format!("cannot move the store to {}: {error}", aside.display()))
+        })?;
+        self.open()
+    }
+}

@@ -1,0 +1,77 @@
+//! One replica's part of a query: the matches that it would show, in order.
+
+use kv_core::encoding::{decode, decode_head};
+use kv_core::index::{Match, Posting, Query, QueryPage, Term};
+use kv_core::{Result, Stamp, keys, limits};
+use kv_store::Flow;
+use kv_store::fold::clipped;
+
+use crate::schema::{INDEX, OBJECTS};
+use crate::store::Store;
+
+/// Keeps one call short, however much is hidden.
+const EXAMINED_MAX: usize = 32_768;
+
+struct Collector {
+    page: QueryPage,
+    limit: usize,
+    examined: usize,
+    bytes: usize,
+}
+
+impl Collector {
+    fn offer(&mut self, found: Match, is_visible: bool) -> Flow {
+        self.examined += 1;
+        if is_visible {
+            self.bytes += found.key.len() + found.term.bytes();
+            self.page.matches.push(found.clone());
+        }
+        let has_room = self.page.matches.len() < self.limit && self.bytes < limits::PAGE_BYTES;
+        if has_room && self.examined < EXAMINED_MAX {
+            return Flow::Continue;
+        }
+        self.page.reached = Some(found);
+        Flow::Stop
+    }
+}
+
+impl Store {
+    pub fn query(
+        &self,
+        query: &Query,
+        after: Option<&Match>,
+        limit: usize,
+        now: Stamp,
+    ) -> Result<QueryPage> {
+        let view = self.node.view();
+        self.check_filled(&view)?;
+        self.note_client_call(now);
+        let rules = view.catalog.rules(&query.bucket_type, Some(&query.bucket))?;
+        let bucket = keys::bucket_prefix(&query.bucket_type, &query.bucket);
+        let mut collector = Collector { page: QueryPage::default(), limit, examined: 0, bytes: 0 };
+
+        if query.is_by_key() {
+            let user = query.keys(after);
+            let range =
+                |p| keys::by_key(&bucket, p, &user.start)..keys::by_key(&bucket, p, &user.end);
+            let partitions = view.ring().owned_by(&self.node.name, rules.props.n_val);
+            let ranges: Vec<_> = partitions.into_iter().map(range).collect();
+            let key_at = bucket.len() + keys::OBJECT_INFIX;
+            self.db.scan_merged(OBJECTS, &ranges, key_at, |stored, value| {
+                let key = keys::key_after(stored, key_at)?.to_owned();
+                let is_visible = rules.is_live(&decode_head(value)?, now);
+                Ok(collector.offer(Match { term: Term::Text(key.clone()), key }, is_visible))
+            })?;
+        } else {
+            let index = keys::index_prefix(&bucket, &query.index);
+            let from =
+                after.map(|last| keys::after(&keys::with_term(&index, &last.term, &last.key)));
+            let range = clipped(keys::query_range(&index, query), &from.unwrap_or_default());
+            self.db.scan(&[INDEX], &range, |stored, value| {
+                let is_visible = decode::<Posting>(value)?.is_visible(rules, now);
+                Ok(collector.offer(keys::parse_match(&stored[index.len()..])?, is_visible))
+            })?;
+        }
+        Ok(collector.page)
+    }
+}

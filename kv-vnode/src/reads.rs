@@ -1,0 +1,104 @@
+//! Reads of single records, of pages for folds, and of pages for another node.
+
+use bytes::Bytes;
+use kv_core::encoding::{decode_head, decode_object, encode_object};
+use kv_core::fold::{Fold, Order, Page, Position};
+use kv_core::replica::Replica;
+use kv_core::ring::Partition;
+use kv_core::{Result, Stamp, View, ensure, keys};
+use kv_rpc::BATCH_BYTES;
+use kv_store::Flow;
+use kv_store::fold::{Scan, clipped};
+use proto::internal::{
+    Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse,
+};
+
+use crate::schema::{INDEX, OBJECTS, TOMBSTONES};
+use crate::store::{Slot, Store};
+
+const EXPORT_RECORDS: usize = 2048;
+
+impl Store {
+    pub fn check_filled(&self, view: &View) -> Result<()> {
+        let name = &self.node.name;
+        ensure!(view.topology.is_filled(name), NotReady, "the store of {name} is being refilled");
+        Ok(())
+    }
+
+    pub fn read(&self, request: &ReadRequest) -> Result<ReadResponse> {
+        let view = self.node.view();
+        let read_at = self.stamp(&view)?;
+        let read_one = |read: &Read| -> Result<Outcome> {
+            let slot = Slot::parse(&read.address, read.hint_for.as_deref())?;
+            if slot.hint_for.is_none() && !request.inspect {
+                self.check_filled(&view)?;
+            }
+            let read_at = if slot.hint_for.is_some() { Stamp::MIN } else { read_at };
+            let replica = self
+                .peek(&slot, &view, read.head)?
+                .map(|object| (&Replica { object, read_at }).into());
+            Ok(Outcome { replica, ..Outcome::default() })
+        };
+        let (mut outcomes, mut bytes) = (Vec::with_capacity(request.reads.len()), 0);
+        for read in &request.reads {
+            let outcome = read_one(read).unwrap_or_else(Outcome::from);
+            bytes += outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
+            outcomes.push(outcome);
+            if bytes >= BATCH_BYTES {
+                break;
+            }
+        }
+        if request.for_client {
+            self.note_client_call(read_at);
+        }
+        Ok(ReadResponse { outcomes, catalog_version: view.catalog.changed_at })
+    }
+
+    pub fn fold(&self, fold: &Fold, partitions: &[Partition], position: &Position) -> Result<Page> {
+        let view = self.node.view();
+        self.check_filled(&view)?;
+        let families = match position.order {
+            Order::Time => &[TOMBSTONES],
+            Order::Index => &[INDEX],
+            Order::Key => OBJECTS,
+        };
+        let page =
+            Scan { db: &self.db, families, view: &view, fold, partitions, position }.page()?;
+        self.node.metrics.fold_examined.inc_by(page.examined);
+        Ok(page)
+    }
+
+    pub fn export(&self, request: &ExportRequest) -> Result<ExportResponse> {
+        let view = self.node.view();
+        if !request.for_trees {
+            self.check_filled(&view)?;
+        }
+        let mut page =
+            ExportResponse { read_at: self.stamp(&view)?.0, ..ExportResponse::default() };
+        let range = if request.prefix.is_empty() {
+            keys::everything()
+        } else {
+            keys::starting_with(&request.prefix)
+        };
+        let (mut records, mut bytes) = (0, 0);
+        self.db.scan(OBJECTS, &clipped(range, &request.from), |key, value| {
+            let address = keys::parse_object(key)?;
+            if request.for_trees {
+                let head = decode_head(value)?;
+                page.entries.extend((!head.is_tombstone()).then(|| Entry::head(&address, &head)));
+            } else if view.primaries(&address)?.iter().any(|name| **name == *request.receiver) {
+                // Encoded afresh, because a record's actor never leaves its store.
+                let object = encode_object(&decode_object(&Bytes::copy_from_slice(value))?);
+                bytes += object.len();
+                page.entries.push(Entry { address: address.joined().to_owned(), object });
+            }
+            records += 1;
+            if records < EXPORT_RECORDS && bytes < BATCH_BYTES {
+                return Ok(Flow::Continue);
+            }
+            page.next = Some(keys::after(key).into());
+            Ok(Flow::Stop)
+        })?;
+        Ok(page)
+    }
+}

@@ -1,0 +1,100 @@
+//! Refills a store that was lost or set aside.
+//!
+//! 1. Copy every record, tombstones included, from every other filled primary: a write may have
+//!    been acknowledged by the lost store and any one of them.
+//! 2. Fsync, and have the control plane list the store as filled.
+//!
+//! Invariant: until then the store takes writes but counts in no read, and nothing is reaped.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kv_core::control::Command;
+use kv_core::{Name, Reason, Result, View};
+use kv_rpc::Worker;
+use kv_store::on_disk;
+use proto::internal::write::Action;
+use proto::internal::{Entry, ExportRequest, Origin, Replica, Write, WriteRequest};
+
+use crate::store::Store;
+
+pub struct Refill {
+    store: Arc<Store>,
+    aside: PathBuf,
+    /// Where each source's copy goes on; `None` when it is complete.
+    cursors: BTreeMap<Name, Option<Bytes>>,
+}
+
+pub fn remove_aside(path: &Path) -> Result<()> {
+    match std::fs::remove_dir_all(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            Err(Reason::Internal.because(format!("cannot remove {}: {error}", path.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Worker for Refill {
+    const NAME: &'static str = "refill";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let node = self.store.node.clone();
+        let view = node.view_where(|view| !view.topology.is_filled(&node.name)).await;
+        let unfinished = |name: &&Name| self.cursors.get(*name).is_none_or(Option::is_some);
+        let sources = self.sources(&view).into_iter().filter(unfinished);
+        if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
+            return self.copy_page(source, &view).await;
+        }
+        let (store, aside) = (self.store.clone(), self.aside.clone());
+        // The old copy may hold purged values, so it goes before a purge can count this node.
+        on_disk(move || store.db.sync().and_then(|()| remove_aside(&aside))).await?;
+        node.propose(Command::StoreFilled { node: node.name.clone(), epoch: self.store.epoch })
+            .await?;
+        node.spread_view().await;
+        self.cursors.clear();
+        tracing::info!("the store has been refilled");
+        Ok(Duration::ZERO)
+    }
+}
+
+impl Refill {
+    pub fn new(store: Arc<Store>, aside: PathBuf) -> Self {
+        Self { store, aside, cursors: BTreeMap::new() }
+    }
+
+    fn sources<'a>(&self, view: &'a View) -> Vec<&'a Name> {
+        let (ring, me) = (view.ring(), &self.store.node.name);
+        let widest = view.catalog.n_vals().last().copied().unwrap_or_default();
+        let owned = ring.owned_by(me, widest);
+        let shares =
+            |name: &&Name| owned.iter().any(|&partition| ring.is_primary(name, partition, widest));
+        ring.nodes().iter().filter(|name| view.topology.is_filled(name)).filter(shares).collect()
+    }
+
+    async fn copy_page(&mut self, source: &Name, view: &View) -> Result<Duration> {
+        let (store, node) = (self.store.clone(), &self.store.node);
+        let request = ExportRequest {
+            receiver: node.name.to_string(),
+            from: self.cursors.get(source).cloned().flatten().unwrap_or_default(),
+            view_version: view.version,
+            ..ExportRequest::default()
+        };
+        let page =
+            node.vnode(source, |mut vnode| async move { vnode.export(request).await }).await?;
+        let merge = |Entry { address, object }| {
+            let action = Some(Action::Merge(Replica { object, read_at: page.read_at }));
+            Write { address, hint_for: None, action }
+        };
+        let writes = page.entries.into_iter().map(merge).collect();
+        let request =
+            WriteRequest { writes, origin: Origin::Refill.into(), ..WriteRequest::default() };
+        let started = std::time::Instant::now();
+        let response = on_disk(move || store.write(&request)).await?;
+        response.outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
+        self.cursors.insert(source.clone(), page.next);
+        Ok(if response.busy { started.elapsed() } else { Duration::ZERO })
+    }
+}

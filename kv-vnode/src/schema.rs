@@ -1,0 +1,62 @@
+//! The column families, and what compaction removes from each.
+
+use std::sync::Arc;
+
+use kv_core::encoding::decode_head;
+use kv_core::{Object, Result, Rules, Stamp, View, keys};
+use kv_rpc::Node;
+use kv_store::{Family, FamilySpec, Removes};
+
+pub const MAIN: Family = "main";
+/// Objects written under `backend_object_ttl`: short lives are kept apart from long ones, so that
+/// compacting them away rewrites little else.
+pub const EXPIRING: Family = "expiring";
+/// A record is in one of these, chosen at each write. So a TTL can change kind at any time.
+pub const OBJECTS: &[Family] = &[MAIN, EXPIRING];
+pub const INDEX: Family = "index";
+/// The heads of tombstones, by time.
+pub const TOMBSTONES: Family = "tombstones";
+pub const HINTS: Family = "hints";
+pub const LOG: Family = "log";
+pub const LEDGERS: Family = "ledgers";
+
+type Rule = fn(&Rules, &Object, Stamp) -> bool;
+
+pub fn families(node: &Arc<Node>) -> Vec<FamilySpec> {
+    let records = |name, filter| FamilySpec {
+        name,
+        point_reads: true,
+        holds_values: true,
+        expiring: name == EXPIRING,
+        filter,
+    };
+    let derived = |name, filter| FamilySpec { filter, ..FamilySpec::named(name) };
+    let filter = |rule: Rule, skip_name| Some(filter(node.clone(), rule, skip_name));
+
+    vec![
+        records(MAIN, filter(Rules::compaction_removes, false)),
+        records(EXPIRING, filter(Rules::compaction_removes, false)),
+        records(HINTS, filter(Rules::is_spent, true)),
+        // An entry can outlive a record that compaction took, so it goes under either kind of TTL.
+        derived(INDEX, filter(Rules::is_spent, false)),
+        derived(TOMBSTONES, filter(Rules::compaction_removes, false)),
+        derived(LOG, None),
+        derived(LEDGERS, None),
+    ]
+}
+
+/// A filter for values that start with a head. One compaction goes by one view.
+fn filter(node: Arc<Node>, rule: Rule, skip_name: bool) -> Removes {
+    let removes = move |view: &View, key: &[u8], value: &[u8]| -> Result<bool> {
+        let key = if skip_name { keys::split_name(key)?.1 } else { key };
+        let (bucket_type, bucket, _) = keys::split_bucket(key)?;
+        let rules = view.catalog.rules(bucket_type, Some(bucket))?;
+        let nothing_dies = rules.expiry == kv_core::expiry::Expiry::default();
+        Ok(!nothing_dies && rule(rules, &decode_head(value)?, view.times.agreed))
+    };
+    Arc::new(move || {
+        let view = node.view();
+        // What cannot be judged, such as a type that this view lacks, is kept.
+        Box::new(move |key, value| removes(&view, key, value).unwrap_or(false))
+    })
+}

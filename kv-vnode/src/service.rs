@@ -1,0 +1,109 @@
+//! The Vnode service: it waits for the view that a call needs, and hands it to a disk thread.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kv_core::{Result, Stamp};
+use kv_store::on_disk;
+use proto::internal::vnode_server;
+use proto::internal::{
+    AdvanceRequest, AdvanceResponse, Document, ExportRequest, ExportResponse, FoldRequest,
+    FoldResponse, QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest, ReadResponse,
+    ScrubResponse, WriteRequest, WriteResponse,
+};
+use tonic::{Request, Response, Status};
+
+use crate::Vnode;
+use crate::store::Store;
+
+pub struct Service(pub Arc<Vnode>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Service {
+    async fn run<T: Send + 'static>(
+        &self,
+        view_version: u64,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Reply<T> {
+        let done = async {
+            let store = self.0.store()?;
+            self.0.node.view_from(view_version).await?;
+            on_disk(move || work(&store)).await
+        };
+        proto::respond(done.await)
+    }
+}
+
+#[tonic::async_trait]
+impl vnode_server::Vnode for Service {
+    async fn read(&self, request: Request<ReadRequest>) -> Reply<ReadResponse> {
+        let request = request.into_inner();
+        self.run(request.catalog_version, move |store| store.read(&request)).await
+    }
+
+    async fn write(&self, request: Request<WriteRequest>) -> Reply<WriteResponse> {
+        let request = request.into_inner();
+        self.run(request.view_version, move |store| store.write(&request)).await
+    }
+
+    async fn fold(&self, request: Request<FoldRequest>) -> Reply<FoldResponse> {
+        let request = request.into_inner();
+        self.run(request.view_version, move |store| {
+            let (fold, partitions, position) = request.parts()?;
+            store.fold(&fold, &partitions, &position).map(Into::into)
+        })
+        .await
+    }
+
+    async fn query(&self, request: Request<QueryRequest>) -> Reply<Document> {
+        let request = request.into_inner();
+        self.run(request.catalog_version, move |store| {
+            let (query, after): (_, Option<_>) =
+                (Document::field(&request.query)?, Document::field(&request.after)?);
+            let page =
+                store.query(&query, after.as_ref(), request.limit as usize, Stamp(request.now))?;
+            Ok(Document::of(&page))
+        })
+        .await
+    }
+
+    async fn read_log(&self, request: Request<ReadLogRequest>) -> Reply<ReadLogResponse> {
+        let (store, request) = (self.0.store().map_err(proto::to_status)?, request.into_inner());
+        let wait = Duration::from_millis(request.wait_millis.into());
+        let read = |request: ReadLogRequest| self.run(0, move |store| store.read_log(&request));
+        let grew = store.log_grew.notified();
+        let page = read(request.clone()).await?;
+        let has_news = page.get_ref().gap || page.get_ref().next != request.from;
+        if has_news || tokio::time::timeout(wait, grew).await.is_err() {
+            return Ok(page);
+        }
+        read(request).await
+    }
+
+    async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
+        let request = request.into_inner();
+        self.run(request.view_version, move |store| store.export(&request)).await
+    }
+
+    async fn advance(&self, request: Request<AdvanceRequest>) -> Reply<AdvanceResponse> {
+        let past = Stamp(request.get_ref().past);
+        self.run(0, move |store| {
+            let hints = store.writer.lock().hints.oldest();
+            store.node.clock.observe(past);
+            let hints =
+                hints.into_iter().map(|(member, oldest)| (member.to_string(), oldest.0)).collect();
+            Ok(AdvanceResponse { clock: store.node.clock.stamp()?.0, hints })
+        })
+        .await
+    }
+
+    async fn scrub(&self, request: Request<Document>) -> Reply<ScrubResponse> {
+        let scope = request.into_inner();
+        self.run(0, move |store| {
+            store.check_filled(&store.node.view())?;
+            store.scrub(&scope.parse()?).map(|()| ScrubResponse {})
+        })
+        .await
+    }
+}

@@ -1,0 +1,150 @@
+//! One batch of writes: each object with its index entries, its tombstone entry and its change
+//! record, committed together.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kv_core::encoding::{encode, encode_record};
+use kv_core::index::{self, Posting};
+use kv_core::write::Actor;
+use kv_core::{Address, Object, Result, View, keys, reap};
+use kv_store::Batch;
+use proto::internal::{Changes, Entry, Origin};
+
+use crate::schema::{INDEX, TOMBSTONES};
+use crate::store::{Record, Slot, Store, Writer};
+
+/// What a record takes besides its bodies, roughly, with its entries in other families.
+const RECORD_BYTES: u64 = 128;
+
+pub struct Txn<'a> {
+    pub store: &'a Store,
+    pub view: &'a View,
+    pub writer: &'a mut Writer,
+    batch: Batch<'a>,
+    /// What this batch has written so far.
+    staged: HashMap<Slot, Option<Record>>,
+    changes: Vec<Entry>,
+}
+
+impl<'a> Txn<'a> {
+    pub fn new(store: &'a Store, view: &'a View, writer: &'a mut Writer) -> Self {
+        Self {
+            store,
+            view,
+            writer,
+            batch: store.db.batch(),
+            staged: HashMap::new(),
+            changes: Vec::new(),
+        }
+    }
+
+    pub fn load(&self, slot: &Slot) -> Result<Option<Record>> {
+        self.staged
+            .get(slot)
+            .map_or_else(|| self.store.load(slot, self.view), |staged| Ok(staged.clone()))
+    }
+
+    /// Replaces `old`, which [`Txn::load`] gave. If it fails, the batch is as it was.
+    pub fn put(
+        &mut self,
+        slot: &Slot,
+        old: Option<&Record>,
+        object: Object,
+        actor: Option<Actor>,
+    ) -> Result<()> {
+        let (key, family) = (slot.key(self.view), slot.families(self.view)?[0]);
+        let nothing = Object::default();
+        let before = old.map_or(&nothing, |old| &old.object);
+        match &slot.hint_for {
+            Some(member) => self.writer.hints.stored(member, reap::oldest_sibling(&object)),
+            None => {
+                self.reindex(&slot.address, before, &object)?;
+                self.account(&slot.address, before, &object);
+                if old.is_some() {
+                    self.unlist_tombstone(&slot.address, before);
+                }
+                self.list_tombstone(&slot.address, &object);
+                self.log(&slot.address, &object);
+            }
+        }
+        if let Some(old) = old.filter(|old| old.family != family) {
+            self.batch.delete(old.family, &key);
+        }
+        self.batch.put(family, &key, &encode_record(&object, actor));
+        self.staged.insert(slot.clone(), Some(Record { object, actor, family }));
+        Ok(())
+    }
+
+    /// Forgets a tombstone, or a hint. Neither is in any tree or index, so nothing is logged.
+    pub fn remove(&mut self, slot: &Slot, old: &Record) {
+        self.batch.delete(old.family, &slot.key(self.view));
+        if slot.hint_for.is_none() {
+            self.unlist_tombstone(&slot.address, &old.object);
+            self.writer
+                .ledgers
+                .of(&slot.address)
+                .removed(RECORD_BYTES + slot.address.joined().len() as u64);
+        }
+        self.staged.insert(slot.clone(), None);
+    }
+
+    pub fn log(&mut self, address: &Address, head: &Object) {
+        if self.writer.log.has_readers() {
+            self.changes.push(Entry::head(address, head));
+        }
+    }
+
+    fn tombstone_key(&self, address: &Address, tombstone: &Object) -> Vec<u8> {
+        keys::timed(address, self.view.ring().partition(address), tombstone.fold_time())
+    }
+
+    fn list_tombstone(&mut self, address: &Address, object: &Object) {
+        if object.is_tombstone() {
+            self.batch.put(TOMBSTONES, &self.tombstone_key(address, object), &encode(object));
+            if !self.writer.types_with_tombstones.contains(address.bucket_type()) {
+                self.writer.types_with_tombstones.insert(address.bucket_type().to_owned());
+            }
+        }
+    }
+
+    pub fn unlist_tombstone(&mut self, address: &Address, object: &Object) {
+        if object.is_tombstone() {
+            self.batch.delete(TOMBSTONES, &self.tombstone_key(address, object));
+        }
+    }
+
+    fn reindex(&mut self, address: &Address, before: &Object, after: &Object) -> Result<()> {
+        let (old, new): (BTreeMap<_, _>, _) = (index::carriers(before)?, index::carriers(after)?);
+        for entry in old.keys().filter(|entry| !new.contains_key(entry)) {
+            self.batch.delete(INDEX, &keys::index(address, entry));
+        }
+        for (entry, carriers) in new {
+            let posting = Posting { head: after.clone(), carriers };
+            self.batch.put(INDEX, &keys::index(address, &entry), &encode(&posting));
+        }
+        Ok(())
+    }
+
+    /// Overwrites are left to ordinary compaction, which the writes themselves bring about.
+    fn account(&mut self, address: &Address, before: &Object, after: &Object) {
+        let ledger = self.writer.ledgers.of(address);
+        let bytes = |sibling: &kv_core::Sibling| RECORD_BYTES + sibling.body_bytes() as u64;
+        let mut gained = after.beyond(before).peekable();
+        if gained.peek().is_none() {
+            ledger.removed(before.beyond(after).map(bytes).sum());
+        }
+        gained.for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
+    }
+
+    pub fn commit(mut self, origin: Origin) -> Result<()> {
+        let changes = Changes { origin: origin.into(), heads: self.changes };
+        let log_end = self.writer.log.stage(&mut self.batch, &changes);
+        self.batch.commit()?;
+        self.writer.log.committed(log_end);
+        self.writer.commits += u64::from(!self.staged.is_empty());
+        if !changes.heads.is_empty() {
+            self.store.log_grew.notify_waiters();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Jobs, sweeps and blockers.
+
+use kv_core::job::{Job, JobState, Sweep, Task};
+use kv_core::report::Blocker;
+
+use crate::time::{from_duration, timestamp};
+use crate::v1;
+
+impl From<Task> for v1::JobKind {
+    fn from(task: Task) -> Self {
+        match task {
+            Task::Erase { .. } | Task::SweepExpired => Self::EraseKeys,
+            Task::Reap | Task::SweepTombstones => Self::ReapTombs,
+            Task::Repair => Self::RepairKeys,
+            Task::Apply { .. } => Self::UpdateProps,
+            Task::Drop => Self::DropBucket,
+        }
+    }
+}
+
+impl From<JobState> for v1::JobState {
+    fn from(state: JobState) -> Self {
+        match state {
+            JobState::Running => Self::Running,
+            JobState::Blocked => Self::Blocked,
+            JobState::Paused => Self::Paused,
+            JobState::Done => Self::Done,
+            JobState::Cancelled => Self::Cancelled,
+            JobState::Failed => Self::Failed,
+        }
+    }
+}
+
+impl v1::JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled | Self::Failed)
+    }
+}
+
+impl From<Blocker> for v1::Blocker {
+    fn from(Blocker { holder, reason, since, remedy }: Blocker) -> Self {
+        Self { holder: holder.to_string(), reason, since: timestamp(since), remedy }
+    }
+}
+
+impl From<&Job> for v1::Job {
+    fn from(job: &Job) -> Self {
+        let Job { spec, progress, .. } = job.clone();
+        let clean = progress.clean.into_iter();
+        Self {
+            job_id: job.id.to_string(),
+            kind: v1::JobKind::from(spec.task).into(),
+            state: v1::JobState::from(job.state).into(),
+            filter: Some(spec.filter.into()),
+            reason: spec.reason,
+            started_at: timestamp(spec.start),
+            updated_at: timestamp(job.updated_at),
+            finished_at: timestamp(job.updated_at).filter(|_| job.state.has_ended()),
+            matched: progress.counts.matched,
+            changed: progress.counts.changed,
+            skipped: progress.counts.skipped,
+            examined: progress.counts.examined,
+            blockers: progress.blockers.into_iter().map(Into::into).collect(),
+            rate_limit: spec.rate_limit,
+            automatic: spec.task.is_sweep(),
+            purge: spec.task == Task::Erase { purge: true },
+            purged: clean
+                .map(|(node, at)| v1::Purged { holder: node.to_string(), clean_at: timestamp(at) })
+                .collect(),
+            error: progress.error.unwrap_or_default(),
+            sweeper: job.holder.as_deref().unwrap_or_default().to_owned(),
+            request_id: spec.request_id.unwrap_or_default(),
+        }
+    }
+}
+
+impl From<Sweep> for v1::Sweep {
+    fn from(sweep: Sweep) -> Self {
+        Self {
+            bucket_type: sweep.scope.bucket_type,
+            bucket: sweep.scope.bucket.unwrap_or_default(),
+            kind: v1::JobKind::from(sweep.task).into(),
+            period: Some(from_duration(sweep.period)),
+            last: sweep.last.and_then(timestamp),
+            next: timestamp(sweep.next),
+            backlog: sweep.backlog,
+            examined: sweep.examined,
+            job_id: sweep.job.map(|id| id.to_string()).unwrap_or_default(),
+            sweeper: sweep.sweeper.to_string(),
+        }
+    }
+}

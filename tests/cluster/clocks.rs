@@ -1,0 +1,105 @@
+//! One wrong clock among three.
+
+use ebb_tests::*;
+use proto::v1::ReplicaState;
+
+use crate::*;
+
+async fn a_wrong_clock_destroys_nothing(offset: &str) {
+    let mut cluster = Cluster::of(3).start().await;
+    let healthy = cluster.client_at(1);
+    let buckets = [
+        healthy.create("s", Ttl::Sweeper.of(HOUR)).await,
+        healthy.create("b", Ttl::Backend.of(HOUR)).await,
+    ];
+    for bucket in &buckets {
+        bucket.load_with(0..300, |_, put| on_all_replicas(put)).await;
+    }
+
+    // First the clock of the running leader jumps; then the node starts with it wrong.
+    let mut loaded = 300;
+    cluster[0].set_clock(offset);
+    for restarts in [false, true] {
+        if restarts {
+            cluster[0].kill();
+            cluster[0].spawn();
+        }
+        let skewed = buckets[0].via(cluster.client_at(0));
+        eventually!(
+            skewed
+                .try_get("k", |_| {})
+                .await
+                .is_err_and(|status| proto::from_status(&status).reason.name() == "CLOCK_SKEW")
+        );
+        assert_eq!(reason(skewed.try_put("k", "v", |_| {}).await), "CLOCK_SKEW");
+        assert_eq!(reason(skewed.try_update(Ttl::Sweeper.of(DAY), |_| {}).await), "CLOCK_SKEW");
+        eventually!(!cluster[0].is_ready().await && healthy.is_blocked_by("n1", "clock").await);
+        assert!(healthy.member("n1").await.clock_offset.unwrap().seconds.abs() > DAY - 5);
+
+        let began = now();
+        for bucket in &buckets {
+            bucket.load(loaded..loaded + 100).await;
+            let dates = bucket
+                .get_all(loaded..loaded + 100)
+                .await
+                .into_iter()
+                .map(|got| at(got.siblings[0].last_modified));
+            assert!(dates.into_iter().all(|date| (began..now()).contains(&date)));
+        }
+        loaded += 100;
+        healthy.await_agreed(now()).await;
+        assert!(at(healthy.status().await.agreed_time) < now());
+    }
+
+    cluster[0].set_clock("0s");
+    cluster.await_views().await;
+    for bucket in &buckets {
+        // A purge of nothing makes every store compact the bucket.
+        healthy
+            .await_done(
+                &bucket
+                    .erase(|erase, filter| {
+                        (erase.purge, filter.key_prefix) = (true, Some("none".into()))
+                    })
+                    .await,
+            )
+            .await;
+        assert_eq!(bucket.agreeing(0..300, ReplicaState::Live).await, 300);
+        assert_eq!(bucket.via(cluster.client_at(0)).readable(0..loaded).await, loaded);
+    }
+    assert_eq!(cluster.metric("ebb_erased_total").await, 0);
+}
+
+#[tokio::test]
+async fn a_node_a_day_ahead_steps_aside_and_returns() {
+    a_wrong_clock_destroys_nothing("24h").await;
+}
+
+#[tokio::test]
+async fn a_node_a_day_behind_steps_aside_and_returns() {
+    a_wrong_clock_destroys_nothing("-24h").await;
+}
+
+#[tokio::test]
+async fn clocks_within_the_offset_keep_the_order_of_writes_and_deletes() {
+    let mut cluster = Cluster::of(3).stopped();
+    cluster[0].set_clock("150ms");
+    cluster[2].set_clock("-150ms");
+    cluster.start_all().await;
+    let (ahead, behind) =
+        (cluster.client_at(0).bucket("", "b"), cluster.client_at(2).bucket("", "b"));
+    for key in (0..30).map(key) {
+        ahead.put(&key, "first").await;
+        behind.put(&key, "second").await;
+        assert_eq!(ahead.values(&key).await, ["second"]);
+        ahead.delete(&key).await;
+        behind.put(&key, "third").await;
+        assert_eq!(ahead.values(&key).await, ["third"]);
+    }
+    behind.client.await_done(&behind.erase(|_, _| {}).await).await;
+    assert_eq!(ahead.readable(0..30).await, 0);
+    ahead.load(0..30).await;
+    behind.drop_with(|_| {}).await;
+    behind.load(30..60).await;
+    assert_eq!((ahead.readable(0..30).await, ahead.readable(30..60).await), (0, 30));
+}

@@ -1,0 +1,157 @@
+//! Space comes back by itself, and a purge leaves nothing behind.
+
+use ebb_tests::*;
+use proto::v1::{self, DeleteMode, Props};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::*;
+
+/// Bytes that do not compress, so they can be found in a file as they are.
+fn noise(seed: usize, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    StdRng::seed_from_u64(seed as u64).fill_bytes(&mut bytes);
+    bytes
+}
+
+fn marker(seed: usize) -> Vec<u8> {
+    noise(seed, 32)
+}
+
+#[tokio::test]
+async fn space_returns_on_an_idle_node() {
+    const KEYS: usize = 10_000;
+    let run = async |how: &str, props| {
+        let cluster = Cluster::of(1).start().await;
+        let bucket = cluster.client().create("t", props).await;
+        let (empty, is_expiring) = (cluster[0].disk_bytes(), how == "expire");
+        let fill = |number, put: &mut v1::PutRequest| {
+            (put.value, put.indexes) =
+                (noise(number, 2000).into(), vec![entry("i", text(&key(number)))]);
+            aged(put, if is_expiring { HOUR - 10 } else { 2 * DAY });
+        };
+        bucket.load_with(0..KEYS, fill).await;
+        let full = cluster[0].disk_bytes();
+        assert!(full - empty > 2000 * KEYS as u64 / 2, "{how}: {full}");
+        match how {
+            "erase" => drop(bucket.erase(|_, _| {}).await),
+            "drop" => drop(bucket.drop_with(|_| {}).await),
+            "sweep" => drop(bucket.update(Ttl::Sweeper.of(DAY)).await),
+            "new ttl" => drop(bucket.update(Ttl::Backend.of(DAY)).await),
+            _ => {}
+        }
+        eventually!(cluster[0].disk_bytes().saturating_sub(empty) < (full - empty) / 20);
+    };
+    let plain = Props::default;
+    tokio::join!(
+        run("expire", Ttl::Backend.of(HOUR)),
+        run("erase", plain()),
+        run("drop", plain()),
+        run("sweep", plain()),
+        run("new ttl", plain())
+    );
+}
+
+#[tokio::test]
+async fn expired_values_leave_the_files_and_permanent_ones_stay() {
+    let cluster = Cluster::of(1).start().await;
+    let (brief, tiny) = (
+        cluster.client().create("t", Ttl::Backend.of(1)).await,
+        cluster.client().bucket("t", "tiny"),
+    );
+    let permanent = brief.sibling("permanent");
+    permanent.update(Ttl::Backend.of(0)).await;
+    let large = |number, put: &mut v1::PutRequest| put.value = noise(number, 1 << 20).into();
+    permanent.load_with(100..101, large).await;
+    for number in 0..20 {
+        brief.load_with(number..number + 1, large).await;
+    }
+    tiny.load_with(50..51, |number, put| put.value = marker(number).into()).await;
+    assert!(cluster[0].has_on_disk(&marker(50)));
+    eventually!(cluster[0].disk_bytes() < 3 << 20);
+    eventually!(!(0..20).chain([50]).any(|number| cluster[0].has_on_disk(&marker(number))));
+    assert!(cluster[0].has_on_disk(&marker(100)) && permanent.readable(100..101).await == 1);
+}
+
+#[tokio::test]
+async fn a_purge_is_done_only_when_the_values_are_in_no_file() {
+    let mut cluster = Cluster::of(4).start().await;
+    let bucket = cluster
+        .client()
+        .create("t", Props { allow_mult: Some(false), ..deleting(DeleteMode::Keep) })
+        .await;
+    let expiring = bucket.sibling("expiring");
+    expiring.update(Ttl::Backend.of(DAY)).await;
+    let owned = |version: usize| {
+        move |number: usize, put: &mut v1::PutRequest| {
+            let customer = if number < 10 { "leaving" } else { "staying" };
+            (put.value, put.indexes) =
+                (noise(version + number, 500).into(), vec![entry("customer", text(customer))]);
+        }
+    };
+    // The first versions reach table files; the later ones are in logs, and in hints.
+    bucket.load_with(0..500, owned(0)).await;
+    bucket
+        .client
+        .await_done(
+            &bucket
+                .erase(|erase, filter| {
+                    (erase.purge, filter.key_prefix) = (true, Some("none".into()))
+                })
+                .await,
+        )
+        .await;
+    cluster.kill(&[3]).await;
+    bucket.load_with(0..500, owned(1000)).await;
+    expiring.load_with(0..500, owned(2000)).await;
+    let leaving: Vec<_> =
+        [0, 1000, 2000].into_iter().flat_map(|version| version..version + 10).map(marker).collect();
+    let is_on_disk = |cluster: &Cluster, marker: &[u8]| {
+        cluster.nodes.iter().any(|node| node.has_on_disk(marker))
+    };
+    assert!(leaving.iter().all(|marker| is_on_disk(&cluster, marker)));
+
+    let index = Some(v1::IndexFilter { name: "customer".into(), equals: text("leaving") });
+    let job =
+        bucket.sibling("").erase(|erase, filter| (erase.purge, filter.index) = (true, index)).await;
+    assert!(bucket.client.await_blocked(&job, "n4").await.purged.is_empty());
+    cluster.start_all().await;
+    let receipt = bucket.client.await_done(&job).await;
+    assert!(!leaving.iter().any(|marker| is_on_disk(&cluster, marker)));
+    assert_eq!(
+        receipt.purged.iter().map(|clean| &*clean.holder).collect::<Vec<_>>(),
+        ["n1", "n2", "n3", "n4"]
+    );
+    assert!(
+        receipt.purge
+            && receipt.changed == 20
+            && receipt.purged.iter().all(|clean| at(clean.clean_at) > at(receipt.started_at))
+    );
+    assert_eq!((bucket.readable(0..500).await, expiring.readable(0..500).await), (490, 490));
+
+    cluster.kill_all();
+    cluster.start_all().await;
+    assert_eq!(cluster.client().job(&job).await, receipt);
+}
+
+#[tokio::test]
+async fn below_the_reserve_values_are_refused_and_removal_goes_on() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
+    bucket.load(0..200).await;
+    cluster.kill_all();
+    cluster.nodes.iter_mut().for_each(|node| node.set("storage.reserve", "1000PB"));
+    cluster.start_all().await;
+    let bucket = bucket.via(cluster.client());
+    let refusal = bucket.try_put("k", "v", |_| {}).await.unwrap_err();
+    assert!(
+        refusal.code() == tonic::Code::ResourceExhausted
+            && refusal.message().contains("storage.reserve"),
+        "{refusal}"
+    );
+    assert!(bucket.client.is_blocked_by("n1", "free disk").await);
+    assert_eq!(bucket.readable(0..200).await, 200);
+    bucket.delete_all(0..100).await;
+    bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
+    eventually_eq!(bucket.census().await, [0, 0, 0]);
+}

@@ -1,0 +1,165 @@
+//! The generated clients of one gateway, and the calls that are not about a bucket.
+
+use kv_core::Stamp;
+use proto::v1::aae_fold_client::AaeFoldClient;
+use proto::v1::buckets_client::BucketsClient;
+use proto::v1::cluster_client::ClusterClient;
+use proto::v1::jobs_client::JobsClient;
+use proto::v1::key_value_client::KeyValueClient;
+use proto::v1::{self, JobState};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use crate::{Bucket, eventually};
+
+pub fn seconds(seconds: i64) -> Option<prost_types::Duration> {
+    Some(prost_types::Duration { seconds, nanos: 0 })
+}
+
+pub fn at(time: Option<prost_types::Timestamp>) -> Stamp {
+    proto::time::stamp("a time", time).unwrap().unwrap()
+}
+
+/// The `ErrorInfo` reason of a call that must have failed.
+#[track_caller]
+pub fn reason<T: std::fmt::Debug>(result: Result<T, Status>) -> &'static str {
+    proto::from_status(&result.unwrap_err()).reason.name()
+}
+
+#[derive(Clone)]
+pub struct Client(pub Channel);
+
+impl Client {
+    pub fn new(address: &str) -> Self {
+        Self(kv_rpc::endpoint(address).unwrap().connect_lazy())
+    }
+
+    pub fn key_value(&self) -> KeyValueClient<Channel> {
+        kv_rpc::unlimited!(KeyValueClient::new(self.0.clone()))
+    }
+
+    pub fn buckets(&self) -> BucketsClient<Channel> {
+        BucketsClient::new(self.0.clone())
+    }
+
+    pub fn folds(&self) -> AaeFoldClient<Channel> {
+        AaeFoldClient::new(self.0.clone())
+    }
+
+    pub fn jobs(&self) -> JobsClient<Channel> {
+        JobsClient::new(self.0.clone())
+    }
+
+    pub fn cluster(&self) -> ClusterClient<Channel> {
+        ClusterClient::new(self.0.clone())
+    }
+
+    pub fn bucket(&self, bucket_type: &str, name: &str) -> Bucket {
+        Bucket { client: self.clone(), bucket_type: bucket_type.to_owned(), name: name.to_owned() }
+    }
+
+    pub async fn try_create(&self, bucket_type: &str, props: v1::Props) -> Result<Bucket, Status> {
+        let request = v1::CreateTypeRequest {
+            bucket_type: bucket_type.to_owned(),
+            props: Some(props),
+            allow_short_ttl: true,
+        };
+        self.buckets().create_type(request).await.map(|_| self.bucket(bucket_type, "b"))
+    }
+
+    /// Creates a type, and gives its bucket `b`.
+    pub async fn create(&self, bucket_type: &str, props: v1::Props) -> Bucket {
+        self.try_create(bucket_type, props).await.unwrap()
+    }
+
+    pub async fn bucket_names(&self, bucket_type: &str, page_size: u32) -> Vec<String> {
+        let mut request = v1::ListBucketsRequest {
+            bucket_type: bucket_type.to_owned(),
+            page_size,
+            ..Default::default()
+        };
+        let mut names = Vec::new();
+        loop {
+            let page = self.folds().list_buckets(request.clone()).await.unwrap().into_inner();
+            names.extend(page.buckets);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return names;
+            }
+        }
+    }
+
+    pub async fn status(&self) -> v1::GetStatusResponse {
+        self.cluster().get_status(v1::GetStatusRequest {}).await.unwrap().into_inner()
+    }
+
+    pub async fn member(&self, name: &str) -> v1::Member {
+        self.status().await.members.into_iter().find(|member| member.name == name).unwrap()
+    }
+
+    pub async fn ready_members(&self) -> Vec<String> {
+        self.status()
+            .await
+            .members
+            .into_iter()
+            .filter(|member| member.ready)
+            .map(|member| member.name)
+            .collect()
+    }
+
+    /// Whether the status names this holder, for a reason that contains this text.
+    pub async fn is_blocked_by(&self, holder: &str, reason: &str) -> bool {
+        let is_it =
+            |blocker: &v1::Blocker| blocker.holder == holder && blocker.reason.contains(reason);
+        self.status()
+            .await
+            .blockers
+            .iter()
+            .any(|blocker| is_it(blocker) && blocker.since.is_some() && !blocker.remedy.is_empty())
+    }
+
+    /// Waits until the control plane has agreed on a time after this one.
+    pub async fn await_agreed(&self, time: Stamp) {
+        eventually!(self.status().await.agreed_time.is_some_and(|agreed| at(Some(agreed)) > time));
+    }
+
+    /// Waits until every store has published marks from after now.
+    pub async fn await_settled(&self) {
+        let now = crate::now();
+        eventually!(
+            self.status().await.settled_time.is_some_and(|settled| at(Some(settled)) > now)
+        );
+    }
+
+    /// A job, through any election that is going on.
+    pub async fn job(&self, id: &str) -> v1::Job {
+        let mut job;
+        eventually!({
+            job = self.jobs().get_job(v1::GetJobRequest { job_id: id.to_owned() }).await;
+            !job.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable)
+        });
+        job.unwrap().into_inner()
+    }
+
+    pub async fn await_done(&self, id: &str) -> v1::Job {
+        self.job(id).await;
+        let request = v1::WaitJobRequest {
+            job_id: id.to_owned(),
+            timeout: Some(proto::time::from_duration(crate::PATIENCE)),
+        };
+        let job = self.jobs().wait_job(request).await.unwrap().into_inner();
+        assert_eq!(job.state(), JobState::Done, "{job:?}");
+        job
+    }
+
+    pub async fn await_blocked(&self, id: &str, holder: &str) -> v1::Job {
+        let mut job;
+        eventually!({
+            job = self.job(id).await;
+            assert!(!job.state().has_ended(), "{job:?}");
+            job.state() == JobState::Blocked
+                && job.blockers.iter().any(|blocker| blocker.holder == holder)
+        });
+        job
+    }
+}

@@ -1,0 +1,255 @@
+//! A cluster of processes.
+
+use std::ops::{Index, IndexMut};
+use std::path::Path;
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+
+use crate::{Client, Process, binary, eventually, eventually_eq};
+
+/// Keeps exchanges out of a test that wants to see another mechanism do the work.
+const NEVER: &str = "100d";
+
+pub struct Builder {
+    cluster: Cluster,
+}
+
+impl Builder {
+    /// Adds a process with settings of its own.
+    pub fn member(mut self, name: &str, settings: &[(&str, &str)]) -> Self {
+        let mut process = Process::new(self.cluster.root.path(), name);
+        let defaults = [
+            ("aae.exchange_interval", "500ms"),
+            ("storage.memory", "64MiB"),
+            ("storage.reserve", "1MiB"),
+        ];
+        defaults.iter().chain(settings).for_each(|(key, value)| process.set(key, value));
+        self.cluster.nodes.push(process);
+        self
+    }
+
+    /// Applies to the processes added so far.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.cluster.nodes.iter_mut().for_each(|node| node.set(key, value));
+        self
+    }
+
+    pub fn without_exchanges(self) -> Self {
+        self.set("aae.exchange_interval", NEVER)
+    }
+
+    /// The cluster, with no process started.
+    pub fn stopped(self) -> Cluster {
+        let members: Vec<_> = self
+            .cluster
+            .nodes
+            .iter()
+            .map(|node| format!("{}={}", node.name, node.cluster))
+            .collect();
+        self.set("cluster.initial_members", &members.join(",")).cluster
+    }
+
+    pub async fn start(self) -> Cluster {
+        let mut cluster = self.stopped();
+        cluster.start_all().await;
+        cluster
+    }
+}
+
+pub struct Cluster {
+    pub nodes: Vec<Process>,
+    root: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub async fn of(command: std::process::Command, input: &[u8]) -> Self {
+        let mut command = tokio::process::Command::from(command);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        let mut child =
+            command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let mut stdin = child.stdin.take().unwrap();
+        // The program may stop reading early.
+        let feed = async move { stdin.write_all(input).await.ok() };
+        let (_, output) =
+            tokio::join!(feed, tokio::time::timeout(crate::PATIENCE, child.wait_with_output()));
+        let (output, text) =
+            (output.unwrap().unwrap(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32, cause: &str) {
+        assert!(
+            self.code == code && self.stderr.contains(cause),
+            "expected {code} and {cause:?}: {self:?}"
+        );
+    }
+}
+
+impl Cluster {
+    /// Nodes `n1`, `n2` and so on, each with every role.
+    pub fn of(nodes: usize) -> Builder {
+        let empty = Builder { cluster: Self { nodes: Vec::new(), root: TempDir::new().unwrap() } };
+        (1..=nodes).fold(empty, |builder, number| builder.member(&format!("n{number}"), &[]))
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.root.path()
+    }
+
+    pub fn index_of(&self, name: &str) -> usize {
+        self.nodes.iter().position(|node| node.name == name).unwrap()
+    }
+
+    fn gateways(&self) -> impl Iterator<Item = &Process> {
+        let is_gateway = |node: &&Process| {
+            node.settings.get("node.roles").is_none_or(|roles| roles.contains("gateway"))
+        };
+        self.nodes.iter().filter(|node| node.is_running()).filter(is_gateway)
+    }
+
+    /// A client of the first gateway that runs.
+    pub fn client(&self) -> Client {
+        Client::new(&self.gateways().next().unwrap().public)
+    }
+
+    pub fn client_at(&self, node: usize) -> Client {
+        Client::new(&self[node].public)
+    }
+
+    /// Starts whatever is stopped, and waits until every gateway sees every member ready.
+    pub async fn start_all(&mut self) {
+        let stopped: Vec<_> =
+            (0..self.nodes.len()).filter(|&node| !self[node].is_running()).collect();
+        self.start(&stopped).await;
+        self.await_views().await;
+    }
+
+    /// Starts nodes and waits until they serve, which an empty store does before it is filled.
+    pub async fn start(&mut self, nodes: &[usize]) {
+        nodes.iter().for_each(|&node| self[node].spawn());
+        for &node in nodes {
+            eventually!(self[node].is_ready().await);
+        }
+    }
+
+    /// Kills nodes with SIGKILL, and waits until the other gateways have noticed.
+    pub async fn kill(&mut self, nodes: &[usize]) {
+        nodes.iter().for_each(|&node| self[node].kill());
+        for gateway in self.gateways() {
+            for &node in nodes {
+                eventually!(!Client::new(&gateway.public).member(&self[node].name).await.up);
+            }
+        }
+    }
+
+    pub fn kill_all(&mut self) {
+        self.nodes.iter_mut().for_each(Process::kill);
+    }
+
+    /// Waits until each gateway sees as ready exactly the members that run.
+    pub async fn await_views(&self) {
+        let mut running: Vec<_> = self
+            .nodes
+            .iter()
+            .filter(|node| node.is_running())
+            .map(|node| node.name.clone())
+            .collect();
+        running.sort();
+        for gateway in self.gateways() {
+            eventually_eq!(Client::new(&gateway.public).ready_members().await, running);
+        }
+    }
+
+    /// The sum over the running nodes.
+    pub async fn metric(&self, name: &str) -> u64 {
+        let mut sum = 0.0;
+        for node in self.nodes.iter().filter(|node| node.is_running()) {
+            sum += node.metric(name).await;
+        }
+        sum as u64
+    }
+
+    /// Waits until each node that leads exchanges has completed a whole round that began after now.
+    pub async fn await_exchanges(&self) {
+        let (_, leaders) = self.nodes.split_last().unwrap();
+        let mut before = Vec::new();
+        for node in leaders {
+            before.push(node.metric("ebb_exchanges_total").await);
+        }
+        for (at, (node, before)) in leaders.iter().zip(before).enumerate() {
+            eventually!(
+                node.metric("ebb_exchanges_total").await
+                    > before + 2.0 * (leaders.len() - at) as f64
+            );
+        }
+    }
+
+    /// Runs `ebb` with arguments that are separated by spaces.
+    pub async fn ebb(&self, arguments: &str) -> Output {
+        self.ebb_with_input(arguments, b"").await
+    }
+
+    pub async fn ebb_with_input(&self, arguments: &str, input: &[u8]) -> Output {
+        let mut command = std::process::Command::new(binary());
+        command.args(arguments.split(' ')).current_dir(self.dir());
+        command.env("EBB_ENDPOINT", &self.gateways().next().unwrap().public);
+        Output::of(command, input).await
+    }
+
+    /// Calls a method of `ebb.v1`, such as `Buckets/GetType`, knowing only what reflection tells.
+    pub async fn grpcurl(&self, method: &str, request: serde_json::Value) -> Output {
+        let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/bin/grpcurl");
+        let mut command = std::process::Command::new(if installed.exists() {
+            installed
+        } else {
+            "grpcurl".into()
+        });
+        let method =
+            if method.contains('.') { method.to_owned() } else { format!("ebb.v1.{method}") };
+        command.args(["-plaintext", "-d", "@", &self.gateways().next().unwrap().public, &method]);
+        Output::of(command, request.to_string().as_bytes()).await
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Process;
+
+    fn index(&self, node: usize) -> &Process {
+        &self.nodes[node]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, node: usize) -> &mut Process {
+        &mut self.nodes[node]
+    }
+}

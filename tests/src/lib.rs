@@ -1,0 +1,14 @@
+//! Runs clusters of real `ebb` processes on loopback, and talks to them as a client would.
+#![expect(clippy::unwrap_used, reason = "a harness that cannot go on should fail its test")]
+
+mod bucket;
+mod client;
+mod cluster;
+mod process;
+mod wait;
+
+pub use bucket::{Bucket, entry, key, number, text, values};
+pub use client::{Client, at, reason, seconds};
+pub use cluster::{Builder, Cluster, Output};
+pub use process::{Process, binary, free_address};
+pub use wait::{PATIENCE, now, until};

@@ -1,0 +1,212 @@
+//! One `ebb serve` process, and what can be done to it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::eventually;
+
+/// `EBB_BINARY` runs the tests against another build, such as a release.
+pub fn binary() -> PathBuf {
+    let beside_the_tests =
+        || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("ebb-under-test");
+    std::env::var_os("EBB_BINARY").map_or_else(beside_the_tests, PathBuf::from)
+}
+
+/// Below the range that the system gives to outgoing connections, so a restart finds it free.
+pub fn free_address() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let port = 10_000
+            + (std::process::id() % 10 * 2000 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 22_000;
+        let address = format!("127.0.0.1:{port}");
+        // Binding it to find out could leak the socket into a process that another test is starting.
+        if TcpStream::connect(&address).is_err() {
+            return address;
+        }
+    }
+}
+
+pub struct Process {
+    pub name: String,
+    pub public: String,
+    pub cluster: String,
+    pub http: String,
+    pub dir: PathBuf,
+    /// Written to its configuration file at each start.
+    pub settings: BTreeMap<String, String>,
+    child: Option<Child>,
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-a").arg(from).arg(to).status().unwrap().success());
+}
+
+fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+impl Process {
+    pub fn new(root: &Path, name: &str) -> Self {
+        let (public, cluster, http) = (free_address(), free_address(), free_address());
+        Self {
+            name: name.to_owned(),
+            public,
+            cluster,
+            http,
+            dir: root.join(name),
+            settings: BTreeMap::new(),
+            child: None,
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.settings.insert(key.to_owned(), value.to_owned());
+    }
+
+    fn write_settings(&self) -> PathBuf {
+        let path = self.dir.with_extension("toml");
+        let lines: String =
+            self.settings.iter().map(|(key, value)| format!("{key} = {value:?}\n")).collect();
+        std::fs::write(&path, lines).unwrap();
+        path
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(binary());
+        command.args(["serve", "--name", &self.name, "--listen", &self.public]);
+        command.args(["--cluster-listen", &self.cluster, "--http-listen", &self.http]);
+        command.arg("--data-dir").arg(&self.dir).arg("--config").arg(self.write_settings());
+        command
+    }
+
+    pub fn spawn(&mut self) {
+        assert!(self.child.is_none(), "{} is running", self.name);
+        let log =
+            File::options().create(true).append(true).open(self.dir.with_extension("log")).unwrap();
+        self.child = Some(
+            self.command()
+                .arg("--stop-with-stdin")
+                .stdin(Stdio::piped())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        );
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.child.is_some()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    pub async fn terminate(&mut self) -> ExitStatus {
+        self.signal(Signal::SIGTERM);
+        eventually!(self.child.as_mut().unwrap().try_wait().unwrap().is_some());
+        self.child.take().unwrap().wait().unwrap()
+    }
+
+    pub fn pause(&self) {
+        self.signal(Signal::SIGSTOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::SIGCONT);
+    }
+
+    /// Sets the clock of the process, running or not.
+    pub fn set_clock(&mut self, offset: &str) {
+        self.set("testing.clock_offset", offset);
+        if self.is_running() {
+            self.write_settings();
+            self.signal(Signal::SIGHUP);
+        }
+    }
+
+    /// Removes one store, or with an empty name the whole data directory.
+    pub fn wipe(&self, store: &str) {
+        assert!(!self.is_running());
+        std::fs::remove_dir_all(self.dir.join(store)).unwrap();
+    }
+
+    pub fn save_copy(&self, store: &str) {
+        copy_tree(&self.dir.join(store).join("."), &self.dir.with_extension("copy"));
+    }
+
+    pub fn restore_copy(&self, store: &str) {
+        self.wipe(store);
+        copy_tree(&self.dir.with_extension("copy"), &self.dir.join(store));
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        use std::os::unix::fs::MetadataExt;
+        files_in(&self.dir)
+            .iter()
+            .filter_map(|path| path.metadata().ok())
+            .map(|file| file.blocks() * 512)
+            .sum()
+    }
+
+    pub fn has_on_disk(&self, marker: &[u8]) -> bool {
+        let holds = |bytes: Vec<u8>| bytes.windows(marker.len()).any(|window| window == marker);
+        files_in(&self.dir).iter().any(|path| std::fs::read(path).is_ok_and(holds))
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.dir.with_extension("log")).unwrap_or_default()
+    }
+
+    /// The status and body of a GET on the HTTP port.
+    pub async fn http_get(&self, path: &str) -> Option<(u16, String)> {
+        let mut stream = tokio::net::TcpStream::connect(&self.http).await.ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).await.ok()?;
+        let (head, body) = response.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+    }
+
+    pub async fn is_ready(&mut self) -> bool {
+        let exit = self.child.as_mut().unwrap().try_wait().unwrap();
+        assert!(exit.is_none(), "{} has exited:\n{}", self.name, self.log());
+        self.http_get("/readyz").await.is_some_and(|(status, _)| status == 200)
+    }
+
+    pub async fn metric(&self, name: &str) -> f64 {
+        let (_, text) = self.http_get("/metrics").await.unwrap();
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("there is no metric {name}")).parse().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- {}\n{}", self.name, lines[lines.len().saturating_sub(25)..].join("\n"));
+        }
+    }
+}
