@@ -102,7 +102,7 @@ impl Worker for Voters {
                 tokio::time::timeout(CHANGE_LIMIT, self.follow_members(raft, &view)).await;
             changed.map_err(raft_failed)??;
         }
-        Ok(TICK)
+        Ok(TICK / 2)
     }
 }
 

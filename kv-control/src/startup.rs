@@ -48,6 +48,7 @@ impl Control {
         let log = LogStore::open(&self.path, &self.budget)?;
         self.node.edit_report(|report| {
             report.member.raft_id = Some(log.raft_id);
+            report.awaits_seat = true;
             report.has_log = log.durable_len() > 0;
         });
         let (node, published) = (self.node.clone(), log.clone());
@@ -84,10 +85,22 @@ impl Control {
         self.node.edit_report(|report| report.has_log = log.durable_len() > 0);
 
         let mut metrics = raft.metrics();
-        while metrics.changed().await.is_ok() {
-            metrics.borrow_watched().running_state.clone().map_err(raft_failed)?;
+        loop {
+            let has_seat = {
+                let metrics = metrics.borrow_watched();
+                metrics.running_state.clone().map_err(raft_failed)?;
+                let config = &metrics.membership_config;
+                let own_ids = config.nodes().filter(|(_, node)| node.addr == *self.node.name);
+                own_ids.map(|(id, _)| *id).eq([id])
+            };
+            if has_seat && self.node.report().awaits_seat {
+                self.node.edit_report(|report| report.awaits_seat = false);
+                self.node.ping_all();
+            }
+            if metrics.changed().await.is_err() {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     async fn is_rolled_back(&self, log: &LogStore) -> bool {

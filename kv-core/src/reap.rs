@@ -22,8 +22,8 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub fn new(answers: &[Answer], settled: Stamp) -> Self {
-        Self { clock: answers.iter().map(|answer| answer.clock).max().unwrap_or_default(), settled }
+    pub fn new<'a>(answers: impl Iterator<Item = &'a Answer>, settled: Stamp) -> Self {
+        Self { clock: answers.map(|answer| answer.clock).max().unwrap_or_default(), settled }
     }
 
     pub fn raise(&mut self, other: Self) {

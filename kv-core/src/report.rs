@@ -38,8 +38,8 @@ impl Blocker {
 pub struct StoreReport {
     pub id: u64,
     pub epoch: u64,
-    /// When the control plane confirmed the store; until then it does not serve.
-    pub opened_at: Option<Stamp>,
+    /// Whether the control plane has confirmed the store; until then it does not serve.
+    pub is_open: bool,
     pub marks: Marks,
     /// The members that it holds hints for, each with its oldest sibling's time.
     pub hints: BTreeMap<Name, Stamp>,
@@ -55,12 +55,17 @@ pub struct Report {
     pub has_log: bool,
     /// The last entry of its Raft log that it has applied.
     pub applied: u64,
+    /// Whether it is a control member that has yet to take its place in the Raft group. Stopping
+    /// another meanwhile could cost the quorum, so it does not count as ready.
+    pub awaits_seat: bool,
     /// Whether it has registered since it started, and so has a current view.
     pub joined: bool,
     pub view_version: u64,
     pub clock: Stamp,
     pub clock_verdict: Verdict,
     pub store: Option<StoreReport>,
+    /// The stores that have missed writes of its own, and may not have caught up yet.
+    pub behind: BTreeSet<Name>,
     /// What it knows to be wrong with itself, by topic.
     pub troubles: BTreeMap<String, Blocker>,
 }
@@ -74,7 +79,14 @@ impl Report {
         self.joined && self.clock_verdict == Verdict::Trusted
     }
 
+    /// Whether all of its services can answer.
+    pub fn is_ready(&self) -> bool {
+        self.is_serving()
+            && !self.awaits_seat
+            && self.store.as_ref().is_none_or(|store| store.is_open)
+    }
+
     pub fn is_storing(&self) -> bool {
-        self.is_serving() && self.store.as_ref().is_some_and(|store| store.opened_at.is_some())
+        self.is_serving() && self.store.as_ref().is_some_and(|store| store.is_open)
     }
 }

@@ -112,6 +112,11 @@ impl Replication {
     /// Sends the coordinator's result to the other targets, and returns at the quorum.
     pub async fn finish(mut self, copy: &Replica) -> Result<()> {
         let write = Write::merge(&self.key.address, copy);
+        for primary in self.key.view.primaries(&self.key.address)? {
+            if self.route.targets.iter().all(|target| target.node != *primary) {
+                self.key.node.note_missed_write(primary);
+            }
+        }
         for target in self.route.targets.clone() {
             match Some(&target) == self.coordinator.as_ref() {
                 true => self.stored.add(target.is_primary()),
@@ -143,6 +148,7 @@ impl Replication {
         match answer {
             Ok(()) => self.stored.add(target.is_primary()),
             Err(error) => {
+                self.key.node.note_missed_write(target.hint_for.as_ref().unwrap_or(&target.node));
                 self.cause = Some(error);
                 if let Some(stand_in) = self.route.stand_in(&target) {
                     self.send(stand_in, write);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kv_core::report::Blocker;
+use kv_core::report::{Blocker, Report};
 use kv_core::rules::State;
 use kv_core::view::{Member, Role};
 use kv_core::{Name, Result, Stamp, View};
@@ -49,11 +49,8 @@ impl Gateway {
             clock_offset: offset.map(from_signed_micros),
             address: member.address.clone(),
             zone: member.zone.clone(),
-            ready: if stores {
-                self.node.is_readable(name, view)
-            } else {
-                self.node.is_serving(name)
-            },
+            ready: contact.current().is_some_and(Report::is_ready)
+                && (!stores || view.topology.is_filled(name)),
             partitions: view.ring().owned_by(name, 1).len() as u32,
             hints_for: store
                 .iter()
@@ -81,10 +78,8 @@ impl Gateway {
                 }
             }
         }
-        let agreed = view.times.agreed.known();
-        if let Some(agreed) = agreed
-            .filter(|&agreed| node.clock.now().is_ok_and(|now| now.since(agreed) > AGREED_LAG_MAX))
-        {
+        let agreed = view.times.agreed.known().unwrap_or(node.contact(&node.name).since);
+        if node.clock.now().is_ok_and(|now| now.since(agreed) > AGREED_LAG_MAX) {
             let reason = "it sees no control quorum with good clocks, so nothing is removed and no setting can change";
             blockers.push(Blocker::new(
                 &node.name,

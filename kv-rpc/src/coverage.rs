@@ -4,20 +4,18 @@
 //! place elsewhere. If some partition has no replica left, the fold fails.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use kv_core::fold::{Fold, Order, Page, Position};
 use kv_core::ring::Partition;
-use kv_core::{Error, Name, Reason, Result, Stamp, View};
+use kv_core::{Error, Name, Reason, Result, View};
 use proto::internal::{Document, FoldRequest};
 
 use crate::Node;
 
 /// For this long after it returns, a node is taken to lack writes that it missed.
 const CATCHING_UP: Duration = Duration::from_secs(60);
-/// Nodes that start within this of each other started together.
-const TOGETHER: Duration = Duration::from_secs(3);
 
 /// The nodes that have failed during one fold, and the last cause.
 #[derive(Clone, Debug, Default)]
@@ -92,20 +90,28 @@ impl Node {
             })
     }
 
-    fn catching_up(&self, view: &View) -> BTreeSet<Name> {
-        let (mut behind, mut arrivals) = (BTreeSet::new(), Vec::new());
-        for name in view.ring().nodes() {
-            let contact = self.contact(name);
-            if let Some(store) = contact.current().and_then(|report| report.store.as_ref()) {
-                behind.extend(store.hints.keys().cloned());
-                arrivals.extend(store.opened_at.max(contact.returned_at).map(|at| (at, name)));
+    /// Has folds avoid a store until it has had time to catch up.
+    pub fn note_missed_write(&self, store: &Name) {
+        self.missed.lock().insert(store.clone(), Instant::now());
+    }
+
+    pub(crate) fn forget_caught_up(&self) {
+        self.missed.lock().retain(|store, last_unable| {
+            if !self.is_storing(store) {
+                *last_unable = Instant::now();
             }
+            last_unable.elapsed() < CATCHING_UP
+        });
+    }
+
+    fn catching_up(&self, view: &View) -> BTreeSet<Name> {
+        let mut behind = BTreeSet::new();
+        for report in
+            view.topology.members.keys().filter_map(|name| self.contact(name).current().cloned())
+        {
+            behind.extend(report.behind);
+            behind.extend(report.store.into_iter().flat_map(|store| store.hints.into_keys()));
         }
-        let first = arrivals.iter().map(|(at, _)| *at).min().unwrap_or(Stamp::MAX);
-        let late = first.plus(TOGETHER).max(self.clock.unchecked().minus(CATCHING_UP));
-        behind.extend(
-            arrivals.into_iter().filter(|(at, _)| *at > late).map(|(_, name)| name.clone()),
-        );
         behind
     }
 

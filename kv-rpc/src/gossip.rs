@@ -172,6 +172,7 @@ impl Worker for Roster {
             });
         }
         self.node.judge_clock();
+        self.node.forget_caught_up();
         tokio::select! {
             _ = self.node.view_where(|view| view.topology.changed_at != changed_at) => {}
             () = tokio::time::sleep(Duration::from_secs(1)) => {}

@@ -28,8 +28,7 @@ pub struct Contact {
     pub up: bool,
     /// When it last went up or down, or this node first heard of it.
     pub since: Stamp,
-    /// When it last came back after this node had seen it go.
-    pub returned_at: Option<Stamp>,
+
     /// Its last report, which outlives it.
     pub report: Option<Arc<Report>>,
     pub(crate) sample: Option<ClockSample>,
@@ -70,7 +69,7 @@ impl Remote {
         let mut contact = self.contact.lock();
         if !contact.up {
             tracing::info!(member = &*report.name, "member is up");
-            contact.returned_at = contact.report.as_ref().map(|_| now);
+
             (contact.up, contact.since) = (true, now);
         }
         contact.sample = sample.or(contact.sample);
@@ -108,13 +107,7 @@ impl Node {
         let sample =
             ClockSample { at: Instant::now(), clock: report.clock, uncertainty: Duration::ZERO };
         let since = report.clock.minus(self.clock.uptime());
-        Contact {
-            up: true,
-            since,
-            returned_at: None,
-            report: Some(Arc::new(report)),
-            sample: Some(sample),
-        }
+        Contact { up: true, since, report: Some(Arc::new(report)), sample: Some(sample) }
     }
 
     fn is(&self, name: &Name, test: impl Fn(&Report) -> bool) -> bool {

@@ -45,6 +45,8 @@ pub struct Node {
     pub(crate) local_routes: OnceLock<Routes>,
     pub(crate) cluster: OnceLock<HeaderValue>,
     pub(crate) report: RwLock<Report>,
+    /// When each store that has missed a write was last unable to take one.
+    pub(crate) missed: Mutex<BTreeMap<Name, std::time::Instant>>,
     default_max_clock_offset: Duration,
     view: watch::Sender<Arc<View>>,
     failure: Mutex<Option<Error>>,
@@ -64,6 +66,7 @@ impl Node {
             remotes: RwLock::default(),
             local_routes: OnceLock::new(),
             cluster: OnceLock::new(),
+            missed: Mutex::default(),
             default_max_clock_offset: max_clock_offset,
             view: watch::Sender::default(),
             failure: Mutex::default(),
@@ -163,6 +166,7 @@ impl Node {
         let mut report = self.report.read().clone();
         report.cluster_id = self.cluster_id().map(str::to_owned);
         report.view_version = self.view.borrow().version;
+        report.behind = self.missed.lock().keys().cloned().collect();
         report.clock_verdict = self.clock.verdict();
         report.clock = self.clock.unchecked();
         report

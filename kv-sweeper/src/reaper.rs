@@ -7,7 +7,7 @@
 
 use kv_core::control::Command;
 use kv_core::encoding::encode;
-use kv_core::reap::{self, Answer};
+use kv_core::reap::{self, Answer, Fence};
 use kv_core::replica::Replica;
 use kv_core::{Address, Object, Result, Stamp, View};
 use proto::internal::Write;
@@ -76,7 +76,8 @@ impl Run {
                 .try_for_each(|outcome| outcome.into_result().map(drop))?;
             answers.push(Answer { node, epoch: response.epoch, clock: Stamp(response.clock) });
         }
-        let (topology, settled) = (view.topology.changed_at, view.times.settled);
-        self.node.propose(Command::CommitFence { topology, settled, answers }).await.map(drop)
+        let (topology, fence) =
+            (view.topology.changed_at, Fence::new(answers.iter(), view.times.settled));
+        self.node.propose(Command::CommitFence { topology, fence, answers }).await.map(drop)
     }
 }

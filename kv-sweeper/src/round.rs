@@ -239,6 +239,7 @@ impl Run {
             let (places, response) = match share {
                 Ok(share) => share,
                 Err(error) => {
+                    self.node.note_missed_write(&name);
                     self.missed(&name, error);
                     continue;
                 }

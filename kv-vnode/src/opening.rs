@@ -86,10 +86,8 @@ impl Vnode {
             tokio::time::sleep(RETRY).await;
         }
         self.confirmed.get_or_init(|| store.clone());
-        let now = node.clock.unchecked();
-        node.edit_report(|report| {
-            report.store.iter_mut().for_each(|store| store.opened_at = Some(now))
-        });
+
+        node.edit_report(|report| report.store.iter_mut().for_each(|store| store.is_open = true));
         node.ping_all();
         node.spawn_worker(heartbeat);
         node.spawn_worker(Handoff(store.clone()));

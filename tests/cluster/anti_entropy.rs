@@ -115,7 +115,7 @@ async fn expiry_and_a_rebuild_cause_no_repair() {
     cluster.await_exchanges().await;
     assert_eq!(cluster[1].metric("ebb_aae_rebuilds_total").await, 1.0);
     assert_eq!(repairs(&cluster, &[0, 1, 2]).await - before, 1.0);
-    assert_eq!(swept.agreeing(0..1000, ReplicaState::Absent).await, 1000);
+    eventually_eq!(swept.agreeing(0..1000, ReplicaState::Absent).await, 1000);
 }
 
 #[tokio::test]

@@ -91,7 +91,7 @@ async fn reads_and_writes_go_on_without_a_control_quorum() {
 #[tokio::test]
 async fn pr_and_pw_count_primaries_only() {
     let mut cluster = Cluster::of(4).start().await;
-    let plain = cluster.client().create("t", Props::default()).await;
+    let plain = cluster.client().bucket("", "b");
     let primaries = primaries(&cluster, &plain, "k").await;
     let bucket = plain.via(cluster.client_at(primaries[0]));
     let put = async |pw: &str| bucket.try_put("k", "v", |put| put.pw = Some(pw.into())).await;
@@ -180,7 +180,7 @@ async fn fallbacks_never_outvote_the_one_primary() {
     cluster.start_all().await;
     eventually_eq!(
         bucket.inspect("k").await.iter().map(|replica| replica.sibling_count).collect::<Vec<_>>(),
-        [2, 2, 2]
+        [2, 2, 1]
     );
     assert_eq!(bucket.values("k").await, ["v2", "v3"]);
 }

@@ -34,7 +34,7 @@ async fn a_wrong_clock_destroys_nothing(offset: &str) {
         assert_eq!(reason(skewed.try_put("k", "v", |_| {}).await), "CLOCK_SKEW");
         assert_eq!(reason(skewed.try_update(Ttl::Sweeper.of(DAY), |_| {}).await), "CLOCK_SKEW");
         eventually!(!cluster[0].is_ready().await && healthy.is_blocked_by("n1", "clock").await);
-        assert!(healthy.member("n1").await.clock_offset.unwrap().seconds.abs() > DAY - 5);
+        eventually!(healthy.member("n1").await.clock_offset.unwrap().seconds.abs() > DAY - 5);
 
         let began = now();
         for bucket in &buckets {

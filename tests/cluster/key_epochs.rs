@@ -169,10 +169,11 @@ async fn old_copies_on_fallbacks_return_in_any_order() {
     cluster.await_views().await;
     bucket.via(cluster.client_at(third)).put("k", "x").await;
     cluster.start(&[primaries[0], first]).await;
-    cluster.await_views().await;
     let bucket = bucket.via(cluster.client_at(primaries[0]));
-    eventually_eq!(bucket.values("k").await, ["w1", "x"]);
-    bucket.replace("k", "w4").await;
+    eventually_eq!(bucket.states("k").await, [ReplicaState::Live; 2]);
+    let read = async || bucket.try_get("k", |get| get.r = Some("1".into())).await.unwrap();
+    eventually_eq!(values(&read().await.siblings), ["w1", "x"]);
+    bucket.put_over("k", "w4", &read().await.context).await;
     cluster.start_all().await;
     without_hints(&bucket).await;
     assert_eq!(bucket.values("k").await, ["w3", "w4"]);

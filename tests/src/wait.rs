@@ -5,7 +5,7 @@ use std::time::Duration;
 use kv_core::Stamp;
 
 /// Far longer than anything takes, even on a machine that is busy with other tests.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `$actual == $expected`, and fails with the last value if that never happens.
 #[macro_export]

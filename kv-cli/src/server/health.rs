@@ -43,9 +43,7 @@ impl Health {
 
     fn judge(&mut self) -> bool {
         let node = &self.node;
-        let has_store = node.report().store.is_some();
-        let is_able = if has_store { node.is_storing(&node.name) } else { node.serving().is_ok() };
-        if !is_able || node.draining.is_cancelled() {
+        if !node.report().is_ready() || node.draining.is_cancelled() {
             return false;
         }
         let has_company = || node.view().ring().nodes().iter().all(|name| node.is_storing(name));

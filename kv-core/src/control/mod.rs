@@ -15,7 +15,7 @@ pub use self::stores::{IfRestored, Opening, StoreVerdict, Tick};
 use crate::catalog::{Change, Edit};
 use crate::filter::Scope;
 use crate::job::{Job, JobId, JobSpec, JobState, Progress};
-use crate::reap::Answer;
+use crate::reap::{Answer, Fence};
 use crate::ring::Ring;
 use crate::view::{Member, Role, Store, Topology};
 use crate::{Name, Result, Stamp, View, ensure};
@@ -46,7 +46,7 @@ pub enum Command {
     Tick(Tick),
     OpenStore(Opening),
     StoreFilled { node: Name, epoch: u64 },
-    CommitFence { topology: u64, settled: Stamp, answers: Vec<Answer> },
+    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
     ChangeCatalog(Box<CatalogChange>),
     StartJob(Box<JobSpec>),
     ClaimJob { id: JobId, lease: u64, holder: Name },
@@ -110,8 +110,8 @@ impl State {
             Command::Tick(tick) => self.tick(tick),
             Command::OpenStore(opening) => return Ok(Applied::Store(self.open_store(opening))),
             Command::StoreFilled { node, epoch } => self.store_filled(&node, epoch)?,
-            Command::CommitFence { topology, settled, answers } => {
-                self.commit_fence(topology, settled, &answers)?;
+            Command::CommitFence { topology, fence, answers } => {
+                self.commit_fence(topology, fence, &answers)?;
             }
             Command::ChangeCatalog(change) => return self.change_catalog(*change),
             Command::StartJob(spec) => return self.start_job(*spec).map(Applied::Job),

@@ -124,14 +124,14 @@ impl State {
     pub(super) fn commit_fence(
         &mut self,
         topology: u64,
-        settled: Stamp,
+        fence: Fence,
         answers: &[Answer],
     ) -> Result<()> {
         let unchanged = self.view.topology.changed_at == topology;
         ensure!(unchanged, Conflict, "members or stores changed during the reap");
         answers.iter().try_for_each(|answer| self.check_epoch(&answer.node, answer.epoch))?;
         let times = &mut self.view.times;
-        times.fence.raise(Fence::new(answers, settled));
+        times.fence.raise(fence);
         for answer in answers {
             let marks = times.marks.entry(answer.node.clone()).or_default();
             marks.durable = marks.durable.max(answer.clock);

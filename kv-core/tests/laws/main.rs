@@ -1,0 +1,13 @@
+//! Properties that must hold for all inputs. The cases are seeded, so a failure repeats.
+#![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
+
+mod formats;
+mod objects;
+mod props;
+mod rules;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) }
+}

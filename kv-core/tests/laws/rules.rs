@@ -1,0 +1,116 @@
+//! The ring, quorums, the clock guard and the janitor's estimates.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kv_core::clock_guard::{Reading, Verdict, agreed_time, judge};
+use kv_core::garbage::Ledger;
+use kv_core::object::Stamps;
+use kv_core::props::Props;
+use kv_core::quorum::{ReadTally, Votes};
+use kv_core::ring::Ring;
+use kv_core::{Name, Rules, Stamp};
+use proptest::prelude::*;
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_ring_is_even_and_puts_no_two_replicas_on_a_node(nodes in 1..10usize, n_val in 1..6u32) {
+        let names: Vec<Name> = (0..nodes).map(|node| node.to_string().into()).collect();
+        let ring = Ring::new(64, names.iter().map(|name| (name, "")));
+        for partition in ring.partitions() {
+            let (primaries, fallbacks) = (ring.primaries(partition, n_val), ring.fallbacks(partition, n_val));
+            prop_assert_eq!(primaries.len(), nodes.min(n_val as usize));
+            prop_assert_eq!(primaries.iter().chain(fallbacks).collect::<BTreeSet<_>>().len(), nodes);
+        }
+        let firsts: Vec<_> = names.iter().map(|name| ring.owned_by(name, 1).len()).collect();
+        prop_assert!(firsts.iter().max().unwrap() - firsts.iter().min().unwrap() <= 1);
+    }
+
+    #[test]
+    fn one_wrong_clock_cannot_move_the_agreed_time_ahead(right in prop::collection::vec(0..100i64, 2..5), wrong: i64) {
+        let clocks: Vec<_> = right.iter().chain([&wrong]).copied().map(Stamp).collect();
+        let voters = clocks.len();
+        prop_assert!(agreed_time(clocks, voters).unwrap() <= Stamp(*right.iter().max().unwrap()));
+        prop_assert_eq!(agreed_time(vec![Stamp(wrong)], voters), None);
+    }
+}
+
+#[test]
+fn replicas_are_spread_over_zones() {
+    let nodes: Vec<(Name, &str)> = ["a", "a", "b", "b", "c", "c"]
+        .iter()
+        .enumerate()
+        .map(|(node, zone)| (node.to_string().into(), *zone))
+        .collect();
+    let ring = Ring::new(64, nodes.iter().map(|(name, zone)| (name, *zone)));
+    let zone = |name: &Name| nodes.iter().find(|(own, _)| own == name).unwrap().1;
+    assert!(
+        ring.partitions().all(|p| ring
+            .primaries(p, 3)
+            .iter()
+            .map(zone)
+            .collect::<BTreeSet<_>>()
+            .len()
+            == 3)
+    );
+}
+
+#[test]
+fn empty_fallbacks_wait_for_the_primary() {
+    let mut tally = ReadTally::new(Votes { replicas: 2, primaries: 0 }, true, 1);
+    tally.answer(false, false);
+    tally.answer(false, false);
+    assert!(!tally.is_met());
+    tally.answer(true, true);
+    assert!(tally.is_met());
+}
+
+#[test]
+fn a_clock_is_trusted_by_majority_and_a_tie_changes_nothing() {
+    use Verdict::*;
+    let reading = |seconds: i64, verdict| Reading {
+        offset: seconds * 1_000_000,
+        uncertainty: Duration::ZERO,
+        verdict,
+    };
+    let (near, far) = (reading(0, Trusted), reading(60, Trusted));
+    for (readings, others, before, after) in [
+        (vec![], 0, Unverified, Trusted),
+        (vec![], 2, Unverified, Unverified),
+        (vec![near, far], 2, Unverified, Trusted),
+        (vec![far, far], 2, Trusted, Skewed),
+        (vec![far], 2, Unverified, Unverified),
+        (vec![far], 2, Trusted, Trusted),
+        (vec![reading(60, Skewed)], 2, Unverified, Trusted),
+        (vec![reading(60, Skewed), reading(60, Skewed)], 2, Skewed, Skewed),
+        (vec![reading(0, Skewed), reading(0, Skewed)], 2, Skewed, Trusted),
+        (vec![Reading { uncertainty: Duration::from_secs(90), ..far }; 2], 2, Trusted, Trusted),
+    ] {
+        assert_eq!(
+            judge(&readings, others, before, Duration::from_millis(500)),
+            after,
+            "{readings:?}, {before:?}"
+        );
+    }
+}
+
+#[test]
+fn a_ledger_finds_what_has_expired_until_it_is_compacted() {
+    let props = Props { backend_object_ttl: Some(Duration::from_secs(100)), ..Props::default() };
+    let (rules, at) =
+        (Rules::new(&props, &Props::default(), Default::default()), |seconds: i64| {
+            Stamp(seconds * 1_000_000)
+        });
+    let mut ledger = Ledger::default();
+    for second in 0..100 {
+        ledger.stored(Stamps::at(at(second)), 1000);
+        ledger.close_intake();
+    }
+    assert_eq!(ledger.garbage_bytes(&rules, at(99)), 0);
+    assert!((47_000..54_000).contains(&ledger.garbage_bytes(&rules, at(150))));
+    ledger.compacted(&ledger.clone(), &rules, at(150));
+    assert_eq!(ledger.garbage_bytes(&rules, at(150)), 0);
+    assert!((46_000..53_000).contains(&ledger.garbage_bytes(&rules, at(200))));
+}

@@ -1,0 +1,80 @@
+//! Drives the real merge, erase, reap, fence and restore rules through random schedules.
+//!
+//! There is one key, in up to three clusters of two primaries and a fallback. Messages are late,
+//! lost and repeated; two reapers run at once and crash; stores restart, are wiped and are
+//! restored from old copies; clocks differ; the bucket is dropped and its TTL changed. Then
+//! everything heals. `MODEL_SEEDS` sets the number of schedules.
+#![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
+
+mod reaper;
+mod schedule;
+mod world;
+
+use world::{Flaw, Violation};
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("MODEL_SEEDS").map_or(4000, |count| count.parse().unwrap())
+}
+
+fn holds(links: &'static [(usize, usize)]) {
+    let (mut reaps, mut refusals, mut restores) = (0, 0, 0);
+    for seed in seeds() {
+        let seen = schedule::run(seed, links, None)
+            .unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}"));
+        (reaps, refusals, restores) =
+            (reaps + seen.reaps, refusals + seen.refusals, restores + seen.set_asides);
+    }
+    assert!(
+        reaps > 500 && refusals > 50 && restores > 50,
+        "{reaps} reaps, {refusals} refusals, {restores} restores"
+    );
+}
+
+fn first_violation(links: &'static [(usize, usize)], flaw: Flaw) -> Violation {
+    (0..100_000)
+        .find_map(|seed| schedule::run(seed, links, Some(flaw)).err())
+        .expect("the flaw went unnoticed")
+}
+
+#[test]
+fn one_cluster_keeps_its_promises() {
+    holds(&[]);
+}
+
+#[test]
+fn two_clusters_keep_them_with_a_one_way_link() {
+    holds(&[(0, 1)]);
+}
+
+#[test]
+fn two_clusters_keep_them_with_links_both_ways() {
+    holds(&[(0, 1), (1, 0)]);
+}
+
+#[test]
+fn three_clusters_keep_them_in_a_chain_and_in_a_ring() {
+    holds(&[(0, 1), (1, 2)]);
+    holds(&[(0, 1), (1, 2), (2, 0)]);
+}
+
+#[test]
+fn without_the_closed_time_a_hinted_write_is_lost() {
+    assert!(matches!(first_violation(&[], Flaw::NoClosedTime), Violation::Lost(_)));
+}
+
+#[test]
+fn without_step_two_the_fence_or_the_restore_check_a_value_returns() {
+    for flaw in [Flaw::NoStepTwo, Flaw::NoFence, Flaw::NoRestoreCheck] {
+        assert!(matches!(first_violation(&[], flaw), Violation::Returned(_)), "{flaw:?}");
+    }
+}
+
+#[test]
+fn a_reap_that_leaves_out_an_upstream_cluster_lets_a_value_return() {
+    assert!(matches!(first_violation(&[(0, 1)], Flaw::LocalReap), Violation::Returned(_)));
+}
+
+#[test]
+fn a_seed_replays() {
+    assert_eq!(schedule::run(7, &[(0, 1)], None), schedule::run(7, &[(0, 1)], None));
+}
