@@ -1,7 +1,7 @@
 # scripts/setup says what it installs, and does nothing when that is there.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: setup build run test lint
+.PHONY: setup build run test lint measure
 
 setup:
 	@scripts/setup
@@ -20,3 +20,6 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	buf lint
+
+measure: build
+	EBB_BINARY=$(CURDIR)/target/release/ebb cargo run --locked --bin measure -- $(ONLY)

@@ -36,6 +36,11 @@ impl Builder {
         self
     }
 
+    pub fn with_default_settings(mut self) -> Self {
+        self.cluster.nodes.iter_mut().for_each(|node| node.settings.clear());
+        self
+    }
+
     pub fn without_exchanges(self) -> Self {
         self.set("aae.exchange_interval", NEVER)
     }
