@@ -14,14 +14,14 @@ use std::time::{Duration, Instant};
 use kv_core::tree::CACHED_BRANCHES;
 use kv_core::{Address, Name, Result, View};
 use kv_rpc::Worker;
-use kv_rpc::trees::{CachedTree, Differ};
+use kv_rpc::trees::{BRANCHES_PER_STEP, CachedTree, Differ};
 use proto::internal::write::Action;
 use proto::internal::{Origin, Write, WriteRequest};
 
 use crate::Aae;
 
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
-const BRANCHES_PER_STEP: usize = 256;
+
 const KEYS_PER_REPAIR: usize = 512;
 
 pub struct Exchanges {
@@ -77,7 +77,7 @@ impl Exchanges {
         branches.rotate_left(first);
         for branches in branches.chunks(BRANCHES_PER_STEP) {
             let began = Instant::now();
-            let keys = differ.keys(&differ.segments(branches).await?).await?;
+            let keys = differ.keys(&differ.segments(branches).await?, |_, _| {}).await?;
             node.metrics.exchange_differences.inc_by(keys.len() as u64);
             let (mut mended, mut busy) = (false, false);
             for keys in keys.chunks(KEYS_PER_REPAIR) {

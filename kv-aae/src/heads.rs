@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use kv_core::encoding::{decode_head, encode};
 use kv_core::tree::{self, CACHED_SIZE, Tree};
-use kv_core::{Address, Object, Reason, Result, View, keys};
+use kv_core::{Address, Object, Result, View, keys};
 use kv_store::fold::clipped;
 use kv_store::{Batch, Budget, Db, Family, FamilySpec, Flow};
 use parking_lot::Mutex;
@@ -155,18 +155,7 @@ impl Heads {
     pub fn hashes(&self, n_val: u32, branches: &[u32], segments: bool) -> Result<Vec<u32>> {
         let mut trees = self.trees.lock();
         let tree = trees.by_n_val.entry(n_val).or_insert_with(|| Tree::new(CACHED_SIZE));
-        let mut hashes = Vec::new();
-        for &branch in branches {
-            let unknown =
-                || Reason::InvalidArgument.because(format!("there is no branch {branch}"));
-            let of_segments = tree.branch(branch).ok_or_else(unknown)?;
-            hashes.extend(if segments {
-                of_segments
-            } else {
-                &tree.root()[branch as usize..][..1]
-            });
-        }
-        Ok(hashes)
+        tree.hashes(branches, segments)
     }
 
     pub fn clocks(&self, request: &ClocksRequest) -> Result<ClocksResponse> {

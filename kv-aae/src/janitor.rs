@@ -53,8 +53,8 @@ fn tidy(heads: &Heads) -> Result<bool> {
         return Ok(false);
     }
     heads.db.flush()?;
-    heads.db.compact(BY_TIME, &all);
-    heads.db.compact(BY_SEGMENT, &all);
+    heads.db.compact(BY_TIME, &all)?;
+    heads.db.compact(BY_SEGMENT, &all)?;
     heads
         .db
         .set_meta("removed", &(heads.removed.fetch_sub(removed, Ordering::Relaxed) - removed))?;

@@ -62,7 +62,7 @@ impl Aae {
     async fn fold(self: &Arc<Self>, request: FoldRequest) -> Result<Page> {
         self.node.view_from(request.view_version).await?;
         let (fold, partitions, position) = request.parts()?;
-        let standing = match position.from.is_empty() {
+        let standing = match position.read_at.as_ref() != Some(&self.settings.vnode) {
             true => self.caught_up(|standing| standing.has_all_heads).await?,
             false => *self.standing.borrow(),
         };
@@ -73,7 +73,8 @@ impl Aae {
             let (db, view, fold, position) = (&heads.db, &*view, &fold, &position);
             Scan { db, families: &[BY_TIME], view, fold, partitions: &partitions, position }.page()
         });
-        let page = page.await?;
+        let mut page = page.await?;
+        page.next.iter_mut().for_each(|next| next.read_at = Some(vnode.clone()));
         self.check_whole(standing)?;
         let catalog = &self.node.view().catalog;
         for part in catalog.parts(&scope)? {

@@ -8,6 +8,7 @@ use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
+use proto::v1::peers_client::PeersClient;
 use tonic::transport::Channel;
 
 use crate::exit::Failure;
@@ -54,6 +55,10 @@ impl Client {
 
     pub fn jobs(&self) -> JobsClient<Channel> {
         JobsClient::new(self.channel.clone())
+    }
+
+    pub fn peers(&self) -> PeersClient<Channel> {
+        PeersClient::new(self.channel.clone())
     }
 
     pub fn cluster(&self) -> ClusterClient<Channel> {

@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
-use crate::commands::{buckets, cluster, folds, jobs, objects};
+use crate::commands::{buckets, cluster, folds, jobs, objects, peers};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -74,6 +74,9 @@ enum Command {
     /// Show the members, and the replicas of a key
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Replicate to other clusters
+    #[command(subcommand)]
+    Peer(peers::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -94,6 +97,7 @@ async fn run(Cli { client, command }: Cli) -> Result<()> {
         Command::Fold(command) => command.run(&client()?).await,
         Command::Job(command) => command.run(&client()?).await,
         Command::Cluster(command) => command.run(&client()?).await,
+        Command::Peer(command) => command.run(&client()?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "ebb", &mut script);

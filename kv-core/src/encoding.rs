@@ -108,6 +108,11 @@ pub fn subject(parts: &impl Serialize) -> u64 {
     xxhash_rust::xxh3::xxh3_64(&encode(parts))
 }
 
+/// A digest of metadata that is the same in every release: an unset property takes no part in it.
+pub fn digest(value: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(value).expect("metadata has only string keys"))
+}
+
 fn checksum(bytes: &[u8], subject: u64) -> [u8; 4] {
     (xxhash_rust::xxh3::xxh3_64_with_seed(bytes, subject) as u32).to_be_bytes()
 }

@@ -74,6 +74,14 @@ pub enum Order {
 pub struct Position {
     pub order: Order,
     pub from: Vec<u8>,
+    /// The node whose AAE store gave it, and so has waited for its log already.
+    pub read_at: Option<crate::Name>,
+}
+
+impl Position {
+    pub fn start(order: Order) -> Self {
+        Self { order, from: Vec::new(), read_at: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

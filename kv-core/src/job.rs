@@ -18,6 +18,8 @@ pub enum Task {
     },
     Reap,
     Repair,
+    /// Sends a range to a peer.
+    Replicate,
     /// Sees a change of properties through: every member has it, and what it expired is erased.
     Apply {
         sweep: bool,
@@ -68,11 +70,27 @@ pub struct JobSpec {
     pub rate_limit: Option<u32>,
     pub reason: String,
     pub request_id: Option<String>,
+    /// A digest of the request, which a retry with the same `request_id` must match.
+    pub fingerprint: u64,
+    /// Where [`Task::Replicate`] sends to.
+    pub peer: Option<crate::peer::ClusterId>,
+    /// Whether it is this cluster's part of a peer's job, and so goes no further.
+    pub is_part: bool,
 }
 
 impl JobSpec {
     pub fn new(task: Task, filter: Filter, start: Stamp) -> Self {
-        Self { task, filter, start, rate_limit: None, reason: String::new(), request_id: None }
+        Self {
+            task,
+            filter,
+            start,
+            rate_limit: None,
+            reason: String::new(),
+            request_id: None,
+            fingerprint: 0,
+            peer: None,
+            is_part: false,
+        }
     }
 }
 

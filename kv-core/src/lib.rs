@@ -17,6 +17,7 @@ pub mod job;
 pub mod keys;
 pub mod limits;
 pub mod object;
+pub mod peer;
 pub mod props;
 pub mod quorum;
 pub mod reap;

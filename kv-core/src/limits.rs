@@ -23,6 +23,7 @@ pub const N_VAL: u32 = 16;
 pub const TYPES: usize = 1000;
 /// Buckets of one type that have properties of their own or were dropped.
 pub const CONFIGURED_BUCKETS: usize = 10_000;
+pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
 

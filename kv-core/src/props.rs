@@ -206,6 +206,13 @@ impl Effective {
         [self.sweeper_object_ttl, self.backend_object_ttl].into_iter().find(|&ttl| ttl != OFF)
     }
 
+    /// This TTL, if `next` ends it. A change of kind counts: the new kind must find what the
+    /// old one had killed.
+    pub fn replaced_ttl(&self, next: &Self) -> Option<Duration> {
+        let ttls = |props: &Self| (props.sweeper_object_ttl, props.backend_object_ttl);
+        self.ttl().filter(|_| ttls(self) != ttls(next))
+    }
+
     /// How long a tombstone stays at least; `None` keeps it until it is reaped by hand.
     pub fn least_tombstone_age(&self) -> Option<Duration> {
         match self.delete_mode {

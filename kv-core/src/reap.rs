@@ -31,6 +31,10 @@ impl Fence {
         self.settled = self.settled.max(other.settled);
     }
 
+    pub fn includes(self, other: Self) -> bool {
+        self.clock >= other.clock && self.settled >= other.settled
+    }
+
     pub fn refuses(self, read_at: Stamp, written_at: Stamp) -> bool {
         read_at <= self.clock && written_at < self.settled
     }

@@ -56,7 +56,11 @@ pub fn accept(
 ) -> Result<Option<Object>> {
     let nothing = Object::default();
     let before = stored.unwrap_or(&nothing);
-    let mut after = before.clone();
+    let mut after = if rules.expiry.is_dropped(copy.object.stamps) {
+        before.clone()
+    } else {
+        rules.as_base(before)
+    };
     after.merge(&copy.object);
     rules.shed(&mut after, agreed);
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::clock_guard::Verdict;
+use crate::peer::{Backlog, ClusterId, LinkReport};
 use crate::reap::Marks;
 use crate::view::Member;
 use crate::{Name, Stamp};
@@ -28,6 +29,25 @@ impl Blocker {
         Self { holder: holder.clone(), since, reason: reason.into(), remedy: remedy.into() }
     }
 
+    /// A peer cluster's own blocker, as it is shown here.
+    pub fn at_peer(self, peer: &Name) -> Self {
+        Self {
+            reason: format!("at {} there, {}", self.holder, self.reason),
+            holder: peer.clone(),
+            ..self
+        }
+    }
+
+    /// A blocker that was there before keeps its date.
+    pub fn keep_dates(blockers: &mut [Self], before: &[Self]) {
+        for blocker in blockers {
+            let same = before
+                .iter()
+                .find(|old| old.holder == blocker.holder && old.remedy == blocker.remedy);
+            blocker.since = same.map_or(blocker.since, |old| old.since);
+        }
+    }
+
     pub fn hints(holder: &Name, target: &str, oldest: Stamp) -> Self {
         let reason = format!("it holds writes for {target} that have not been handed over");
         Self::new(holder, oldest, reason, format!("keep {target} up and reachable from {holder}"))
@@ -44,6 +64,7 @@ pub struct StoreReport {
     /// The members that it holds hints for, each with its oldest sibling's time.
     pub hints: BTreeMap<Name, Stamp>,
     pub types_with_tombstones: BTreeSet<String>,
+    pub backlogs: BTreeMap<ClusterId, Backlog>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +87,8 @@ pub struct Report {
     pub store: Option<StoreReport>,
     /// The stores that have missed writes of its own, and may not have caught up yet.
     pub behind: BTreeSet<Name>,
+    /// The links to peer clusters that it watches.
+    pub links: BTreeMap<ClusterId, LinkReport>,
     /// What it knows to be wrong with itself, by topic.
     pub troubles: BTreeMap<String, Blocker>,
 }

@@ -73,6 +73,15 @@ impl Rules {
         }
     }
 
+    /// A stored object as the base of a write. If it was dropped, its dates must not outlive it:
+    /// they would make an import look superseded.
+    pub fn as_base(&self, stored: &Object) -> Object {
+        if self.expiry.is_dropped(stored.stamps) {
+            return Object { stamps: Default::default(), ..stored.history() };
+        }
+        stored.clone()
+    }
+
     /// Removes the siblings that are dead by agreement.
     pub fn shed(&self, object: &mut Object, agreed: Stamp) {
         object.siblings.retain(|sibling| !self.expiry.is_gone(sibling.stamps, agreed));

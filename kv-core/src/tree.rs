@@ -57,6 +57,18 @@ impl Tree {
         &self.root
     }
 
+    /// The hash of each branch or, with `segments`, of each segment of each.
+    pub fn hashes(&self, branches: &[u32], segments: bool) -> Result<Vec<u32>> {
+        let mut hashes = Vec::new();
+        for &branch in branches {
+            let unknown =
+                || crate::Reason::InvalidArgument.because(format!("there is no branch {branch}"));
+            let of_segments = self.branch(branch).ok_or_else(unknown)?;
+            hashes.extend(if segments { of_segments } else { &self.root[branch as usize..][..1] });
+        }
+        Ok(hashes)
+    }
+
     /// One hash for each segment of the branch.
     pub fn branch(&self, branch: u32) -> Option<&[u32]> {
         self.segments.chunks(SEGMENTS_PER_BRANCH as usize).nth(branch as usize)

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
 use crate::job::{Job, JobId};
+use crate::peer::{ClusterId, Peer};
 use crate::reap::{Fence, Marks};
 use crate::ring::Ring;
 use crate::{Address, Name, Result, Stamp};
@@ -71,6 +72,17 @@ pub struct Topology {
     pub members: BTreeMap<Name, Member>,
     pub ring: Ring,
     pub stores: BTreeMap<Name, Store>,
+    pub peers: BTreeMap<ClusterId, Peer>,
+    /// Clusters that reaping no longer waits for, and that can therefore never be peers again.
+    pub removed_peers: BTreeSet<ClusterId>,
+}
+
+/// The refusal of a removed peer.
+pub fn removed(id: &str) -> crate::Error {
+    crate::Reason::PeerRemoved.because(format!(
+        "cluster {id} was removed as a peer, and may hold data that has been deleted since; \
+         it can come back only as a new, empty cluster"
+    ))
 }
 
 impl Topology {

@@ -88,7 +88,7 @@ pub fn check_ttl(ttl: Duration, rules: &Rules) -> Result<()> {
 
 impl Coordinator<'_> {
     pub fn put(&self, stored: &Object, put: &Put) -> Result<Outcome> {
-        let mut object = stored.clone();
+        let mut object = self.rules.as_base(stored);
         object.merge(&put.seen);
         self.check_condition(&object, put)?;
         self.rules.shed(&mut object, self.agreed);

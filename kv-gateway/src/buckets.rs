@@ -50,13 +50,23 @@ impl Gateway {
     }
 
     /// Returns the id of the change's job, if it has one.
-    async fn commit(&self, change: CatalogChange) -> Result<String> {
-        let before = self.node.view();
+    async fn commit(&self, mut change: CatalogChange) -> Result<String> {
+        change
+            .job
+            .iter_mut()
+            .for_each(|job| job.fingerprint = kv_core::encoding::digest(&change.change));
+        let Change { bucket_type, bucket, .. } = change.change.clone();
         let applied = self.node.propose(Command::ChangeCatalog(Box::new(change))).await?;
         self.node.spread_view().await;
+        // Whoever made the cut: this may be the retry of a call that did not finish waiting.
         let after = self.node.view();
-        let differences = before.catalog.differences(&after.catalog);
-        let cuts = differences.iter().flat_map(|(_, _, rules)| rules.expiry.cuts.iter());
+        let changed = after.catalog.bucket_type(&bucket_type)?;
+        let buckets = changed
+            .special_buckets()
+            .filter(|_| bucket.is_none())
+            .map(Some)
+            .chain([bucket.as_deref()]);
+        let cuts = buckets.flat_map(|bucket| changed.rules(bucket).expiry.cuts.iter());
         if let Some(latest) = cuts.map(|cut| cut.written_before).max() {
             let passed_everywhere = latest.plus(after.topology.max_clock_offset);
             tokio::time::sleep(passed_everywhere.since(self.node.clock.now()?)).await;
@@ -101,7 +111,7 @@ impl Gateway {
                 modified_before: Some(now.minus(*ttl).next()),
                 ..Filter::over(part.clone())
             };
-            would_expire += self.count_matches(due, Select::Live).await?.0;
+            would_expire += self.node.count(due, Select::Live).await?.0;
         }
         let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());
         if !request.validate_only {
@@ -138,7 +148,7 @@ impl Gateway {
         };
         view.catalog.changed(&change, now)?;
         if request.validate_only {
-            let (would_drop, _) = self.count_matches(Filter::over(scope), Select::Live).await?;
+            let (would_drop, _) = self.node.count(Filter::over(scope), Select::Live).await?;
             return Ok(v1::DropBucketResponse { would_drop, job_id: String::new() });
         }
         let at = now.plus(view.topology.max_clock_offset);

@@ -60,17 +60,6 @@ impl Gateway {
         Ok(examined)
     }
 
-    /// How many objects match, and how many entries were examined.
-    pub(crate) async fn count_matches(&self, filter: Filter, select: Select) -> Result<(u64, u64)> {
-        let mut matched = 0;
-        let add = |page: &Page| {
-            matched += page.matched;
-            true
-        };
-        let examined = self.fold(filter, select, Output::Count, add).await?;
-        Ok((matched, examined))
-    }
-
     async fn stats(&self, request: v1::ObjectStatsRequest) -> Result<v1::ObjectStatsResponse> {
         let (filter, mut stats) = (self.filter(request.filter)?, Stats::default());
         let add = |page: &Page| {
@@ -78,19 +67,26 @@ impl Gateway {
             true
         };
         let examined = self.fold(filter.clone(), Select::Stored, Output::Stats, add).await?;
-        let (tombstones, also_examined) = self.count_matches(filter, Select::Tombstones).await?;
+        let (tombstones, also_examined) = self.node.count(filter, Select::Tombstones).await?;
         Ok(v1::ObjectStatsResponse::of(&Stats { tombstones, ..stats }, examined + also_examined))
     }
 
     async fn erase(&self, request: v1::EraseKeysRequest) -> Result<v1::EraseKeysResponse> {
         let v1::EraseKeysRequest { filter, change_method, rate_limit, reason, purge, request_id } =
             request;
-        let (filter, mut response) = (self.filter(filter)?, v1::EraseKeysResponse::default());
+        let mut response = v1::EraseKeysResponse::default();
         if starts_job(change_method)? {
-            let options = JobOptions { rate_limit, reason, request_id };
+            let options = JobOptions { rate_limit, reason, request_id, peer: None };
             response.job_id = self.start_job(Task::Erase { purge }, filter, options).await?;
         } else {
-            (response.count, response.examined) = self.count_matches(filter, Select::Live).await?;
+            // A purge also takes what is hidden and still stored.
+            let select = if purge {
+                Select::Erasable { start: kv_core::Stamp::MAX, hidden_too: true }
+            } else {
+                Select::Live
+            };
+            (response.count, response.examined) =
+                self.node.count(self.filter(filter)?, select).await?;
         }
         Ok(response)
     }
@@ -98,14 +94,18 @@ impl Gateway {
     async fn reap(&self, request: v1::ReapTombsRequest) -> Result<v1::ReapTombsResponse> {
         let v1::ReapTombsRequest { filter, change_method, rate_limit, reason, request_id } =
             request;
-        let (filter, mut response) = (self.filter(filter)?, v1::ReapTombsResponse::default());
+        let mut response = v1::ReapTombsResponse::default();
         if starts_job(change_method)? {
             response.job_id = self
-                .start_job(Task::Reap, filter, JobOptions { rate_limit, reason, request_id })
+                .start_job(
+                    Task::Reap,
+                    filter,
+                    JobOptions { rate_limit, reason, request_id, peer: None },
+                )
                 .await?;
         } else {
             (response.count, response.examined) =
-                self.count_matches(filter, Select::Tombstones).await?;
+                self.node.count(self.filter(filter)?, Select::Tombstones).await?;
         }
         Ok(response)
     }
@@ -115,9 +115,28 @@ impl Gateway {
         request: v1::RepairKeysRangeRequest,
     ) -> Result<v1::RepairKeysRangeResponse> {
         let v1::RepairKeysRangeRequest { filter, rate_limit, reason, request_id } = request;
-        let options = JobOptions { rate_limit, reason, request_id };
+        let options = JobOptions { rate_limit, reason, request_id, peer: None };
         Ok(v1::RepairKeysRangeResponse {
-            job_id: self.start_job(Task::Repair, self.filter(filter)?, options).await?,
+            job_id: self.start_job(Task::Repair, filter, options).await?,
+        })
+    }
+
+    async fn replicate(
+        &self,
+        request: v1::ReplKeysRangeRequest,
+    ) -> Result<v1::ReplKeysRangeResponse> {
+        let v1::ReplKeysRangeRequest { filter, rate_limit, reason, request_id, peer: name } =
+            request;
+        let (scope, view) = (self.filter(filter.clone())?.scope, self.node.view());
+        let (peer, bucket_type) = (view.topology.peer_named(&name)?, &scope.bucket_type);
+        ensure!(
+            peer.sends(bucket_type),
+            InvalidArgument,
+            "the type {bucket_type} is not sent to {name}; add it with AddPeer"
+        );
+        let options = JobOptions { rate_limit, reason, request_id, peer: Some(peer.id.clone()) };
+        Ok(v1::ReplKeysRangeResponse {
+            job_id: self.start_job(Task::Replicate, filter, options).await?,
         })
     }
 
@@ -264,6 +283,13 @@ impl aae_fold_server::AaeFold for Gateway {
         request: Request<v1::RepairKeysRangeRequest>,
     ) -> Reply<v1::RepairKeysRangeResponse> {
         respond(self.repair(request.into_inner()).await)
+    }
+
+    async fn repl_keys_range(
+        &self,
+        request: Request<v1::ReplKeysRangeRequest>,
+    ) -> Reply<v1::ReplKeysRangeResponse> {
+        respond(self.replicate(request.into_inner()).await)
     }
 
     async fn merge_tree_range(

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use kv_core::control::{Command, Steer};
-use kv_core::filter::Filter;
+
 use kv_core::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
 use kv_core::view::Role;
 use kv_core::{Name, Result, Stamp, ensure, limits};
@@ -22,6 +22,7 @@ pub struct JobOptions {
     pub rate_limit: Option<u32>,
     pub reason: String,
     pub request_id: Option<String>,
+    pub peer: Option<kv_core::peer::ClusterId>,
 }
 
 pub fn request_id(given: Option<String>) -> Result<Option<String>> {
@@ -39,12 +40,18 @@ impl Gateway {
     pub(crate) async fn start_job(
         &self,
         task: Task,
-        filter: Filter,
+        filter: Option<v1::Filter>,
         options: JobOptions,
     ) -> Result<String> {
         let (view, now) = self.node.serving()?;
+        let fingerprint = kv_core::encoding::subject(&(
+            task,
+            filter.as_ref().map(Message::encode_to_vec),
+            &options.peer,
+        ));
+        let filter = v1::Filter::resolve(filter, now)?;
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
-        let JobOptions { rate_limit, reason, request_id: given_id } = options;
+        let JobOptions { rate_limit, reason, request_id: given_id, peer } = options;
         limits::at_most("the reason's length in bytes", reason.len(), limits::REASON_BYTES)?;
         ensure!(
             rate_limit != Some(0),
@@ -58,7 +65,17 @@ impl Gateway {
         self.node.advance_clocks(&view, start).await;
         let id = self
             .node
-            .start_job(JobSpec { task, filter, start, rate_limit, reason, request_id })
+            .start_job(JobSpec {
+                task,
+                filter,
+                start,
+                rate_limit,
+                reason,
+                request_id,
+                fingerprint,
+                peer,
+                is_part: false,
+            })
             .await?;
         self.node.spread_view().await;
         Ok(id.to_string())

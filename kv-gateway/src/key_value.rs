@@ -1,5 +1,6 @@
 //! The KeyValue service: admission, deadlines and batches around the single operations.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -55,25 +56,37 @@ impl Gateway {
 
     async fn get_batch(&self, requests: Vec<v1::GetRequest>) -> Result<v1::BatchGetResponse> {
         use v1::batch_get_result::Result::{Error, Response};
-        let (mut results, mut bytes) = (Vec::with_capacity(requests.len()), 0);
-        let too_large = || {
-            Reason::ObjectTooLarge
-                .because("the batch's values pass 32 MiB; read this key in another")
+        let (mut results, room) = (Vec::with_capacity(requests.len()), ReplyRoom::default());
+        let get = async |request: &v1::GetRequest| {
+            room.take(read(self.get_one(request.clone())).await?, "read this key in another")
         };
         for chunk in requests.chunks(GETS_AT_ONCE) {
-            let is_full = bytes > limits::BATCH_BYTES;
-            let get = async |request: &v1::GetRequest| match is_full {
-                true => Err(too_large()),
-                false => read(self.get_one(request.clone())).await,
-            };
-            for result in join_all(chunk.iter().map(get).collect::<Vec<_>>()).await {
-                bytes += result.as_ref().map_or(0, Message::encoded_len);
-                let result =
-                    if bytes > limits::BATCH_BYTES { result.and(Err(too_large())) } else { result };
-                results.push(v1::BatchGetResult { result: self.item(result, Response, Error) });
-            }
+            let found = join_all(chunk.iter().map(get).collect::<Vec<_>>()).await.into_iter();
+            results.extend(
+                found.map(|result| v1::BatchGetResult {
+                    result: self.item(result, Response, Error),
+                }),
+            );
         }
         Ok(v1::BatchGetResponse { results })
+    }
+}
+
+/// Bounds a batch's reply. Each result is charged as it comes, and dropped if it does not fit.
+#[derive(Default)]
+struct ReplyRoom(AtomicUsize);
+
+impl ReplyRoom {
+    fn take<T: Message>(&self, response: T, otherwise: &str) -> Result<T> {
+        let bytes = response.encoded_len();
+        let charge = |used: usize| Some(used + bytes).filter(|&used| used <= limits::BATCH_BYTES);
+        let full = |_| {
+            Reason::ObjectTooLarge.because(format!("the batch's reply passes 32 MiB; {otherwise}"))
+        };
+        self.0
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, charge)
+            .map(|_| response)
+            .map_err(full)
     }
 }
 
@@ -142,8 +155,11 @@ impl key_value_server::KeyValue for Gateway {
         use v1::batch_put_result::Result::{Error, Response};
         let batch = request.into_inner();
         self.admit("batch_put", check_batch(&batch, batch.requests.len())?, async {
-            let results =
-                join_all(batch.requests.into_iter().map(|put| write(self.put_one(put)))).await;
+            let room = ReplyRoom::default();
+            let put = async |put| {
+                room.take(write(self.put_one(put)).await?, "the write has applied, so read the key")
+            };
+            let results = join_all(batch.requests.into_iter().map(put)).await;
             let item = |result| v1::BatchPutResult { result: self.item(result, Response, Error) };
             Ok(v1::BatchPutResponse { results: results.into_iter().map(item).collect() })
         })

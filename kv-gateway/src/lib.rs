@@ -7,6 +7,7 @@ mod get;
 mod jobs;
 mod key_streams;
 mod key_value;
+mod peers;
 mod put;
 mod query;
 mod read;
@@ -24,6 +25,7 @@ use proto::v1::buckets_server::BucketsServer;
 use proto::v1::cluster_server::ClusterServer;
 use proto::v1::jobs_server::JobsServer;
 use proto::v1::key_value_server::KeyValueServer;
+use proto::v1::peers_server::PeersServer;
 use tokio::sync::Semaphore;
 use tonic::service::Routes;
 
@@ -41,6 +43,7 @@ pub const SERVICES: &[&str] = &[
     proto::v1::aae_fold_server::SERVICE_NAME,
     proto::v1::jobs_server::SERVICE_NAME,
     proto::v1::cluster_server::SERVICE_NAME,
+    proto::v1::peers_server::SERVICE_NAME,
 ];
 
 type Reply<T> = Result<tonic::Response<T>, tonic::Status>;
@@ -68,5 +71,6 @@ impl Gateway {
             .add_service(AaeFoldServer::new(self.clone()))
             .add_service(JobsServer::new(self.clone()))
             .add_service(ClusterServer::new(self.clone()))
+            .add_service(PeersServer::new(self.clone()))
     }
 }

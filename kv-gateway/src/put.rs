@@ -30,9 +30,9 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
     let ttl = duration("ttl", request.ttl)?;
     ttl.map_or(Ok(()), |ttl| write::check_ttl(ttl, &key.rules))?;
     let last_modified = stamp("last_modified", request.last_modified)?;
-    let latest = key.now.plus(key.view.topology.max_clock_offset);
+
     ensure!(
-        last_modified.is_none_or(|at| at <= latest),
+        last_modified.is_none_or(|at| at <= key.now),
         InvalidArgument,
         "last_modified lies in the future"
     );

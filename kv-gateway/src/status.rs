@@ -24,7 +24,8 @@ impl Gateway {
         let members = view.topology.members.iter();
         v1::GetStatusResponse {
             members: members.map(|(name, member)| self.member(&view, name, member, now)).collect(),
-            settled_time: timestamp(view.times.settled),
+            peers: view.topology.peers.values().map(|peer| self.peer(&view, peer)).collect(),
+            settled_time: timestamp(self.node.settled_everywhere(&view)),
             blockers: self.blockers(&view).into_iter().map(Into::into).collect(),
             agreed_time: timestamp(view.times.agreed),
             cluster_id: view.topology.cluster_id.clone().unwrap_or_default(),
@@ -63,6 +64,7 @@ impl Gateway {
     fn blockers(&self, view: &View) -> Vec<Blocker> {
         let (node, topology) = (&self.node, &view.topology);
         let mut blockers = node.reap_blockers(view);
+        blockers.extend(topology.peers.values().flat_map(|peer| node.peer_blockers(view, peer)));
         let mut names: Vec<_> = topology.members.keys().chain(node.seeds.keys()).collect();
         names.sort();
         names.dedup();

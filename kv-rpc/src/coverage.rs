@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use futures::stream::{FuturesUnordered, StreamExt};
-use kv_core::fold::{Fold, Order, Page, Position};
+use kv_core::filter::Filter;
+use kv_core::fold::{Fold, Order, Output, Page, Position, Select};
 use kv_core::ring::Partition;
 use kv_core::{Error, Name, Reason, Result, View};
 use proto::internal::{Document, FoldRequest};
@@ -128,7 +129,7 @@ impl Node {
             return self.fold_from(node, fold, partitions, from).await;
         }
         let in_aae = !self.view().catalog.rules_in(&fold.filter.scope)?.props.aae_tree_exclude;
-        let start = |in_aae| Position { order: fold.best_order(in_aae), from: Vec::new() };
+        let start = |in_aae| Position::start(fold.best_order(in_aae));
         match self.fold_from(node, fold, partitions, &start(in_aae)).await {
             Err(error) if start(in_aae) != start(false) => {
                 tracing::debug!(node = &**node, %error, "folding over the vnode instead of its AAE store");
@@ -157,6 +158,17 @@ impl Node {
             self.vnode(node, |mut vnode| async move { vnode.fold(request).await }).await
         };
         response?.try_into()
+    }
+
+    /// How many objects match, and how many entries were examined.
+    pub async fn count(&self, filter: Filter, select: Select) -> Result<(u64, u64)> {
+        let ((view, now), mut sum) = (self.serving()?, (0, 0));
+        let add = |page: Page| {
+            sum = (sum.0 + page.matched, sum.1 + page.examined);
+            true
+        };
+        self.fold(&view, &Fold { filter, select, output: Output::Count, now }, add).await?;
+        Ok(sum)
     }
 
     /// Hands every page of a fold to `take`, which says whether that scan should go on.

@@ -166,9 +166,7 @@ impl Worker for Roster {
         }
         for name in others {
             self.pingers.entry(name).or_insert_with_key(|name| {
-                let pinging = keep_pinging(self.node.clone(), name.clone());
-                tokio::spawn(self.node.stopping.clone().run_until_cancelled_owned(pinging))
-                    .abort_handle()
+                self.node.spawn(keep_pinging(self.node.clone(), name.clone()))
             });
         }
         self.node.judge_clock();

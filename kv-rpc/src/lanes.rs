@@ -93,7 +93,8 @@ impl Lanes {
                 let (node, name) = ends.clone();
                 let (origin, view_version) =
                     (Origin::Client.into(), node.view().catalog.changed_at);
-                let request = WriteRequest { writes, origin, sync, answer: false, view_version };
+                let request =
+                    WriteRequest { writes, origin, sync, view_version, ..WriteRequest::default() };
                 async move { Ok(node.write_some(&name, request).await?.outcomes) }
             })
         };

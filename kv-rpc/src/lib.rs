@@ -11,6 +11,8 @@ mod link;
 mod members;
 mod metrics;
 mod node;
+pub mod peers;
+mod primaries;
 pub mod reconcile;
 mod replicas;
 pub mod server;

@@ -45,6 +45,16 @@ pub struct Link {
     pub(crate) cluster: Option<HeaderValue>,
 }
 
+impl Link {
+    /// To a member of another cluster, whose id may be empty at first contact.
+    pub fn to_cluster(channel: Channel, id: &str) -> Self {
+        Self {
+            route: Route::Remote(channel),
+            cluster: HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()),
+        }
+    }
+}
+
 impl Service<http::Request<Body>> for Link {
     type Response = http::Response<Body>;
     type Error = BoxError;

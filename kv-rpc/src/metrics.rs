@@ -54,6 +54,11 @@ metrics! {
     exchange_differences: Counter, "Keys that differed in this node's exchanges";
     aae_rebuilds: Counter, "Rebuilds that this AAE store has completed";
     janitor_compactions: Counter, "Compactions that the janitors have run";
+    replicated: Counter, "Objects that this member has sent to peers";
+    full_syncs: Counter, "Full-syncs that this member has completed";
+    full_sync_repairs: Counter, "Objects that this member's full-syncs have changed at peers";
+    peer_lag_seconds: Seconds, "How far the furthest peer is behind";
+    peer_backlog_bytes: Gauge, "Change log that peers have not acknowledged";
     settled_lag_seconds: Seconds, "How far the settled time is behind the clock";
     agreed_lag_seconds: Seconds, "How far the agreed time is behind the clock";
     clock_offset_seconds: Seconds, "This clock minus the median of the members' clocks";

@@ -204,7 +204,14 @@ impl Node {
     pub fn refresh_metrics(&self) {
         let (view, now) = (self.view(), self.clock.unchecked());
         let lag = |time: Stamp| time.known().map_or(self.clock.uptime(), |time| now.since(time));
-        self.metrics.settled_lag_seconds.set(lag(view.times.settled).as_secs_f64());
+        let peers = || view.topology.peers.values();
+        self.metrics
+            .peer_lag_seconds
+            .set(peers().map(|peer| self.lag(&view, peer)).max().unwrap_or_default().as_secs_f64());
+        self.metrics
+            .peer_backlog_bytes
+            .set(peers().map(|peer| self.backlog(&view, peer).bytes).sum::<u64>() as i64);
+        self.metrics.settled_lag_seconds.set(lag(self.settled_everywhere(&view)).as_secs_f64());
         self.metrics.agreed_lag_seconds.set(lag(view.times.agreed).as_secs_f64());
         let down = view.topology.members.keys().filter(|name| !self.contact(name).up);
         self.metrics.members_down.set(down.count() as i64);

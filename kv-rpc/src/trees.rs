@@ -10,6 +10,8 @@ use proto::internal::{ClocksRequest, HashesRequest};
 use crate::Node;
 use crate::coverage::Failures;
 
+/// How many differing branches are worked through at a time.
+pub const BRANCHES_PER_STEP: usize = 256;
 const CLOCKS_PER_PAGE: u32 = 4096;
 /// Bounds what one step of an exchange holds; the rest is found by the next exchange.
 const HEADS_MAX: usize = 131_072;
@@ -178,10 +180,15 @@ impl<A: TreeSource, B: TreeSource> Differ<A, B> {
         Ok(segments)
     }
 
-    /// The keys in these segments whose siblings differ.
-    pub async fn keys(&self, segments: &[u32]) -> Result<Vec<Address>> {
+    /// The keys in these segments whose siblings differ, after `trim` has removed any that do not count.
+    pub async fn keys(
+        &self,
+        segments: &[u32],
+        trim: impl Fn(&Address, &mut Object) + Copy,
+    ) -> Result<Vec<Address>> {
         let (ours, mut theirs) =
-            try_join(hashed(&self.ours, segments), hashed(&self.theirs, segments)).await?;
+            try_join(hashed(&self.ours, segments, trim), hashed(&self.theirs, segments, trim))
+                .await?;
         let differs = |(address, hash): &(Address, u32)| theirs.remove(address) != Some(*hash);
         let mut keys: Vec<_> =
             ours.into_iter().filter(differs).map(|(address, _)| address).collect();
@@ -190,13 +197,18 @@ impl<A: TreeSource, B: TreeSource> Differ<A, B> {
     }
 }
 
-async fn hashed(source: &impl TreeSource, segments: &[u32]) -> Result<BTreeMap<Address, u32>> {
+async fn hashed(
+    source: &impl TreeSource,
+    segments: &[u32],
+    trim: impl Fn(&Address, &mut Object),
+) -> Result<BTreeMap<Address, u32>> {
     let (mut hashes, mut from) = (BTreeMap::new(), (!segments.is_empty()).then(Vec::new));
     while let Some(start) = from.filter(|_| hashes.len() < HEADS_MAX) {
         let (heads, next) = source.heads(segments, start, CLOCKS_PER_PAGE).await?;
-        hashes.extend(heads.into_iter().map(|(address, head)| {
+        hashes.extend(heads.into_iter().filter_map(|(address, mut head)| {
+            trim(&address, &mut head);
             let hash = tree::hash(&address, &head, 0);
-            (address, hash)
+            (!head.is_tombstone()).then_some((address, hash))
         }));
         from = next;
     }

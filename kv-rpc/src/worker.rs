@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kv_core::Result;
+use tokio::task::AbortHandle;
 
 use crate::Node;
 
@@ -20,11 +21,11 @@ pub trait Worker: Send + 'static {
 
 impl Node {
     /// Runs a task until it ends or the node stops.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task)).abort_handle()
     }
 
-    pub fn spawn_worker<W: Worker>(&self, mut worker: W) {
+    pub fn spawn_worker<W: Worker>(&self, mut worker: W) -> AbortHandle {
         self.spawn(async move {
             let mut failures = 0u32;
             loop {
@@ -49,6 +50,6 @@ impl Node {
                     tokio::time::sleep(rest).await;
                 }
             }
-        });
+        })
     }
 }

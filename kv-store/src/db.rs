@@ -185,8 +185,18 @@ impl Db {
     }
 
     /// Rewrites a range down to the last level.
-    pub fn compact(&self, family: Family, range: &KeyRange) {
+    pub fn compact(&self, family: Family, range: &KeyRange) -> Result<()> {
+        // The call itself reports no failure.
+        let errors = || self.db.property_int_value("rocksdb.background-errors").map_err(failed);
+        let before = errors()?;
         self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized, false);
+        ensure!(
+            errors()? == before,
+            Internal,
+            "a compaction failed; see the LOG file in {}",
+            self.path().display()
+        );
+        Ok(())
     }
 
     fn compact_with(

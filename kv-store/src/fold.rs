@@ -46,7 +46,7 @@ impl Scan<'_> {
                 break;
             }
         }
-        page.next = Some(Position { order: self.position.order, from });
+        page.next = Some(Position { from, ..Position::start(self.position.order) });
         Ok(page)
     }
 

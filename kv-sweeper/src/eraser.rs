@@ -33,13 +33,10 @@ impl Run {
         write: impl Fn(&Address, &Object, Stamp) -> Write,
     ) -> Result<Tally> {
         let now = self.node.clock.now()?;
-        let writes: Vec<_> = heads
-            .iter()
-            .enumerate()
-            .map(|(at, (address, head))| (at, address, write(address, head, now)))
-            .collect();
+        let writes =
+            heads.iter().map(|(address, head)| write(address, head, now)).enumerate().collect();
         let mut tally = Tally::new(heads.len());
-        self.tally(&mut tally, self.send(view, &writes, false).await?);
+        self.send(view, writes, &mut tally).await?;
         Ok(tally)
     }
 }

@@ -3,6 +3,7 @@
 mod dispatch;
 mod eraser;
 mod pace;
+mod peer_parts;
 mod reaper;
 mod round;
 mod run;

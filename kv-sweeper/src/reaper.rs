@@ -1,83 +1,132 @@
-//! The reaper: it carries the messages of the protocol in [`kv_core::reap`].
+//! The reaper: it carries the messages of the protocol in [`kv_core::reap`], to this cluster's
+//! primaries and to every cluster that the type is connected to.
 //!
 //! A tombstone that is spent is simply removed wherever it can be. Any other is removed only
-//! after every primary has fsynced it and the fence is committed.
+//! after every primary of every cluster has fsynced it, and each has committed the fence.
 //!
 //! Invariant: a failure at any step leaves tombstones behind, and never a value uncovered.
 
+use futures::future::try_join_all;
 use kv_core::control::Command;
 use kv_core::encoding::encode;
+use kv_core::peer::{Call, Peer};
 use kv_core::reap::{self, Answer, Fence};
 use kv_core::replica::Replica;
-use kv_core::{Address, Object, Result, Stamp, View};
+use kv_core::{Error, Name, Reason, Result, Stamp, View};
+use kv_rpc::peers::Group;
 use proto::internal::Write;
 use proto::internal::write::Action;
 
 use crate::round::{Heads, Tally};
 use crate::run::Run;
 
-/// Tombstones, each with its place in the page.
-type Batch<'a> = Vec<(usize, &'a Address, &'a Object)>;
-
-fn writes<'a>(
-    batch: &Batch<'a>,
-    write: impl Fn(&Address, &Object) -> Write,
-) -> Vec<(usize, &'a Address, Write)> {
-    batch.iter().map(|&(at, address, tombstone)| (at, address, write(address, tombstone))).collect()
-}
+type Named<T> = Result<T, (Name, Error)>;
 
 impl Run {
     pub async fn reap(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        let (mut spent, mut settled) = (Batch::new(), Batch::new());
+        let (mut spent, mut others) = (Vec::new(), Vec::new());
         let usable: Vec<_> =
             view.ring().nodes().iter().filter(|name| self.node.is_readable(name, view)).collect();
-        for (at, (address, tombstone)) in heads.iter().enumerate() {
+        for (place, (address, tombstone)) in heads.iter().enumerate() {
             if view.catalog.rules_at(address)?.is_spent(tombstone, view.times.agreed) {
-                spent.push((at, address, tombstone));
+                spent.push((
+                    place,
+                    Write::new(address, Action::ReapSpent(encode(tombstone).into())),
+                ));
             } else if let Some(absent) =
                 view.primaries(address)?.iter().find(|name| !usable.contains(name))
             {
-                self.missed(
-                    absent,
-                    kv_core::Reason::NotReady.because("it cannot vouch for tombstones"),
-                );
-            } else if reap::is_settled(tombstone, view.times.settled) {
-                settled.push((at, address, tombstone));
+                self.missed(absent, Reason::NotReady.because("it cannot vouch for tombstones"));
+            } else {
+                others.push(place);
             }
         }
-
         let mut tally = Tally::new(heads.len());
-        let removals = writes(&spent, |address, tombstone| {
-            Write::new(address, Action::ReapSpent(encode(tombstone).into()))
-        });
-        self.tally(&mut tally, self.send(view, &removals, false).await?);
-        if !settled.is_empty() {
-            self.fence(view, &settled).await?;
-            let removals = writes(&settled, |address, tombstone| {
-                Write::new(address, Action::Reap(encode(tombstone).into()))
-            });
-            // Each primary waits for this later view, which holds the fence.
-            self.tally(&mut tally, self.send(&self.node.view(), &removals, false).await?);
+        self.send(view, spent, &mut tally).await?;
+        if !others.is_empty()
+            && let Err((holder, error)) =
+                self.reap_on_evidence(view, heads, others, &mut tally).await
+        {
+            self.missed(&holder, error);
         }
         Ok(tally)
     }
 
-    /// Steps 2 and 3.
-    async fn fence(&self, view: &View, batch: &Batch<'_>) -> Result<()> {
-        let merges = writes(batch, |address, tombstone| {
+    async fn reap_on_evidence(
+        &self,
+        view: &View,
+        heads: &Heads,
+        mut places: Vec<usize>,
+        tally: &mut Tally,
+    ) -> Named<()> {
+        let (node, bucket_type) = (&self.node, &self.spec.filter.scope.bucket_type);
+        let here = |error| (node.name.clone(), error);
+        // Step 1.
+        let group = node.survey(view, bucket_type).await?;
+        let holders = group
+            .iter()
+            .map(|(peer, standing)| (standing.settled.min(standing.delivered), &peer.name));
+        let (settled, holder) =
+            holders.fold((node.settled_with_peers(view, bucket_type), &node.name), Ord::min);
+        if places.extract_if(.., |place| !reap::is_settled(&heads[*place].1, settled)).count() > 0 {
+            self.missed(holder, Reason::NotReady.because("it may still hold undelivered writes"));
+        }
+        if places.is_empty() {
+            return Ok(());
+        }
+
+        let tombstones = || places.iter().map(|&place| &heads[place]);
+        let merges = tombstones().map(|(address, tombstone)| {
             Write::merge(address, &Replica::unproven(tombstone.clone()))
         });
-        let mut answers = Vec::new();
-        for (node, share) in self.send(view, &merges, true).await? {
-            let (_, response) = share?;
-            response
-                .outcomes
-                .into_iter()
-                .try_for_each(|outcome| outcome.into_result().map(drop))?;
-            answers.push(Answer { node, epoch: response.epoch, clock: Stamp(response.clock) });
+        let fence = self.fence(view, &group, settled, merges.collect()).await?;
+
+        // Step 4. Each primary waits for this later view, which holds the fence.
+        let removals: Vec<_> = tombstones()
+            .map(|(address, tombstone)| Write::new(address, Action::Reap(encode(tombstone).into())))
+            .collect();
+        self.send(&node.view(), places.iter().copied().zip(removals.clone()).collect(), tally)
+            .await
+            .map_err(here)?;
+        let remove = |(peer, _): &(Peer, _)| {
+            self.ask::<()>(peer.clone(), Call::Reap { fence }, removals.clone())
+        };
+        try_join_all(group.iter().map(remove).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    /// Steps 2 and 3.
+    async fn fence(
+        &self,
+        view: &View,
+        group: &Group,
+        settled: Stamp,
+        merges: Vec<Write>,
+    ) -> Named<Fence> {
+        let here = |error| (self.node.name.clone(), error);
+        let vouch = |(peer, _): &(Peer, _)| {
+            self.ask::<Vec<Answer>>(peer.clone(), Call::Vouch, merges.clone())
+        };
+        let theirs = try_join_all(group.iter().map(vouch).collect::<Vec<_>>()).await?;
+        let answers = self.node.vouch(view, merges).await.map_err(here)?;
+        let fence = Fence::new(theirs.iter().flatten().chain(&answers), settled);
+        for ((peer, standing), answers) in group.iter().zip(theirs) {
+            self.ask::<()>(
+                peer.clone(),
+                Call::CommitFence { topology: standing.topology, fence, answers },
+                Vec::new(),
+            )
+            .await?;
         }
-        let (topology, fence) =
-            (view.topology.changed_at, Fence::new(answers.iter(), view.times.settled));
-        self.node.propose(Command::CommitFence { topology, fence, answers }).await.map(drop)
+        let commit = Command::CommitFence { topology: view.topology.changed_at, fence, answers };
+        self.node.propose(commit).await.map_err(here).map(|_| fence)
+    }
+
+    async fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        peer: Peer,
+        call: Call,
+        writes: Vec<Write>,
+    ) -> Named<T> {
+        self.node.ask_peer(&peer, &call, writes).await.map_err(|error| (peer.name, error))
     }
 }

@@ -6,13 +6,14 @@
 
 use std::time::Instant;
 
-use futures::future::{join, join_all};
+use futures::future::join;
 use futures::stream::{self, StreamExt};
+use kv_core::filter::{Filter, Scope};
 use kv_core::fold::{Fold, Output, Page, Position, Select};
 use kv_core::job::{Cursor, Task};
 use kv_core::ring::Partition;
 use kv_core::{Address, Error, Name, Object, Reason, Result, View, encoding};
-use proto::internal::{Origin, Outcome, Write, WriteRequest, WriteResponse};
+use proto::internal::{Origin, Outcome, Write, WriteRequest};
 
 use crate::run::Run;
 
@@ -43,25 +44,22 @@ impl Tally {
     }
 }
 
-/// One primary's answer to its share of a page, with the place in the page of each outcome.
-pub type Share = (Name, Result<(Vec<usize>, WriteResponse)>);
-
 impl Run {
     /// Returns whether the round left nothing out. It cannot have, unless `may_be_last`.
     pub async fn round(&self, may_be_last: bool) -> Result<bool> {
         let view = self.node.view();
         let scope = &self.spec.filter.scope;
         let parts = view.catalog.parts(scope)?;
-        let ranks = view.ring().replicas(view.catalog.bucket_type(&scope.bucket_type)?.n_val());
+        let replicas = view.ring().replicas(view.catalog.bucket_type(&scope.bucket_type)?.n_val());
+        // What is sent to a peer is read from all primaries anyway, and is still there afterwards.
+        let ranks = if self.spec.task == Task::Replicate { 1 } else { replicas };
         let layout = encoding::subject(&(view.topology.changed_at, &parts));
         let resumed = self.progress.lock().cursor.take().filter(|cursor| cursor.layout == layout);
         let mut cursor = resumed.unwrap_or(Cursor { layout, ..Cursor::default() });
         cursor.partial |= !may_be_last;
         self.progress.lock().cursor = Some(cursor.clone());
 
-        for (part, scope) in parts.into_iter().enumerate().skip(cursor.part) {
-            let mut fold = self.fold(&view);
-            fold.filter.scope = scope;
+        for (part, fold) in self.folds(&view, &parts).into_iter().enumerate().skip(cursor.part) {
             for rank in (if part == cursor.part { cursor.rank } else { 0 })..ranks {
                 self.edit_cursor(|cursor| {
                     if (cursor.part, cursor.rank) != (part, rank) {
@@ -82,22 +80,29 @@ impl Run {
         Ok(progress.cursor.take().is_some_and(|cursor| !cursor.partial) && undisturbed)
     }
 
-    fn fold(&self, view: &View) -> Fold {
+    /// What a round scans for, in order: each selection over each part of the scope.
+    fn folds(&self, view: &View, parts: &[Scope]) -> Vec<Fold> {
         let (spec, mut filter) = (&self.spec, self.spec.filter.clone());
-        let (select, page_keys) = match spec.task {
+        let (selects, page_keys) = match spec.task {
             Task::Erase { purge } => {
-                (Select::Erasable { start: spec.start, hidden_too: purge }, PAGE_KEYS)
+                (vec![Select::Erasable { start: spec.start, hidden_too: purge }], PAGE_KEYS)
             }
-            Task::Repair => (Select::Stored, PAGE_KEYS),
-            Task::SweepExpired => (Select::Expired { cuts: false }, PAGE_KEYS),
-            Task::Apply { .. } | Task::Drop => (Select::Expired { cuts: true }, PAGE_KEYS),
+            Task::Repair => (vec![Select::Stored], PAGE_KEYS),
+            Task::Replicate => (vec![Select::Stored, Select::Tombstones], PAGE_KEYS),
+            Task::SweepExpired => (vec![Select::Expired { cuts: false }], PAGE_KEYS),
+            Task::Apply { .. } | Task::Drop => (vec![Select::Expired { cuts: true }], PAGE_KEYS),
             Task::Reap | Task::SweepTombstones => {
                 filter.modified_before = Some(filter.times().end.min(spec.start.next()));
-                (Select::Reapable { settled: view.times.settled }, REAP_PAGE_KEYS)
+                let settled = self.node.settled_with_peers(view, &filter.scope.bucket_type);
+                (vec![Select::Reapable { settled }], REAP_PAGE_KEYS)
             }
         };
-        let output = Output::Heads(self.pace.page_keys(page_keys));
-        Fold { filter, select, output, now: spec.start }
+        let (output, now) = (Output::Heads(self.pace.page_keys(page_keys)), spec.start);
+        let fold = |select: &Select, part: &Scope| {
+            let filter = Filter { scope: part.clone(), ..filter.clone() };
+            Fold { filter, select: select.clone(), output: output.clone(), now }
+        };
+        selects.iter().flat_map(|select| parts.iter().map(move |part| fold(select, part))).collect()
     }
 
     fn edit_cursor(&self, edit: impl FnOnce(&mut Cursor)) {
@@ -170,6 +175,7 @@ impl Run {
             }
             Task::Reap | Task::SweepTombstones => self.reap(&view, &page.heads).await?,
             Task::Repair => self.repair(&page.heads).await?,
+            Task::Replicate => self.replicate(&view, &page.heads).await?,
         };
         self.count(&tally, rank);
         turn.finish(began.elapsed(), tally.busy).await;
@@ -184,6 +190,13 @@ impl Run {
             .map(|address| (1, reconciled.changed.contains(address).into()))
             .collect();
         Ok(Tally { votes, busy: reconciled.busy })
+    }
+
+    async fn replicate(&self, view: &View, heads: &Heads) -> Result<Tally> {
+        let peer = view.topology.peer(self.spec.peer.as_deref().unwrap_or_default())?;
+        let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
+        self.node.deliver(peer, &addresses).await?;
+        Ok(Tally { votes: vec![(1, 1); heads.len()], busy: false })
     }
 
     /// Counts each key once. After the first scan of a partition, a key counts only if it was
@@ -204,40 +217,24 @@ impl Run {
         progress.counts.skipped += skipped;
         match self.spec.task {
             Task::Reap | Task::SweepTombstones => self.node.metrics.reaped.inc_by(changed),
-            Task::Repair => 0,
+            Task::Repair | Task::Replicate => 0,
             _ => self.node.metrics.erased.inc_by(changed),
         };
     }
 
-    /// Sends each primary its share of `writes`, each of which has its place in the page.
+    /// Sends writes, each with its place in the page, to the primaries, and adds up their answers.
     pub async fn send(
         &self,
         view: &View,
-        writes: &[(usize, &Address, Write)],
-        answer: bool,
-    ) -> Result<Vec<Share>> {
-        let shares = kv_rpc::Node::by_primary(view, writes.iter().map(|(_, address, _)| *address))?;
-        let send = |(name, share): (Name, Vec<usize>)| async move {
-            let (places, writes) =
-                share.iter().map(|&at| (writes[at].0, writes[at].2.clone())).unzip();
-            let request = WriteRequest {
-                writes,
-                origin: Origin::Job.into(),
-                sync: false,
-                answer,
-                view_version: view.version,
-            };
-            let response = self.node.write_all(&name, request).await;
-            (name, response.map(|response| (places, response)))
-        };
-        Ok(join_all(shares.into_iter().map(send).collect::<Vec<_>>()).await)
-    }
-
-    /// Adds up the primaries' answers, noting any that failed.
-    pub fn tally(&self, tally: &mut Tally, shares: Vec<Share>) {
-        for (name, share) in shares {
-            let (places, response) = match share {
-                Ok(share) => share,
+        writes: Vec<(usize, Write)>,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
+        let request =
+            WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
+        for (name, share, response) in self.node.write_primaries(view, request).await? {
+            let response = match response {
+                Ok(response) => response,
                 Err(error) => {
                     self.node.note_missed_write(&name);
                     self.missed(&name, error);
@@ -245,15 +242,16 @@ impl Run {
                 }
             };
             tally.busy |= response.busy;
-            for (place, outcome) in places.into_iter().zip(response.outcomes) {
+            for (at, outcome) in share.into_iter().zip(response.outcomes) {
                 match outcome.into_result().as_ref().map(Outcome::is_changed) {
-                    Ok(changed) => tally.vote(place, changed),
+                    Ok(changed) => tally.vote(places[at], changed),
                     // It lacks a later sibling that the erasure spares. Its own scan covers it.
                     Err(error) if error.reason == Reason::StaleCopy => {}
                     Err(error) => self.missed(&name, error.clone()),
                 }
             }
         }
+        Ok(())
     }
 
     /// A job is not done while a loss of power could undo it.

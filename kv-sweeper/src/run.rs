@@ -2,16 +2,19 @@
 //!
 //! 1. Go round every primary that can be reached.
 //! 2. If that left anything out, wait, blocked by name, and go round again.
-//! 3. For a purge, have each store rewrite its files; for a change, see that each member has it.
+//! 3. Have the peer clusters do their parts.
+//! 4. For a purge, have each store rewrite its files; for a change, see that each member has it.
 //!
 //! Progress is saved once a second. Invariant: every step can be repeated, so a job may go on
 //! from any saved point; and it is done only after a round that left nothing out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::control::Command;
 use kv_core::job::{Job, JobId, JobSpec, JobState, Progress, Task};
+use kv_core::peer::ClusterId;
 use kv_core::report::Blocker;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_rpc::{Node, unlimited};
@@ -23,7 +26,7 @@ use tokio::sync::Semaphore;
 use crate::pace::Pace;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(200);
+pub const POLL: Duration = Duration::from_millis(200);
 /// A blocked job tries again after this even if its blockers look the same.
 const BLOCKED_RETRY: Duration = Duration::from_secs(60);
 const SCRUB_LIMIT: Duration = Duration::from_secs(24 * 3600);
@@ -36,6 +39,8 @@ pub struct Run {
     pub pace: Pace,
     /// What went wrong on each node in the current round.
     pub failures: Mutex<Vec<(Name, Error)>>,
+    /// The job's part in each peer cluster.
+    pub parts: Mutex<BTreeMap<ClusterId, JobId>>,
     lease: u64,
 }
 
@@ -48,6 +53,7 @@ impl Run {
             progress: Mutex::new(job.progress.clone()),
             pace: Pace::new(job.spec.rate_limit, turns),
             failures: Mutex::default(),
+            parts: Mutex::default(),
             lease: job.lease,
         }
     }
@@ -113,31 +119,43 @@ impl Run {
     }
 
     async fn work(&self) -> Result<()> {
-        match self.spec.task {
-            Task::SweepExpired | Task::SweepTombstones => self.round(false).await.map(drop),
-            Task::Drop | Task::Apply { sweep: false } => {
-                self.wait_until(|view| self.lagging_members(view)).await;
-                Ok(())
-            }
-            Task::Apply { sweep: true } => {
-                // What the change expired is dead by agreement only when the agreed time is here.
-                self.node.view_where(|view| view.times.agreed > self.spec.start).await;
-                self.cover().await?;
-                self.wait_until(|view| self.lagging_members(view)).await;
-                Ok(())
-            }
-            Task::Erase { purge: true } => {
-                self.cover().await?;
-                self.scrub().await;
-                Ok(())
-            }
-            Task::Erase { purge: false } | Task::Reap | Task::Repair => self.cover().await,
+        let task = self.spec.task;
+        if task.is_sweep() {
+            return self.round(false).await.map(drop);
         }
+        self.cover().await?;
+        if self.has_peers() && !matches!(task, Task::Repair | Task::Replicate) {
+            self.align_peers().await;
+            // Meanwhile the peers may have sent older writes, or cuts of their own.
+            self.progress.lock().covered = false;
+            self.cover().await?;
+            self.run_parts().await?;
+        }
+        match task {
+            Task::Drop | Task::Apply { .. } => {
+                self.wait_until(|view| self.lagging_members(view)).await
+            }
+            Task::Erase { purge: true } => self.scrub().await,
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Goes round until a round leaves nothing out.
     async fn cover(&self) -> Result<()> {
+        match self.spec.task {
+            Task::Drop | Task::Apply { sweep: false } => return Ok(()),
+            // What the change expired is dead by agreement only when the agreed time is here.
+            Task::Apply { sweep: true } => {
+                drop(self.node.view_where(|view| view.times.agreed > self.spec.start).await)
+            }
+            _ => {}
+        }
         while !self.progress.lock().covered {
+            self.spec
+                .peer
+                .as_ref()
+                .map_or(Ok(()), |peer| self.node.view().topology.peer(peer).map(drop))?;
             let mut obstacles = self.obstacles().await;
             while self.spec.task == Task::Reap && obstacles.is_empty() && !self.is_settled() {
                 self.block(Vec::new());
@@ -155,18 +173,18 @@ impl Run {
     }
 
     fn is_settled(&self) -> bool {
-        self.node.view().times.settled > self.spec.start
+        self.node.settled_with_peers(&self.node.view(), &self.spec.filter.scope.bucket_type)
+            > self.spec.start
     }
 
     /// What would keep a round that starts now from being the last.
     async fn obstacles(&self) -> Vec<Blocker> {
         let view = self.node.view();
         if self.spec.task == Task::Reap {
-            return if self.is_settled() {
-                self.node.store_blockers(&view)
-            } else {
-                self.node.reap_blockers(&view)
-            };
+            if self.is_settled() {
+                return self.node.store_blockers(&view);
+            }
+            return [self.node.reap_blockers(&view), self.peer_blockers()].concat();
         }
         let mut blockers = Vec::new();
         // Asked directly: a report may be older than a write that was acknowledged before the job.
@@ -188,7 +206,7 @@ impl Run {
         blockers
     }
 
-    fn failure_blocker(&self, name: &Name, error: &Error) -> Blocker {
+    pub fn failure_blocker(&self, name: &Name, error: &Error) -> Blocker {
         let remedy = format!("it is retried; if it lasts, see the log of {name}");
         Blocker::new(name, self.node.clock.unchecked(), error.to_string(), remedy)
     }
@@ -225,15 +243,10 @@ impl Run {
     }
 
     /// Records the blockers. One that was there before keeps its date.
-    fn block(&self, mut blockers: Vec<Blocker>) {
+    pub fn block(&self, mut blockers: Vec<Blocker>) {
         let recorded = &mut self.progress.lock().blockers;
         blockers.dedup_by(|a, b| a.holder == b.holder && a.reason == b.reason);
-        for blocker in &mut blockers {
-            let same = recorded
-                .iter()
-                .find(|old| old.holder == blocker.holder && old.reason == blocker.reason);
-            blocker.since = same.map_or(blocker.since, |old| old.since);
-        }
+        Blocker::keep_dates(&mut blockers, recorded);
         *recorded = blockers;
     }
 

@@ -24,6 +24,8 @@ const PERIOD_MIN: Duration = Duration::from_secs(1);
 /// A sweeper that restarts more often than a long period must still get round to it.
 const FIRST_WITHIN: Duration = Duration::from_secs(60);
 
+const BLOCKED_REST: Duration = Duration::from_secs(5);
+
 type Id = (Scope, Task);
 
 #[derive(Clone)]
@@ -134,7 +136,9 @@ impl Schedule {
         } else {
             let Some(age) = rules.props.least_tombstone_age() else { return Ok(()) };
             filter.modified_before = Some(view.times.agreed.minus(age));
-            Select::Reapable { settled: view.times.settled }
+            Select::Reapable {
+                settled: self.node.settled_with_peers(view, &sweep.scope.bucket_type),
+            }
         };
         let fold = Fold { filter: filter.clone(), select, output: Output::Count, now };
         let is_complete;
@@ -143,6 +147,14 @@ impl Schedule {
         sweep.last = Some(now);
         if !is_complete {
             sweep.next = now.plus(sweep.period.min(FIRST_WITHIN));
+        }
+        if sweep.task == Task::SweepTombstones
+            && sweep.examined > 0
+            && self.is_reaping_blocked(view)
+        {
+            // It would only read the same tombstones again; the more there are, the longer it rests.
+            let took = self.node.clock.unchecked().since(now);
+            sweep.next = sweep.next.max(now.plus(BLOCKED_REST.max(took * 50)));
         }
         self.node.metrics.sweeps.inc();
         self.node.metrics.sweep_examined.inc_by(sweep.examined);
@@ -154,13 +166,18 @@ impl Schedule {
         Ok(())
     }
 
+    fn is_reaping_blocked(&self, view: &View) -> bool {
+        let of_peers = |peer| !self.node.peer_blockers(view, peer).is_empty();
+        !self.node.reap_blockers(view).is_empty() || view.topology.peers.values().any(of_peers)
+    }
+
     /// What is due at the first rank of primaries that has anything, the entries read to find
     /// that out, and whether every node answered. It never falls back on a scan of a vnode.
     async fn count_due(&self, view: &View, fold: &Fold, n_val: u32) -> (u64, u64, bool) {
         let (mut due, mut examined, mut is_complete) = (0, 0, true);
         for rank in 0..view.ring().replicas(n_val) {
             for (name, partitions) in view.ring().rank(rank) {
-                let mut from = Some(Position { order: Order::Time, from: Vec::new() });
+                let mut from = Some(Position::start(Order::Time));
                 while let Some(position) = from.take() {
                     match self.node.fold_page(&name, fold, &partitions, Some(&position)).await {
                         Ok(page) => {

@@ -12,11 +12,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use kv_core::encoding::decode_object;
 use kv_core::replica::Replica;
-use kv_core::{Address, Name, Object, Result, keys};
+use kv_core::{Address, Name, Object, Reason, Result, keys};
 use kv_rpc::{BATCH_BYTES, Worker};
 use kv_store::fold::clipped;
 use kv_store::{Flow, on_disk};
-use proto::internal::{Origin, Write, WriteRequest};
+use proto::internal::{Origin, Outcome, Write, WriteRequest};
 
 use crate::schema::HINTS;
 use crate::store::{Slot, Store};
@@ -57,27 +57,35 @@ impl Handoff {
             Ok(())
         })
         .await?;
-        let mut from = Vec::new();
+        let (mut from, mut refusal) = (Vec::new(), Ok(()));
         loop {
             let page = self
                 .with_store(member, move |store, member| store.hints_from(member, &from))
                 .await?;
             let Some((last, _)) = page.last() else { break };
             from = keys::after(&keys::hint(member, last));
-            self.deliver(member, &page).await?;
-            self.with_store(member, move |store, member| store.remove_hints(member, page)).await?;
+            let mut settled = Vec::new();
+            for (outcome, hint) in self.deliver(member, &page).await?.into_iter().zip(page) {
+                match outcome.into_result() {
+                    // Only a store that was kept after a restore holds a hint from before a reap.
+                    Err(error) if error.reason != Reason::StaleCopy => refusal = Err(error),
+                    _ => settled.push(hint),
+                }
+            }
+            self.with_store(member, move |store, member| store.remove_hints(member, settled))
+                .await?;
         }
+        refusal?;
         self.with_store(member, |store, member| {
             // A removed hint that came back after a loss of power would lie below the closed time.
             store.db.sync()?;
             store.writer.lock().hints.end_pass(member);
-            store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)));
-            Ok(())
+            store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)))
         })
         .await
     }
 
-    async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<()> {
+    async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Outcome>> {
         let node = &self.0.node;
         let merge = |(address, object): &(Address, Object)| {
             Write::merge(address, &Replica::unproven(object.clone()))
@@ -89,8 +97,7 @@ impl Handoff {
             view_version: node.serving()?.0.catalog.changed_at,
             ..WriteRequest::default()
         };
-        let outcomes = node.write_all(member, request).await?.outcomes;
-        outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))
+        Ok(node.write_all(member, request).await?.outcomes)
     }
 }
 
@@ -120,6 +127,6 @@ impl Store {
                 self.node.metrics.handoffs.inc();
             }
         }
-        txn.commit(Origin::Handoff)
+        txn.commit(Default::default())
     }
 }

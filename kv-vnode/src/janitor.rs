@@ -78,10 +78,10 @@ impl Store {
         }
         let _turn = self.compacting.lock();
         self.db.flush()?;
-        self.db.compact(LOG, &keys::everything());
+        self.db.compact(LOG, &keys::everything())?;
         for (prefix, _, before) in due {
             let range = keys::starting_with(&prefix);
-            DATA.iter().for_each(|family| self.db.compact(family, &range));
+            DATA.iter().try_for_each(|family| self.db.compact(family, &range))?;
             if self.node.stopping.is_cancelled() {
                 break;
             }

@@ -7,6 +7,7 @@ mod ledgers;
 mod log;
 mod marks;
 mod opening;
+mod outbox;
 mod query;
 mod reads;
 mod refill;

@@ -69,6 +69,14 @@ impl Log {
         !self.readers.is_empty()
     }
 
+    pub fn start(&self) -> u64 {
+        self.extent.start
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
     pub fn bytes(&self) -> u64 {
         self.end - self.extent.start
     }
@@ -87,8 +95,8 @@ impl Log {
         self.end = end;
     }
 
-    pub fn trim(&mut self, batch: &mut Batch, bytes_max: u64) {
-        let slowest = self.readers.values().copied().min().unwrap_or(self.end);
+    pub fn trim(&mut self, batch: &mut Batch, outboxes: impl Iterator<Item = u64>, bytes_max: u64) {
+        let slowest = self.readers.values().copied().chain(outboxes).min().unwrap_or(self.end);
         let start = slowest.max(self.end.saturating_sub(bytes_max));
         if start <= self.extent.start {
             return;
@@ -117,6 +125,19 @@ impl Log {
 }
 
 impl Store {
+    /// Visits the entries at these offsets, each with the offset of the next.
+    pub fn scan_log(
+        &self,
+        range: std::ops::Range<u64>,
+        mut visit: impl FnMut(Changes, u64) -> Result<Flow>,
+    ) -> Result<()> {
+        let visit = |key: &[u8], entry: &[u8]| {
+            let changes =
+                entry.strip_prefix(&[FORMAT]).and_then(|changes| Changes::decode(changes).ok());
+            visit(changes.ok_or_else(garbled)?, end_of(key, entry)?)
+        };
+        self.db.scan(&[LOG], &offsets(range), visit).map(drop)
+    }
     pub fn read_log(&self, request: &ReadLogRequest) -> Result<ReadLogResponse> {
         let (from, end) = {
             let log = &mut self.writer.lock().log;
@@ -129,11 +150,9 @@ impl Store {
             (from, log.end)
         };
         let (mut batches, mut next) = (Vec::new(), from.unwrap_or(end));
-        self.db.scan(&[LOG], &offsets(next..end), |key, entry| {
-            let changes =
-                entry.strip_prefix(&[FORMAT]).and_then(|changes| Changes::decode(changes).ok());
-            batches.push(changes.ok_or_else(garbled)?);
-            next = end_of(key, entry)?;
+        self.scan_log(next..end, |changes, after| {
+            batches.push(changes);
+            next = after;
             let is_full = from.is_some_and(|from| next - from >= PAGE_BYTES as u64);
             Ok(if is_full { Flow::Stop } else { Flow::Continue })
         })?;

@@ -11,7 +11,7 @@ use kv_rpc::Worker;
 use kv_store::{Db, on_disk};
 
 use crate::schema::TOMBSTONES;
-use crate::store::Store;
+use crate::store::{Store, Writer};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A write has this long, beyond the clocks' offset, to reach a fallback.
@@ -70,7 +70,15 @@ impl Store {
             reap::close(writer.marks.closed, hints.values().copied().min(), wanted);
         let mut batch = self.db.batch();
         let marks = self.mark(&mut writer, &mut batch)?;
-        writer.log.trim(&mut batch, self.settings.log_bytes_max);
+        let Writer { outboxes, log, .. } = &mut *writer;
+        outboxes.trim(
+            &self.node.view(),
+            log,
+            &mut batch,
+            self.settings.log_bytes_max,
+            marks.durable,
+        );
+        let backlogs = outboxes.backlogs(log);
         writer.ledgers.save(&mut batch);
         batch.commit()?;
         self.node.metrics.log_bytes.set(writer.log.bytes() as i64);
@@ -82,6 +90,7 @@ impl Store {
         self.node.edit_report(|report| {
             if let Some(store) = &mut report.store {
                 (store.marks, store.hints, store.types_with_tombstones) = (marks, hints, types);
+                store.backlogs = backlogs;
             }
         });
         Ok(())

@@ -16,8 +16,7 @@ use kv_core::control::Command;
 use kv_core::{Name, Reason, Result, View};
 use kv_rpc::Worker;
 use kv_store::on_disk;
-use proto::internal::write::Action;
-use proto::internal::{Entry, ExportRequest, Origin, Replica, Write, WriteRequest};
+use proto::internal::{ExportRequest, Origin, Write, WriteRequest};
 
 use crate::store::Store;
 
@@ -84,11 +83,8 @@ impl Refill {
         };
         let page =
             node.vnode(source, |mut vnode| async move { vnode.export(request).await }).await?;
-        let merge = |Entry { address, object }| {
-            let action = Some(Action::Merge(Replica { object, read_at: page.read_at }));
-            Write { address, hint_for: None, action }
-        };
-        let writes = page.entries.into_iter().map(merge).collect();
+        let writes =
+            page.entries.into_iter().map(|entry| Write::merge_entry(entry, page.read_at)).collect();
         let request =
             WriteRequest { writes, origin: Origin::Refill.into(), ..WriteRequest::default() };
         let started = std::time::Instant::now();

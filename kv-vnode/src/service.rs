@@ -8,8 +8,8 @@ use kv_store::on_disk;
 use proto::internal::vnode_server;
 use proto::internal::{
     AdvanceRequest, AdvanceResponse, Document, ExportRequest, ExportResponse, FoldRequest,
-    FoldResponse, QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest, ReadResponse,
-    ScrubResponse, WriteRequest, WriteResponse,
+    FoldResponse, OutboxRequest, OutboxResponse, QueryRequest, ReadLogRequest, ReadLogResponse,
+    ReadRequest, ReadResponse, ScrubResponse, WriteRequest, WriteResponse,
 };
 use tonic::{Request, Response, Status};
 
@@ -79,6 +79,20 @@ impl vnode_server::Vnode for Service {
             return Ok(page);
         }
         read(request).await
+    }
+
+    async fn outbox(&self, request: Request<OutboxRequest>) -> Reply<OutboxResponse> {
+        let (store, request) = (self.0.store().map_err(proto::to_status)?, request.into_inner());
+        let wait = Duration::from_millis(request.wait_millis.into());
+        let read = |request: OutboxRequest| {
+            self.run(request.view_version, move |store| store.outbox(&request))
+        };
+        let grew = store.log_grew.notified();
+        let page = read(request.clone()).await?;
+        if page.get_ref().receipt.is_some() || tokio::time::timeout(wait, grew).await.is_err() {
+            return Ok(page);
+        }
+        read(OutboxRequest { receipt: None, left_some_out: false, ..request }).await
     }
 
     async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {

@@ -19,6 +19,7 @@ use crate::Settings;
 use crate::hints::HintAges;
 use crate::ledgers::Ledgers;
 use crate::log::Log;
+use crate::outbox::Outboxes;
 use crate::schema::{self, EXPIRING, HINTS, MAIN};
 
 /// A client's call within this time means that clients are using the node.
@@ -65,6 +66,7 @@ pub struct Record {
 /// That is every key's lock, and it makes the order of the log the order of commits.
 pub struct Writer {
     pub log: Log,
+    pub outboxes: Outboxes,
     pub marks: Marks,
     pub hints: HintAges,
     pub ledgers: Ledgers,
@@ -100,6 +102,7 @@ impl Store {
         db.set_meta("id", &id)?;
         let writer = Writer {
             log: Log::open(&db, epoch, settings.aae_enabled)?,
+            outboxes: Outboxes::load(&db)?,
             marks: db.meta("marks")?.unwrap_or_default(),
             hints: HintAges::load(&db)?,
             ledgers: Ledgers::load(&db)?,

@@ -8,7 +8,7 @@ use kv_core::index::{self, Posting};
 use kv_core::write::Actor;
 use kv_core::{Address, Object, Result, View, keys, reap};
 use kv_store::Batch;
-use proto::internal::{Changes, Entry, Origin};
+use proto::internal::{Changes, Entry};
 
 use crate::schema::{INDEX, TOMBSTONES};
 use crate::store::{Record, Slot, Store, Writer};
@@ -20,6 +20,8 @@ pub struct Txn<'a> {
     pub store: &'a Store,
     pub view: &'a View,
     pub writer: &'a mut Writer,
+    /// Whether the write in hand is one for this store to send to peer clusters.
+    pub for_peers: bool,
     batch: Batch<'a>,
     /// What this batch has written so far.
     staged: HashMap<Slot, Option<Record>>,
@@ -32,6 +34,7 @@ impl<'a> Txn<'a> {
             store,
             view,
             writer,
+            for_peers: false,
             batch: store.db.batch(),
             staged: HashMap::new(),
             changes: Vec::new(),
@@ -89,8 +92,8 @@ impl<'a> Txn<'a> {
     }
 
     pub fn log(&mut self, address: &Address, head: &Object) {
-        if self.writer.log.has_readers() {
-            self.changes.push(Entry::head(address, head));
+        if self.writer.log.has_readers() || !self.writer.outboxes.is_empty() {
+            self.changes.push(Entry { for_peers: self.for_peers, ..Entry::head(address, head) });
         }
     }
 
@@ -125,20 +128,24 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    /// Overwrites are left to ordinary compaction, which the writes themselves bring about.
+    /// An overwrite counts only for what it shrinks by: writes bring ordinary compactions about.
     fn account(&mut self, address: &Address, before: &Object, after: &Object) {
         let ledger = self.writer.ledgers.of(address);
         let bytes = |sibling: &kv_core::Sibling| RECORD_BYTES + sibling.body_bytes() as u64;
-        let mut gained = after.beyond(before).peekable();
-        if gained.peek().is_none() {
-            ledger.removed(before.beyond(after).map(bytes).sum());
-        }
-        gained.for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
+        let (lost, gained): (u64, u64) =
+            (before.beyond(after).map(bytes).sum(), after.beyond(before).map(bytes).sum());
+        ledger.removed(lost.saturating_sub(gained));
+        after.beyond(before).for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
     }
 
-    pub fn commit(mut self, origin: Origin) -> Result<()> {
-        let changes = Changes { origin: origin.into(), heads: self.changes };
+    /// `about` describes the batch in the log.
+    pub fn commit(mut self, about: Changes) -> Result<()> {
+        let changes = Changes { heads: self.changes, ..about };
         let log_end = self.writer.log.stage(&mut self.batch, &changes);
+        // A job that resumes after a crash would find nothing left to count.
+        if changes.origin() == proto::internal::Origin::Job {
+            self.writer.ledgers.save(&mut self.batch);
+        }
         self.batch.commit()?;
         self.writer.log.committed(log_end);
         self.writer.commits += u64::from(!self.staged.is_empty());

@@ -9,7 +9,7 @@ use kv_core::{Object, Reason, Result, Rules, Stamp, ensure, reap};
 use kv_rpc::BATCH_BYTES;
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
-use proto::internal::{Origin, Outcome, Write, WriteRequest, WriteResponse};
+use proto::internal::{Changes, Origin, Outcome, Write, WriteRequest, WriteResponse};
 
 use crate::store::{Record, Slot, Store};
 use crate::txn::Txn;
@@ -24,14 +24,20 @@ impl Store {
         let mut txn = Txn::new(self, &view, &mut writer);
         let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(request.writes.len()), 0);
         for write in &request.writes {
-            let outcome = apply(&mut txn, write, origin, now).unwrap_or_else(Outcome::from);
+            let outcome = apply(&mut txn, write, request, now).unwrap_or_else(Outcome::from);
             reply_bytes += outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
             outcomes.push(outcome);
             if reply_bytes >= BATCH_BYTES {
                 break;
             }
         }
-        txn.commit(origin)?;
+        let from_peer = request.from_peer.clone();
+        txn.commit(Changes {
+            origin: request.origin,
+            from_peer,
+            logged_at: now.0,
+            heads: Vec::new(),
+        })?;
 
         let mut clock = now;
         if request.answer {
@@ -50,8 +56,18 @@ impl Store {
     }
 }
 
-fn apply(txn: &mut Txn, write: &Write, origin: Origin, now: Stamp) -> Result<Outcome> {
-    let slot = Slot::parse(&write.address, write.hint_for.as_deref())?;
+fn apply(txn: &mut Txn, write: &Write, request: &WriteRequest, now: Stamp) -> Result<Outcome> {
+    let (slot, origin) =
+        (Slot::parse(&write.address, write.hint_for.as_deref())?, request.origin());
+    // A change goes to peers from its coordinator, and from its first primary, which sooner or
+    // later gets every change. Peers expire, refill and vouch by themselves.
+    txn.for_peers = match write.action {
+        Some(Action::Put(_) | Action::Touch(_) | Action::Delete(_)) => true,
+        Some(Action::Merge(_)) if origin != Origin::Refill && !request.answer => {
+            txn.view.primaries(&slot.address)?.first() == Some(&txn.store.node.name)
+        }
+        _ => false,
+    };
     let (rules, old) = (txn.view.catalog.rules_at(&slot.address)?, txn.load(&slot)?);
     let mut step = Step { txn, slot, old, rules, now };
     match write.action.as_ref().ok_or_else(|| Reason::Internal.because("a write has no action"))? {

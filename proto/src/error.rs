@@ -16,13 +16,15 @@ pub fn code(reason: Reason) -> Code {
         InvalidArgument | InvalidProperty | InvalidContext | LimitExceeded | ShortTtl => {
             Code::InvalidArgument
         }
-        UnknownType | UnknownJob => Code::NotFound,
-        TypeExists | KeyExists => Code::AlreadyExists,
+        UnknownType | UnknownJob | UnknownPeer => Code::NotFound,
+        TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy => Code::Aborted,
-        ExpiryNotConfirmed | AaeOff | JobEnded | WrongCluster => Code::FailedPrecondition,
+        ExpiryNotConfirmed | AaeOff | JobEnded | WrongCluster | PeerConflict | PeerRemoved => {
+            Code::FailedPrecondition
+        }
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,
         QuorumNotMet | CoverageIncomplete | ClockSkew | NotReady | NoLeader | Unreachable
-        | NoAnswer => Code::Unavailable,
+        | NoAnswer | PeerUnreachable => Code::Unavailable,
         Corrupt => Code::DataLoss,
         Internal => Code::Internal,
     }

@@ -12,6 +12,7 @@ impl From<Task> for v1::JobKind {
             Task::Erase { .. } | Task::SweepExpired => Self::EraseKeys,
             Task::Reap | Task::SweepTombstones => Self::ReapTombs,
             Task::Repair => Self::RepairKeys,
+            Task::Replicate => Self::ReplKeys,
             Task::Apply { .. } => Self::UpdateProps,
             Task::Drop => Self::DropBucket,
         }

@@ -73,7 +73,11 @@ impl TryFrom<&internal::Replica> for Replica {
 
 impl internal::Entry {
     pub fn head(address: &Address, object: &Object) -> Self {
-        Self { address: address.joined().to_owned(), object: encode(object).into() }
+        Self {
+            address: address.joined().to_owned(),
+            object: encode(object).into(),
+            for_peers: false,
+        }
     }
 
     pub fn to_head(&self) -> Result<(Address, Object)> {
@@ -84,6 +88,13 @@ impl internal::Entry {
 impl internal::Write {
     pub fn new(address: &Address, action: internal::write::Action) -> Self {
         Self { address: address.joined().to_owned(), hint_for: None, action: Some(action) }
+    }
+
+    /// Merges an object that is encoded already.
+    pub fn merge_entry(entry: internal::Entry, read_at: i64) -> Self {
+        let action =
+            internal::write::Action::Merge(internal::Replica { object: entry.object, read_at });
+        Self { address: entry.address, hint_for: None, action: Some(action) }
     }
 
     pub fn merge(address: &Address, replica: &Replica) -> Self {

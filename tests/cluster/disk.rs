@@ -30,17 +30,24 @@ async fn space_returns_on_an_idle_node() {
                 (noise(number, 2000).into(), vec![entry("i", text(&key(number)))]);
             aged(put, if is_expiring { HOUR - 10 } else { 2 * DAY });
         };
-        bucket.load_with(0..KEYS, fill).await;
+        let contexts = bucket.load_with(0..KEYS, fill).await;
         let full = cluster[0].disk_bytes();
         assert!(full - empty > 2000 * KEYS as u64 / 2, "{how}: {full}");
         match how {
             "erase" => drop(bucket.erase(|_, _| {}).await),
             "drop" => drop(bucket.drop_with(|_| {}).await),
+            "shrink" => bucket
+                .load_with(0..KEYS, |number, put| put.context = contexts[number].clone())
+                .await
+                .clear(),
             "sweep" => drop(bucket.update(Ttl::Sweeper.of(DAY)).await),
             "new ttl" => drop(bucket.update(Ttl::Backend.of(DAY)).await),
             _ => {}
         }
-        eventually!(cluster[0].disk_bytes().saturating_sub(empty) < (full - empty) / 20);
+        eventually!(
+            cluster[0].disk_bytes().saturating_sub(empty)
+                < (full - empty) / if how == "shrink" { 5 } else { 20 }
+        );
     };
     let plain = Props::default;
     tokio::join!(
@@ -48,6 +55,7 @@ async fn space_returns_on_an_idle_node() {
         run("erase", plain()),
         run("drop", plain()),
         run("sweep", plain()),
+        run("shrink", plain()),
         run("new ttl", plain())
     );
 }

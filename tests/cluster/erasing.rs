@@ -55,7 +55,12 @@ async fn a_job_can_be_paused_resumed_cancelled_and_repeated() {
         .sibling("other")
         .try_erase(ChangeMethod::Job, |erase, _| erase.request_id = Some("once".into()))
         .await;
-    assert_eq!(reason(other_work), "INVALID_ARGUMENT");
+    let other_age = bucket
+        .try_erase(ChangeMethod::Job, |erase, filter| {
+            (erase.request_id, filter.older_than) = (Some("once".into()), seconds(5))
+        })
+        .await;
+    assert_eq!((reason(other_work), reason(other_age)), ("INVALID_ARGUMENT", "INVALID_ARGUMENT"));
     eventually!(client.job(&job_id).await.changed >= 20);
 
     assert_eq!(
@@ -191,7 +196,18 @@ async fn a_drop_hides_everything_at_once_and_later_writes_survive() {
     }
     bucket.put(&key(0), "new").await;
     bucket.put_over(&key(1), "new", &contexts[1]).await;
-    bucket.try_put(&key(2), "new", |put| aged(put, 1000 * DAY)).await.unwrap();
+    let imported = bucket.try_put(&key(2), "old", |put| aged(put, 1000 * DAY)).await.unwrap();
+    let later_import = bucket
+        .try_put(&key(2), "new", |put| {
+            (put.context, put.last_modified) =
+                (imported.context, proto::time::timestamp(now().minus(kv_core::limits::DAY)))
+        })
+        .await;
+    assert_eq!(
+        later_import.unwrap().outcome(),
+        v1::PutOutcome::Stored,
+        "the dropped version's date lived on"
+    );
     assert_eq!(drop_once().await, job);
     bucket.client.await_blocked(&job, "n3").await;
 

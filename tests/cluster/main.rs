@@ -9,11 +9,13 @@ mod disk;
 mod erasing;
 mod expiry;
 mod folds;
+mod format;
 mod indexes;
 mod key_epochs;
 mod objects;
 mod properties;
 mod reaping;
+mod replication;
 mod serving;
 
 use std::time::Duration;

@@ -6,6 +6,7 @@ use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
+use proto::v1::peers_client::PeersClient;
 use proto::v1::{self, JobState};
 use tonic::Status;
 use tonic::transport::Channel;
@@ -52,6 +53,48 @@ impl Client {
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.0.clone())
+    }
+
+    pub fn peers(&self) -> PeersClient<Channel> {
+        PeersClient::new(self.0.clone())
+    }
+
+    pub async fn try_add_peer(
+        &self,
+        name: &str,
+        addresses: Vec<String>,
+        types: &[&str],
+    ) -> Result<v1::Peer, Status> {
+        let bucket_types = types.iter().map(ToString::to_string).collect();
+        Ok(self
+            .peers()
+            .add_peer(v1::AddPeerRequest { name: name.to_owned(), addresses, bucket_types })
+            .await?
+            .into_inner())
+    }
+
+    pub async fn add_peer(&self, name: &str, addresses: Vec<String>) {
+        self.try_add_peer(name, addresses, &[]).await.unwrap();
+    }
+
+    pub async fn pause_peer(&self, name: &str, paused: bool) {
+        let name = name.to_owned();
+        let peer = match paused {
+            true => self.peers().pause_peer(v1::PausePeerRequest { name }).await,
+            false => self.peers().resume_peer(v1::ResumePeerRequest { name }).await,
+        };
+        assert_eq!(peer.unwrap().get_ref().paused, paused);
+    }
+
+    /// The differences that it found, and how many it repaired.
+    pub async fn full_sync(&self, name: &str) -> (u64, u64) {
+        let synced = self
+            .peers()
+            .full_sync(v1::FullSyncRequest { name: name.to_owned() })
+            .await
+            .unwrap()
+            .into_inner();
+        (synced.differences, synced.repaired)
     }
 
     pub fn bucket(&self, bucket_type: &str, name: &str) -> Bucket {

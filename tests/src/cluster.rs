@@ -130,6 +130,11 @@ impl Cluster {
         self.root.path()
     }
 
+    /// The cluster addresses, for a peer.
+    pub fn addresses(&self) -> Vec<String> {
+        self.nodes.iter().map(|node| node.cluster.clone()).collect()
+    }
+
     pub fn index_of(&self, name: &str) -> usize {
         self.nodes.iter().position(|node| node.name == name).unwrap()
     }

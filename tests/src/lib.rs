@@ -5,10 +5,12 @@ mod bucket;
 mod client;
 mod cluster;
 mod process;
+mod proxy;
 mod wait;
 
 pub use bucket::{Bucket, entry, key, number, text, values};
 pub use client::{Client, at, reason, seconds};
 pub use cluster::{Builder, Cluster, Output};
 pub use process::{Process, binary, free_address};
+pub use proxy::{LinkState, Proxy};
 pub use wait::{PATIENCE, now, until};

@@ -155,6 +155,58 @@ async fn memory(keys: usize) {
     );
 }
 
+/// Lag is the time from a write's acknowledgement until the peer shows it, under steady load.
+async fn replication() {
+    const KEYS: usize = 1_000_000;
+    let (x, y) = tokio::join!(three_nodes(), three_nodes());
+    x.client().add_peer("y", y.addresses()).await;
+    let here = x.client().create("t", Props::default()).await;
+    let there = here.via(y.client());
+    let caught_up = async |count: usize| {
+        while there.try_get("k", |_| {}).await.is_err()
+            || there.stats().await.total_count < count as u64
+        {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    caught_up(0).await;
+    let peak = calls("PUT with a peer", &x, &here, 50_000, put_one).await;
+    caught_up(50_000).await;
+
+    let (began, count, lags) =
+        (tokio::time::Instant::now(), (peak * 7.5) as usize, std::cell::RefCell::new(Vec::new()));
+    let (acknowledged, mut samples) = tokio::sync::mpsc::unbounded_channel();
+    let steady = calls("PUT at half of that", &x, &here, count, async move |bucket, number| {
+        tokio::time::sleep_until(began + Duration::from_secs_f64(2.0 * number as f64 / peak)).await;
+        put_one(bucket, 50_000 + number).await;
+        if number % 100 == 0 {
+            acknowledged.send((50_000 + number, Instant::now())).unwrap();
+        }
+    });
+    let watch = async {
+        while let Some((number, written)) = samples.recv().await {
+            while !there.get(&key(number)).await.found {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            lags.borrow_mut().push(Instant::elapsed(&written));
+        }
+    };
+    tokio::join!(steady, watch);
+    println!(
+        "replication lag: p50 {:.0?}, p99 {:.0?}",
+        percentile(lags.borrow().clone(), 50),
+        percentile(lags.take(), 99)
+    );
+
+    here.load(50_000 + count..KEYS).await;
+    caught_up(KEYS).await;
+    here.client.await_settled().await;
+    for _ in 0..3 {
+        let (began, synced) = (Instant::now(), here.client.full_sync("y").await);
+        println!("full-sync of {KEYS} keys: {synced:?} in {:.0?}", began.elapsed());
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let named: Vec<_> = std::env::args().skip(1).collect();
@@ -164,6 +216,9 @@ async fn main() {
     }
     if is_wanted("tombstones") {
         tombstones().await;
+    }
+    if is_wanted("replication") {
+        replication().await;
     }
     if is_wanted("memory") {
         memory(200_000).await;

@@ -133,6 +133,16 @@ pub enum Command {
         #[command(flatten)]
         job: JobFlags,
     },
+    /// Send the objects and tombstones that match to a peer
+    Repl {
+        #[command(flatten)]
+        filter: FilterFlags,
+        /// The peer's name
+        #[arg(long)]
+        peer: String,
+        #[command(flatten)]
+        job: JobFlags,
+    },
     /// Build a tree over the objects that match, and list its segments that are not empty
     Tree {
         #[command(flatten)]
@@ -310,6 +320,20 @@ impl Command {
                         rate_limit,
                         reason,
                         request_id,
+                    })
+                    .await?;
+                job.follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+            }
+            Self::Repl { filter, peer, job } => {
+                let (filter, (rate_limit, reason, request_id)) =
+                    (Some(filter.to_filter()?), job.fields());
+                let started = folds
+                    .repl_keys_range(v1::ReplKeysRangeRequest {
+                        filter,
+                        rate_limit,
+                        reason,
+                        request_id,
+                        peer,
                     })
                     .await?;
                 job.follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await

@@ -5,5 +5,6 @@ pub mod cluster;
 pub mod folds;
 pub mod jobs;
 pub mod objects;
+pub mod peers;
 mod props;
 mod stats;

@@ -71,6 +71,9 @@ impl Services {
         if roles.contains(&Role::Sweeper) {
             routes = kv_sweeper::start(node, routes);
         }
+        if roles.contains(&Role::Repl) {
+            routes = kv_repl::start(node, settings.repl.full_sync_interval, routes);
+        }
         Ok(node.start(routes))
     }
 

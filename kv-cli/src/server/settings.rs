@@ -82,6 +82,7 @@ pub struct Settings {
     pub cluster: ClusterSettings,
     pub storage: StorageSettings,
     pub aae: AaeSettings,
+    pub repl: ReplSettings,
     pub log: LogSettings,
     testing: TestingSettings,
 }
@@ -126,6 +127,13 @@ pub struct AaeSettings {
     pub exchange_interval: Duration,
     #[serde(with = "humantime_serde")]
     pub rebuild_interval: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplSettings {
+    #[serde(with = "humantime_serde")]
+    pub full_sync_interval: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -217,6 +225,10 @@ impl Settings {
         require(
             self.storage.memory >= ByteSize::mib(16),
             "storage.memory must be at least 16 MiB",
+        )?;
+        require(
+            within(self.repl.full_sync_interval, 100, limits::TTL_MAX),
+            "repl.full_sync_interval must be from 100ms to 100 years",
         )?;
         require(!roles.is_empty(), "node.roles names no service to run")?;
         let stands_alone = roles.contains(&Role::Control) && roles.contains(&Role::Vnode);

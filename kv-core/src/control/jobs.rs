@@ -55,17 +55,8 @@ impl State {
         let Some(job) = jobs.find(|job| job.spec.request_id == spec.request_id) else {
             return Ok(None);
         };
-        // An age gives a later time on each retry, and a repeated update has nothing to sweep.
-        let essence = |spec: &JobSpec| {
-            let mut filter = spec.filter.clone();
-            filter.modified_before = filter.modified_before.and(Some(Stamp::MAX));
-            match spec.task {
-                Task::Apply { .. } => (Task::Apply { sweep: true }, filter),
-                task => (task, filter),
-            }
-        };
         ensure!(
-            essence(&job.spec) == essence(spec),
+            job.spec.fingerprint == spec.fingerprint,
             InvalidArgument,
             "request_id {request_id:?} started job {}, which is other work; use a new one",
             job.id
@@ -83,7 +74,7 @@ impl State {
             return Ok(job.id);
         }
         ensure!(
-            self.view.jobs.len() < limits::ACTIVE_JOBS,
+            self.view.jobs.len() < limits::ACTIVE_JOBS || spec.task.is_sweep(),
             Overloaded,
             "{} jobs are active; wait for some to end, or cancel them",
             limits::ACTIVE_JOBS
@@ -152,17 +143,19 @@ impl State {
         job.progress.cursor = None;
         let class = History::of(&job);
         self.ended_jobs.insert(job.id, Arc::new(job));
-        let mut newest_first =
-            self.ended_jobs.values().rev().filter(|job| History::of(job) == class);
-        if let Some(surplus) = newest_first.nth(class as usize).map(|job| job.id) {
-            self.ended_jobs.remove(&surplus);
+        let of_class = || self.ended_jobs.values().filter(|job| History::of(job) == class);
+        if of_class().count() > class as usize
+            && let Some(first_ended) = of_class().min_by_key(|job| job.updated_at).map(|job| job.id)
+        {
+            self.ended_jobs.remove(&first_ended);
         }
     }
 }
 
 impl Job {
     pub fn unknown(id: impl std::fmt::Display) -> crate::Error {
-        Reason::UnknownJob
-            .because(format!("there is no job \"{id:.40}\"; ListJobs shows the known ones"))
+        Reason::UnknownJob.because(format!(
+            "there is no job \"{id:.40}\"; ListJobs or `ebb job list` shows the known ones"
+        ))
     }
 }

@@ -2,6 +2,7 @@
 //! A command that fails changes nothing.
 
 mod jobs;
+mod peers;
 mod stores;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -48,6 +49,7 @@ pub enum Command {
     StoreFilled { node: Name, epoch: u64 },
     CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
     ChangeCatalog(Box<CatalogChange>),
+    ChangePeers(crate::peer::PeerChange),
     StartJob(Box<JobSpec>),
     ClaimJob { id: JobId, lease: u64, holder: Name },
     SaveJob { id: JobId, lease: u64, state: JobState, progress: Box<Progress>, at: Stamp },
@@ -114,6 +116,7 @@ impl State {
                 self.commit_fence(topology, fence, &answers)?;
             }
             Command::ChangeCatalog(change) => return self.change_catalog(*change),
+            Command::ChangePeers(change) => self.change_peers(change)?,
             Command::StartJob(spec) => return self.start_job(*spec).map(Applied::Job),
             Command::ClaimJob { id, lease, holder } => self.claim_job(id, lease, holder)?,
             Command::SaveJob { id, lease, state, progress, at } => {
@@ -136,8 +139,14 @@ impl State {
         let ring = Ring::new(ring_size, storing.map(|(name, member)| (name, member.zone.as_str())));
         let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None };
         let stores = store_ids.into_iter().map(|(name, id)| (name, filled(id))).collect();
-        *self.topology() =
-            Topology { cluster_id: Some(cluster_id), max_clock_offset, members, ring, stores };
+        *self.topology() = Topology {
+            cluster_id: Some(cluster_id),
+            max_clock_offset,
+            members,
+            ring,
+            stores,
+            ..Topology::default()
+        };
         Ok(())
     }
 
@@ -157,14 +166,17 @@ impl State {
         Ok(())
     }
 
+    /// A cut must include whatever an earlier view allowed to be destroyed.
+    fn cut_time(&self, proposed: Stamp) -> Stamp {
+        proposed.max(self.view.times.agreed.next().next())
+    }
+
     fn change_catalog(&mut self, request: CatalogChange) -> Result<Applied> {
         let CatalogChange { change, at, confirmed, job } = request;
         if let Some(id) = job.as_ref().map(|spec| self.repeated_job(spec)).transpose()?.flatten() {
             return Ok(Applied::Job(id));
         }
-        // The cut must include whatever an earlier view allowed to be destroyed.
-        let at = at.max(self.view.times.agreed.next().next());
-        let next = self.view.catalog.changed(&change, at)?;
+        let next = self.view.catalog.changed(&change, self.cut_time(at))?;
         if let Edit::Update { .. } = change.edit {
             let scope = Scope::new(&change.bucket_type, change.bucket.as_deref());
             let shortened = self.view.catalog.shortened(&next, &scope)?;

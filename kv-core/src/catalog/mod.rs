@@ -1,11 +1,14 @@
 //! The types and buckets of a cluster, and the changes that can be made to them.
 
+mod shared;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::shared::lifecycle;
 use crate::address::DEFAULT_TYPE;
 use crate::expiry::{Cut, Cuts};
 use crate::filter::Scope;
@@ -19,6 +22,15 @@ use crate::{Address, Error, Reason, Result, Rules, Stamp, ensure};
 struct Level {
     props: Props,
     cuts: Cuts,
+    /// When each group of the properties that peers share was last changed.
+    changed: [Stamp; shared::GROUPS],
+}
+
+impl Level {
+    /// A bucket of this type that has nothing of its own.
+    fn inheriting(&self) -> Self {
+        Self { cuts: self.cuts.clone(), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +42,8 @@ struct TypeRecord {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "TypeRecord", into = "TypeRecord")]
 pub struct BucketType {
+    /// Equal in two clusters exactly when they have the same lifecycle rules for the type.
+    pub digest: u64,
     record: TypeRecord,
     rules: Arc<Rules>,
     bucket_rules: BTreeMap<String, Arc<Rules>>,
@@ -42,6 +56,7 @@ impl From<TypeRecord> for BucketType {
         let none = Props::default();
         let of_buckets = record.buckets.iter();
         Self {
+            digest: crate::encoding::digest(&record.shared()),
             rules: rules(&none, &record.own.cuts),
             bucket_rules: of_buckets
                 .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
@@ -153,7 +168,7 @@ impl Catalog {
         let name = &change.bucket_type;
         let bucket = change.bucket.as_deref();
         let record = match &change.edit {
-            Edit::Create(props) => self.created(name, props)?,
+            Edit::Create(props) => self.created(name, props, at)?,
             Edit::Update { set, reset } => {
                 updated(self.bucket_type(name)?, bucket, set, reset, at)?
             }
@@ -164,7 +179,7 @@ impl Catalog {
         Ok(next)
     }
 
-    fn created(&self, name: &str, props: &Props) -> Result<TypeRecord> {
+    fn created(&self, name: &str, props: &Props, at: Stamp) -> Result<TypeRecord> {
         check_name("bucket_type", name)?;
         ensure!(
             !self.types.contains_key(name),
@@ -173,7 +188,8 @@ impl Catalog {
         );
         limits::at_most("the number of types", self.types.len() + 1, limits::TYPES)?;
         props.validate_as_type()?;
-        let own = Level { props: props.clone(), cuts: Cuts::default() };
+        let mut own = Level { props: props.clone(), ..Level::default() };
+        own.date_changes(&Props::default(), at);
         Ok(TypeRecord { own, buckets: BTreeMap::new() })
     }
 
@@ -214,12 +230,12 @@ impl TypeRecord {
         let count = self.buckets.len() + usize::from(!self.buckets.contains_key(bucket));
         let what = "the number of configured or dropped buckets in the type";
         limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
-        let inheriting = || Level { props: Props::default(), cuts: self.own.cuts.clone() };
-        Ok(self.buckets.entry(bucket.to_owned()).or_insert_with(inheriting))
+        Ok(self.buckets.entry(bucket.to_owned()).or_insert_with(|| self.own.inheriting()))
     }
 
     fn forget_redundant_buckets(mut self) -> Self {
-        self.buckets.retain(|_, b| b.props != Props::default() || b.cuts != self.own.cuts);
+        let inheriting = self.own.inheriting();
+        self.buckets.retain(|_, level| *level != inheriting);
         self
     }
 }
@@ -232,11 +248,13 @@ fn updated(
     at: Stamp,
 ) -> Result<TypeRecord> {
     let mut record = old.record.clone();
-    let props = &mut record.level(bucket)?.props;
-    props.update(set, reset)?;
+    let level = record.level(bucket)?;
+    let before = level.props.clone();
+    level.props.update(set, reset)?;
+    level.date_changes(&before, at);
     match bucket {
-        Some(_) => props.validate(old.n_val())?,
-        None => props.validate_as_type()?,
+        Some(_) => level.props.validate(old.n_val())?,
+        None => level.props.validate_as_type()?,
     }
 
     let of_type = record.own.props.clone();
@@ -244,9 +262,7 @@ fn updated(
         let (before, (after, _)) = (&old.rules(name).props, resolve(&of_type, of_bucket));
         let n_val = before.n_val;
         ensure!(after.n_val == n_val, InvalidProperty, "n_val was fixed at {n_val} with the type");
-        // A change of kind leaves a cut too: the new kind must find what the old one had killed.
-        let ttls = |p: &crate::props::Effective| (p.sweeper_object_ttl, p.backend_object_ttl);
-        if let Some(ttl) = before.ttl().filter(|_| ttls(before) != ttls(&after)) {
+        if let Some(ttl) = before.replaced_ttl(&after) {
             cuts.add(Cut::replacing(ttl, at));
         }
         Ok::<_, Error>(())

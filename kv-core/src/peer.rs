@@ -1,0 +1,193 @@
+//! Peer clusters: the links to them, what they ask of each other, and when two may be linked.
+//!
+//! Values travel only the way a link points. Rules, erasures and reaps span every cluster that is
+//! connected by links in either direction, for otherwise the one upstream would bring data back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::address::DEFAULT_TYPE;
+use crate::catalog::{BucketType, Catalog, lifecycle};
+use crate::filter::{Filter, Scope};
+use crate::job::{JobId, JobSpec};
+use crate::props::Props;
+use crate::reap::{Answer, Fence};
+use crate::report::Blocker;
+use crate::{Name, Result, Rules, Stamp, ensure};
+
+pub type ClusterId = String;
+
+/// The bucket types on a link. With none named, it is all of them, present and future.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Types(pub BTreeSet<String>);
+
+impl Types {
+    pub fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.is_all() || self.0.contains(name)
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        self.is_all() || (!other.is_all() && self.0.is_superset(&other.0))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub id: ClusterId,
+    /// Its id, until it is added here under a name.
+    pub name: Name,
+    pub addresses: Vec<String>,
+    pub sends: Option<Types>,
+    pub receives: Option<Types>,
+    pub paused: bool,
+    /// When `sends` last changed, after which everything is sent afresh.
+    pub since: Stamp,
+}
+
+impl Peer {
+    pub fn sends(&self, bucket_type: &str) -> bool {
+        self.sends.as_ref().is_some_and(|types| types.has(bucket_type))
+    }
+
+    pub fn shares(&self, bucket_type: &str) -> bool {
+        self.sends.iter().chain(&self.receives).any(|types| types.has(bucket_type))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PeerChange {
+    Send { id: ClusterId, name: Name, addresses: Vec<String>, types: Types, at: Stamp },
+    Receive { id: ClusterId, addresses: Vec<String>, types: Types, at: Stamp },
+    Pause { id: ClusterId, paused: bool },
+    Remove(BTreeSet<ClusterId>),
+    Adopt { name: String, theirs: Box<BucketType>, at: Stamp },
+}
+
+/// What a cluster tells its peers of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub id: ClusterId,
+    /// The version of its members, stores and peers.
+    pub topology: u64,
+    pub peers: Vec<Peer>,
+    pub removed: BTreeSet<ClusterId>,
+    pub digests: BTreeMap<String, u64>,
+    pub has_aae: bool,
+    pub settled: Stamp,
+    /// Its peers have acknowledged every change from before this.
+    pub delivered: Stamp,
+    /// What holds its settled time back.
+    pub blockers: Vec<Blocker>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Delivered {
+    pub changed: u64,
+    /// The places of the copies that must be read again.
+    pub stale: BTreeSet<usize>,
+    /// The types that were left out, because the rules for them differ.
+    pub differing: BTreeSet<String>,
+}
+
+/// Which heads a full-sync compares.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Trees {
+    /// The cached trees of every `n_val` together.
+    Cached,
+    /// A tree that is built by a fold.
+    Range(Scope),
+}
+
+/// A call from one cluster to another. Each says what it answers with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Call {
+    /// [`Standing`].
+    Standing,
+    /// Its [`Catalog`].
+    Catalog,
+    /// The number of live objects.
+    Count(Filter),
+    /// Nothing. Only `Receive` and `Adopt`, and `Remove` of other clusters, may be asked for.
+    Change(PeerChange),
+    /// Carries copies; [`Delivered`].
+    Deliver { digests: BTreeMap<String, u64> },
+    /// Step 2 of a reap. Carries tombstones; their [`Answer`]s.
+    Vouch,
+    /// Step 3; nothing.
+    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
+    /// Step 4. Carries removals; nothing.
+    Reap { fence: Fence },
+    /// The job's id.
+    StartJob(Box<JobSpec>),
+    /// The job, if it is known.
+    Job(JobId),
+    /// Hashes.
+    Hashes { trees: Trees, branches: Vec<u32>, segments: bool },
+    /// Heads, and where they go on.
+    Heads { trees: Trees, segments: Vec<u32>, from: Vec<u8>, limit: u32 },
+}
+
+/// A link as the member that watches it last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkReport {
+    pub checked_at: Stamp,
+    pub up: bool,
+    /// The earlier of the peer's settled and delivered times.
+    pub settled: Stamp,
+    /// The shared types whose rules have differed for a while.
+    pub differing: BTreeSet<String>,
+    pub blockers: Vec<Blocker>,
+}
+
+/// How far one store's changes have got towards one peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub bytes: u64,
+    pub delivered: Stamp,
+    pub is_resending: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Synced {
+    pub differences: u64,
+    pub repaired: u64,
+}
+
+/// Refuses to link two clusters that have set different rules for a type or bucket.
+pub fn check_compatible(name: &str, ours: &BucketType, theirs: &BucketType) -> Result<()> {
+    let buckets: BTreeSet<_> = ours.special_buckets().chain(theirs.special_buckets()).collect();
+    for bucket in std::iter::once(None).chain(buckets.into_iter().map(Some)) {
+        let rules = |of: &BucketType| lifecycle(&Props::from(&of.rules(bucket).props));
+        // Creating a type chooses its rules; nobody chose those of the default type.
+        let chose = |of: &BucketType| {
+            of.sets_lifecycle(bucket) || (bucket.is_none() && name != DEFAULT_TYPE)
+        };
+        ensure!(
+            rules(ours) == rules(theirs) || !chose(ours) || !chose(theirs),
+            PeerConflict,
+            "the two clusters have different TTL, sibling or delete rules for {}; \
+             make them the same, or leave the type out of bucket_types",
+            Scope::new(name, bucket)
+        );
+    }
+    Ok(())
+}
+
+/// The objects that going from one catalog to the next could hide or change the meaning of.
+pub fn affected(before: &Catalog, after: &Catalog) -> Vec<Filter> {
+    let filter = |(scope, old, new): (Scope, &Rules, &Rules)| {
+        let new_cuts =
+            new.expiry.cuts.iter().filter(|cut| !old.expiry.cuts.iter().any(|known| known == *cut));
+        let under_cuts = new_cuts.map(|cut| cut.written_before.min(cut.modified_before)).max();
+        let has_new_props =
+            lifecycle(&Props::from(&old.props)) != lifecycle(&Props::from(&new.props));
+        let modified_before = if has_new_props { None } else { Some(under_cuts?) };
+        Some(Filter { modified_before, ..Filter::over(scope) })
+    };
+    before.differences(after).into_iter().filter_map(filter).collect()
+}

@@ -1,0 +1,221 @@
+//! The Peers service. A peer is checked in full before either cluster records anything.
+
+use kv_core::address::type_or_default;
+use kv_core::catalog::Catalog;
+use kv_core::control::Command;
+use kv_core::fold::Select;
+use kv_core::peer::{self, Call, Peer, PeerChange, Standing, Synced, Types};
+use kv_core::view::Role;
+use kv_core::{Result, Stamp, View, ensure, limits};
+use proto::internal::Document;
+use proto::page::{self, Tokens};
+use proto::respond;
+use proto::v1::{self, peers_server};
+use tonic::Request;
+
+use crate::{Gateway, Reply};
+
+const ADDRESSES_MAX: usize = 64;
+
+/// A cluster that one side has shut out must not get back in through the other.
+fn check_nobody_removed(ours: &Standing, theirs: &Standing) -> Result<()> {
+    for (remover, other) in [(ours, theirs), (theirs, ours)] {
+        let mut connected = other.peers.iter().map(|peer| &peer.id).chain([&other.id]);
+        if let Some(id) = connected.find(|id| remover.removed.contains(*id)) {
+            return Err(kv_core::view::removed(id));
+        }
+    }
+    Ok(())
+}
+
+impl Gateway {
+    pub(crate) fn peer(&self, view: &View, peer: &Peer) -> v1::Peer {
+        let backlog = self.node.backlog(view, peer);
+        v1::Peer {
+            name: peer.name.to_string(),
+            addresses: peer.addresses.clone(),
+            bucket_types: peer.sends.iter().flat_map(|types| types.0.clone()).collect(),
+            cluster_id: peer.id.clone(),
+            sending: peer.sends.is_some(),
+            receiving: peer.receives.is_some(),
+            paused: peer.paused,
+            up: self.node.link_report(view, peer).up,
+            lag: Some(proto::time::from_duration(self.node.lag(view, peer))),
+            backlog_bytes: backlog.bytes,
+            resending: backlog.is_resending,
+            blockers: self.node.peer_blockers(view, peer).into_iter().map(Into::into).collect(),
+        }
+    }
+
+    /// Refuses a link whose shared rules would hide or change objects on either side.
+    async fn check_rules(
+        &self,
+        view: &View,
+        peer: &Peer,
+        standing: &Standing,
+        types: &Types,
+        now: Stamp,
+    ) -> Result<()> {
+        let theirs: Catalog = self.node.ask_peer(peer, &Call::Catalog, Vec::new()).await?;
+        let (mut ours_after, mut theirs_after) = (Catalog::clone(&view.catalog), theirs.clone());
+        for (name, own) in view.catalog.types().filter(|(name, _)| types.has(name)) {
+            theirs
+                .bucket_type(name)
+                .map_or(Ok(()), |other| peer::check_compatible(name, own, other))?;
+            theirs_after = theirs_after.adopted(name, own, now)?;
+        }
+        for (name, merged) in theirs_after.types().filter(|(name, _)| types.has(name)) {
+            ours_after = ours_after.adopted(name, merged, now)?;
+            let has_aae = standing.has_aae && view.topology.require_aae("").is_ok();
+            ensure!(
+                has_aae || !merged.needs_aae(),
+                PeerConflict,
+                "the type {name} has a sweeper_object_ttl, which needs AAE in both clusters"
+            );
+        }
+        for (is_here, filters) in [
+            (true, peer::affected(&view.catalog, &ours_after)),
+            (false, peer::affected(&theirs, &theirs_after)),
+        ] {
+            for filter in filters {
+                let (scope, side) =
+                    (filter.scope.clone(), if is_here { "this cluster" } else { "the peer" });
+                let count: u64 = match is_here {
+                    true => self.node.count(filter, Select::Live).await?.0,
+                    false => self.node.ask_peer(peer, &Call::Count(filter), Vec::new()).await?,
+                };
+                ensure!(
+                    count == 0,
+                    PeerConflict,
+                    "{side} holds {count} objects in {scope} that the other's properties or drops would apply to; \
+                     make the properties the same, remove the objects, or leave the type out of bucket_types"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn add(&self, request: v1::AddPeerRequest) -> Result<v1::Peer> {
+        let (node, (view, now)) = (&self.node, self.node.serving()?);
+        let v1::AddPeerRequest { name, addresses, bucket_types } = request;
+        ensure!(!addresses.is_empty(), InvalidArgument, "give the peer's cluster addresses");
+        limits::at_most("the number of addresses", addresses.len(), ADDRESSES_MAX)?;
+        addresses.iter().try_for_each(|address| kv_rpc::endpoint(address).map(drop))?;
+        let types =
+            Types(bucket_types.iter().map(|name| type_or_default(name).to_owned()).collect());
+        types.0.iter().try_for_each(|name| view.catalog.bucket_type(name).map(drop))?;
+
+        let stranger = Peer { addresses: addresses.clone(), ..Peer::default() };
+        let (ours, theirs): (_, Standing) =
+            (node.standing(&view), node.ask_peer(&stranger, &Call::Standing, Vec::new()).await?);
+        let peer = view.topology.sending_to(&theirs.id, &name, &addresses, &types, now)?;
+        check_nobody_removed(&ours, &theirs)?;
+        self.check_rules(&view, &peer, &theirs, &types, now).await?;
+
+        // The peer learns of the link first, so that no reap there leaves this cluster out.
+        let members =
+            view.topology.members.values().filter(|member| member.roles.contains(&Role::Repl));
+        let own_addresses = members.map(|member| member.address.clone()).collect();
+        let receive = PeerChange::Receive {
+            id: ours.id,
+            addresses: own_addresses,
+            types: types.clone(),
+            at: now,
+        };
+        node.ask_peer::<()>(&peer, &Call::Change(receive), Vec::new()).await?;
+        self.change(PeerChange::Send {
+            id: peer.id.clone(),
+            name: peer.name,
+            addresses,
+            types,
+            at: now,
+        })
+        .await?;
+        let view = node.view();
+        Ok(v1::Peer { up: true, ..self.peer(&view, view.topology.peer(&peer.id)?) })
+    }
+
+    async fn change(&self, change: PeerChange) -> Result<()> {
+        self.node.propose(Command::ChangePeers(change)).await?;
+        self.node.spread_view().await;
+        Ok(())
+    }
+
+    async fn pause(&self, name: &str, paused: bool) -> Result<v1::Peer> {
+        let id = self.node.serving()?.0.topology.peer_named(name)?.id.clone();
+        self.change(PeerChange::Pause { id: id.clone(), paused }).await?;
+        let view = self.node.view();
+        Ok(self.peer(&view, view.topology.peer(&id)?))
+    }
+
+    async fn remove(&self, request: v1::RemovePeerRequest) -> Result<v1::RemovePeerResponse> {
+        let view = self.node.serving()?.0;
+        let (peer, name) = (view.topology.peer_named(&request.name)?, &request.name);
+        let consequence = format!(
+            "{name} gets no further changes, erases or purges, and keeps the data that it has. Reaping no longer \
+             waits for it, so this cluster and all connected to it refuse it for good: it can come back only as a \
+             new, empty cluster"
+        );
+        let backlog_bytes = self.node.backlog(&view, peer).bytes;
+        if !request.validate_only {
+            self.change(PeerChange::Remove([peer.id.clone()].into())).await?;
+        }
+        Ok(v1::RemovePeerResponse { consequence, backlog_bytes })
+    }
+
+    fn peers(&self, request: &v1::ListPeersRequest) -> Result<v1::ListPeersResponse> {
+        let (view, tokens) = (self.node.view(), Tokens::of(&"peers"));
+        let after: Option<String> = tokens.read(&request.page_token)?;
+        let later =
+            view.topology.peers.values().filter(|peer| Some(&*peer.name) > after.as_deref());
+        let mut peers: Vec<_> = later.map(|peer| self.peer(&view, peer)).collect();
+        peers.sort_by(|a, b| a.name.cmp(&b.name));
+        let size = page::size(request.page_size);
+        let next_page_token =
+            tokens.cut(&mut peers, size, prost::Message::encoded_len, |last| last.name.clone());
+        Ok(v1::ListPeersResponse { peers, next_page_token })
+    }
+
+    async fn sync(&self, name: &str) -> Result<v1::FullSyncResponse> {
+        let id = Document::of(&self.node.serving()?.0.topology.peer_named(name)?.id);
+        let synced = self.node.repl(|mut repl| async move { repl.full_sync(id).await }).await?;
+        let Synced { differences, repaired } = synced.parse()?;
+        Ok(v1::FullSyncResponse { differences, repaired })
+    }
+}
+
+#[tonic::async_trait]
+impl peers_server::Peers for Gateway {
+    async fn add_peer(&self, request: Request<v1::AddPeerRequest>) -> Reply<v1::Peer> {
+        respond(self.add(request.into_inner()).await)
+    }
+
+    async fn list_peers(
+        &self,
+        request: Request<v1::ListPeersRequest>,
+    ) -> Reply<v1::ListPeersResponse> {
+        respond(self.peers(request.get_ref()))
+    }
+
+    async fn pause_peer(&self, request: Request<v1::PausePeerRequest>) -> Reply<v1::Peer> {
+        respond(self.pause(&request.get_ref().name, true).await)
+    }
+
+    async fn resume_peer(&self, request: Request<v1::ResumePeerRequest>) -> Reply<v1::Peer> {
+        respond(self.pause(&request.get_ref().name, false).await)
+    }
+
+    async fn remove_peer(
+        &self,
+        request: Request<v1::RemovePeerRequest>,
+    ) -> Reply<v1::RemovePeerResponse> {
+        respond(self.remove(request.into_inner()).await)
+    }
+
+    async fn full_sync(
+        &self,
+        request: Request<v1::FullSyncRequest>,
+    ) -> Reply<v1::FullSyncResponse> {
+        respond(self.sync(&request.get_ref().name).await)
+    }
+}

@@ -1,0 +1,140 @@
+//! What this cluster does for a peer that calls it. A removed cluster gets nothing.
+
+use std::collections::BTreeMap;
+
+use kv_core::control::Command;
+use kv_core::fold::Select;
+use kv_core::job::JobQuery;
+use kv_core::peer::{Call, Delivered, PeerChange};
+use kv_core::{Address, Reason, Result, Stamp, View, ensure};
+use kv_rpc::Node;
+use kv_rpc::trees::TreeSource;
+use proto::internal::{Document, Entry, Origin, PeerRequest, PeerResponse, Write, WriteRequest};
+use serde::Serialize;
+
+use crate::trees::LocalTrees;
+
+fn with(answer: impl Serialize) -> PeerResponse {
+    PeerResponse { answer: Some(Document::of(&answer)), ..PeerResponse::default() }
+}
+
+pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
+    let (PeerRequest { from, call, writes }, (view, now)) = (request, node.serving()?);
+    view.topology.check_not_removed(&from)?;
+    Ok(match Document::field(&call)? {
+        Call::Standing => with(node.standing(&view)),
+        Call::Catalog => with(&*view.catalog),
+        Call::Count(filter) => with(node.count(filter, Select::Live).await?.0),
+        Call::Change(change) => with(apply(node, &from, change, now).await?),
+        Call::Deliver { digests } => {
+            with(take_delivery(node, &view, from, &digests, writes).await?)
+        }
+        Call::Vouch => with(node.vouch(&view, writes).await?),
+        Call::CommitFence { topology, fence, answers } => {
+            with(node.propose(Command::CommitFence { topology, fence, answers }).await.map(drop)?)
+        }
+        Call::Reap { fence } => {
+            let has_fence = |view: &View| view.times.fence.includes(fence);
+            let fenced =
+                tokio::time::timeout(std::time::Duration::from_secs(3), node.view_where(has_fence))
+                    .await;
+            let view = fenced
+                .map_err(|_| Reason::NotReady.because("this member has not got the fence"))?;
+            let request =
+                WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
+            let shares = node.write_primaries(&view, request).await?;
+            with(shares.into_iter().try_for_each(|(_, _, response)| response.map(drop))?)
+        }
+        Call::StartJob(spec) => with(node.start_job(*spec).await?),
+        Call::Job(id) => with(
+            node.find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
+                .await?
+                .pop(),
+        ),
+        Call::Hashes { trees, branches, segments } => PeerResponse {
+            hashes: LocalTrees::new(node, &view, trees).hashes(&branches, segments).await?,
+            ..with(())
+        },
+        Call::Heads { trees, segments, from, limit } => {
+            let (heads, next) =
+                LocalTrees::new(node, &view, trees).heads(&segments, from, limit).await?;
+            PeerResponse {
+                heads: heads.iter().map(|(address, head)| Entry::head(address, head)).collect(),
+                ..with(next)
+            }
+        }
+    })
+}
+
+pub async fn apply(node: &Node, from: &str, mut change: PeerChange, now: Stamp) -> Result<()> {
+    match &mut change {
+        PeerChange::Adopt { at, .. } => *at = now.plus(node.max_clock_offset()),
+        PeerChange::Remove(_) => {}
+        PeerChange::Receive { id, .. } if id == from => {}
+        _ => return Err(Reason::InvalidArgument.because("a peer may not make that change")),
+    }
+    node.propose(Command::ChangePeers(change)).await?;
+    node.spread_view().await;
+    Ok(())
+}
+
+/// A copy is delivered once every primary that is up has fsynced it, and at least one is up.
+async fn take_delivery(
+    node: &Node,
+    view: &View,
+    from: String,
+    digests: &BTreeMap<String, u64>,
+    writes: Vec<Write>,
+) -> Result<Delivered> {
+    ensure!(
+        view.topology.peers.contains_key(&from),
+        NotReady,
+        "this member does not know cluster {from} as a peer"
+    );
+    let mut delivered = Delivered::default();
+    let differs = |(name, digest): &(&String, &u64)| {
+        !view.catalog.bucket_type(name).is_ok_and(|ours| ours.digest == **digest)
+    };
+    delivered.differing.extend(digests.iter().filter(differs).map(|(name, _)| name.clone()));
+    let (mut places, mut taken) = (Vec::new(), Vec::new());
+    for (place, write) in writes.into_iter().enumerate() {
+        if !delivered.differing.contains(Address::from_joined(&write.address)?.bucket_type()) {
+            places.push(place);
+            taken.push(write);
+        }
+    }
+
+    let (mut is_stored, mut is_changed) = (vec![false; taken.len()], vec![false; taken.len()]);
+    let request = WriteRequest {
+        writes: taken,
+        origin: Origin::Peer.into(),
+        from_peer: from,
+        sync: true,
+        ..WriteRequest::default()
+    };
+    for (name, share, response) in node.write_primaries(view, request).await? {
+        let Ok(response) = response.inspect_err(|_| node.note_missed_write(&name)) else {
+            ensure!(!node.is_storing(&name), QuorumNotMet, "{name} did not store the delivery");
+            continue;
+        };
+        for (at, outcome) in share.into_iter().zip(response.outcomes) {
+            match outcome.into_result() {
+                Ok(outcome) => {
+                    (is_stored[at], is_changed[at]) = (true, is_changed[at] || outcome.is_changed())
+                }
+                Err(error) if error.reason == Reason::StaleCopy => {
+                    delivered.stale.insert(places[at]);
+                    is_stored[at] = true;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    ensure!(
+        is_stored.iter().all(|stored| *stored),
+        QuorumNotMet,
+        "some keys have no primary up at the peer"
+    );
+    delivered.changed = is_changed.into_iter().filter(|changed| *changed).count() as u64;
+    Ok(delivered)
+}

@@ -1,0 +1,42 @@
+//! The Repl service.
+
+use std::sync::Arc;
+
+use kv_core::peer::ClusterId;
+use kv_rpc::Node;
+use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest, repl_server};
+use proto::respond;
+use tonic::{Request, Response, Status};
+
+use crate::transport::Transport;
+
+pub struct Service {
+    node: Arc<Node>,
+    transport: Transport,
+}
+
+impl Service {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, transport: Transport::default() }
+    }
+}
+
+#[tonic::async_trait]
+impl repl_server::Repl for Service {
+    async fn ask(&self, request: Request<PeerRequest>) -> Result<Response<PeerResponse>, Status> {
+        respond(crate::answers::answer(&self.node, request.into_inner()).await)
+    }
+
+    async fn relay(
+        &self,
+        request: Request<RelayRequest>,
+    ) -> Result<Response<PeerResponse>, Status> {
+        respond(self.transport.send(request.into_inner()).await)
+    }
+
+    async fn full_sync(&self, request: Request<Document>) -> Result<Response<Document>, Status> {
+        let peer: ClusterId = request.get_ref().parse().map_err(proto::to_status)?;
+        let synced = crate::full_sync::run(&self.node, &peer, true).await;
+        respond(synced.map(|synced| Document::of(&synced)))
+    }
+}

@@ -1,0 +1,107 @@
+//! Connections to peer clusters.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use kv_core::peer::Call;
+use kv_core::{Reason, Result};
+use kv_rpc::{Link, unlimited};
+use parking_lot::Mutex;
+use proto::internal::repl_client::ReplClient;
+use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest};
+use tonic::transport::Channel;
+
+/// Addresses that were only ever tried, and are forgotten beyond this.
+const CHANNELS_MAX: usize = 256;
+
+/// Short calls have connections of their own, so that bulk data never makes a peer look dead.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Weight {
+    Short,
+    Bulk,
+}
+
+fn weigh(call: &Call) -> (Weight, Duration) {
+    match call {
+        Call::Standing => (Weight::Short, Duration::from_secs(5)),
+        Call::Catalog
+        | Call::Change(_)
+        | Call::CommitFence { .. }
+        | Call::StartJob(_)
+        | Call::Job(_) => (Weight::Short, Duration::from_secs(20)),
+        Call::Deliver { .. } | Call::Vouch | Call::Reap { .. } => {
+            (Weight::Bulk, Duration::from_secs(300))
+        }
+        Call::Count(_) | Call::Hashes { .. } | Call::Heads { .. } => {
+            (Weight::Bulk, Duration::from_secs(6 * 3600))
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Transport {
+    channels: Mutex<HashMap<(String, Weight), Channel>>,
+    /// For each cluster, the address that answered last.
+    preferred: Mutex<HashMap<String, String>>,
+}
+
+impl Transport {
+    /// Tries each address in turn. Every call between clusters is safe to repeat.
+    pub async fn send(&self, relayed: RelayRequest) -> Result<PeerResponse> {
+        let RelayRequest { cluster_id, mut addresses, request } = relayed;
+        let request = request.unwrap_or_default();
+        let (weight, limit) = weigh(&Document::field(&request.call)?);
+        let preferred = self.preferred.lock().get(&cluster_id).cloned();
+        addresses.sort_by_key(|address| Some(address) != preferred.as_ref());
+        let mut causes = Vec::new();
+        for address in addresses {
+            let cause = match self
+                .ask((address.clone(), weight), &cluster_id, request.clone(), limit)
+                .await
+            {
+                Ok(response) => {
+                    self.preferred.lock().insert(cluster_id, address);
+                    return Ok(response);
+                }
+                Err(error) => error,
+            };
+            use Reason::*;
+            if !matches!(cause.reason, Unreachable | NoAnswer | NotReady | ClockSkew | WrongCluster)
+            {
+                return Err(cause);
+            }
+            causes.push(format!("{address}: {cause}"));
+        }
+        Err(Reason::PeerUnreachable
+            .because(format!("no address of the peer can answer ({})", causes.join("; "))))
+    }
+
+    async fn ask(
+        &self,
+        to: (String, Weight),
+        cluster_id: &str,
+        request: PeerRequest,
+        limit: Duration,
+    ) -> Result<PeerResponse> {
+        let endpoint = kv_rpc::endpoint(&to.0)?;
+        let channel = {
+            let mut channels = self.channels.lock();
+            if channels.len() >= CHANNELS_MAX {
+                channels.clear();
+            }
+            channels.entry(to.clone()).or_insert_with(|| endpoint.connect_lazy()).clone()
+        };
+        let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, cluster_id)));
+        let error = match tokio::time::timeout(limit, client.ask(request)).await {
+            Ok(Ok(response)) => return Ok(response.into_inner()),
+            Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => Reason::Unreachable
+                .because("it is not the cluster port of a member with the repl role"),
+            Ok(Err(status)) => proto::from_status(&status),
+            Err(_) => Reason::NoAnswer.because("it did not answer in time"),
+        };
+        if error.reason == Reason::NoAnswer {
+            self.channels.lock().remove(&to);
+        }
+        Err(error)
+    }
+}

@@ -1,0 +1,62 @@
+//! Sends a batch of writes to the primaries of their keys.
+
+use futures::future::join_all;
+use kv_core::reap::Answer;
+use kv_core::{Address, Name, Result, Stamp, View, ensure};
+use proto::internal::{Origin, Write, WriteRequest, WriteResponse};
+
+use crate::Node;
+
+/// One primary, the places in the batch of the writes that it was sent, and its answer.
+pub type Share = (Name, Vec<usize>, Result<WriteResponse>);
+
+impl Node {
+    /// Each primary waits for `view` before it applies its share.
+    pub async fn write_primaries(
+        &self,
+        view: &View,
+        mut request: WriteRequest,
+    ) -> Result<Vec<Share>> {
+        let writes = std::mem::take(&mut request.writes);
+        let addresses = writes
+            .iter()
+            .map(|write| Address::from_joined(&write.address))
+            .collect::<Result<Vec<_>>>()?;
+        let send = |(name, places): (Name, Vec<usize>)| {
+            let writes = places.iter().map(|&at| writes[at].clone()).collect();
+            let share = WriteRequest { writes, view_version: view.version, ..request.clone() };
+            async move {
+                let response = self.write_all(&name, share).await;
+                (name, places, response)
+            }
+        };
+        let sends: Vec<_> =
+            Self::by_primary(view, addresses.iter())?.into_iter().map(send).collect();
+        Ok(join_all(sends).await)
+    }
+
+    /// Step 2 of a reap: every primary merges the tombstones, fsyncs, and answers with its clock.
+    pub async fn vouch(&self, view: &View, merges: Vec<Write>) -> Result<Vec<Answer>> {
+        let request = WriteRequest {
+            writes: merges,
+            origin: Origin::Job.into(),
+            answer: true,
+            ..WriteRequest::default()
+        };
+        let mut answers = Vec::new();
+        for (node, _, response) in self.write_primaries(view, request).await? {
+            ensure!(
+                view.topology.is_filled(&node),
+                NotReady,
+                "the store of {node} is being refilled"
+            );
+            let response = response?;
+            response
+                .outcomes
+                .into_iter()
+                .try_for_each(|outcome| outcome.into_result().map(drop))?;
+            answers.push(Answer { node, epoch: response.epoch, clock: Stamp(response.clock) });
+        }
+        Ok(answers)
+    }
+}

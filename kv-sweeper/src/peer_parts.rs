@@ -1,0 +1,149 @@
+//! Carries a job to every cluster that its type is connected to.
+//!
+//! 1. Wait until all of them have the same rules for the type.
+//! 2. For an erase, wait until every write from before the job has reached wherever it is going.
+//! 3. Have each cluster run the same job on its own data, and wait for it.
+//!
+//! Invariant: when the parts are done, no cluster holds or will be sent what the job removes.
+
+use kv_core::job::{Job, JobId, JobSpec, JobState, Task};
+use kv_core::peer::{Call, Peer};
+use kv_core::report::Blocker;
+use kv_core::{Error, Name, Reason, Result, Stamp};
+use kv_rpc::peers::Group;
+
+use crate::run::{POLL, Run};
+
+impl Run {
+    pub fn has_peers(&self) -> bool {
+        let bucket_type = &self.spec.filter.scope.bucket_type;
+        !self.spec.is_part
+            && self.node.view().topology.peers.values().any(|peer| peer.shares(bucket_type))
+    }
+
+    /// What the links of the job's type are known to wait for.
+    pub fn peer_blockers(&self) -> Vec<Blocker> {
+        let view = self.node.view();
+        let peers = view
+            .topology
+            .peers
+            .values()
+            .filter(|peer| peer.shares(&self.spec.filter.scope.bucket_type));
+        peers.flat_map(|peer| self.node.peer_blockers(&view, peer)).collect()
+    }
+
+    /// Polls the connected clusters until `is_ready`, blocked meanwhile by whatever is known.
+    async fn await_group(&self, mut is_ready: impl FnMut(&Group) -> bool) -> Group {
+        loop {
+            let view = self.node.view();
+            let mut blockers = self.peer_blockers();
+            match self.node.survey(&view, &self.spec.filter.scope.bucket_type).await {
+                Ok(group) if is_ready(&group) => {
+                    self.block(Vec::new());
+                    return group;
+                }
+                Ok(_) => blockers.extend(self.node.reap_blockers(&view)),
+                Err((name, error)) if blockers.is_empty() => {
+                    blockers.push(self.failure_blocker(&name, &error))
+                }
+                Err(_) => {}
+            }
+            self.block(blockers);
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Steps 1 and 2.
+    pub async fn align_peers(&self) {
+        let (node, bucket_type) = (&self.node, &self.spec.filter.scope.bucket_type);
+        let ours = || node.standing(&node.view());
+        let same_rules = |group: &Group| {
+            let digest = ours().digests.get(bucket_type).copied();
+            group.iter().all(|(_, theirs)| theirs.digests.get(bucket_type).copied() == digest)
+        };
+        let hops = self.await_group(same_rules).await.len();
+        if !matches!(self.spec.task, Task::Erase { .. }) {
+            return;
+        }
+        let least = |group: &Group, time: fn(&kv_core::peer::Standing) -> Stamp| {
+            group.iter().map(|(_, theirs)| time(theirs)).fold(time(&ours()), Stamp::min)
+        };
+        self.await_group(|group| least(group, |standing| standing.settled) > self.spec.start).await;
+        for _ in 0..hops {
+            let now = node.clock.unchecked().plus(node.max_clock_offset());
+            self.await_group(|group| least(group, |standing| standing.delivered) > now).await;
+        }
+    }
+
+    /// Step 3.
+    pub async fn run_parts(&self) -> Result<()> {
+        loop {
+            let (mut blockers, mut is_done) = (Vec::new(), true);
+            for (peer, _) in self.await_group(|_| true).await {
+                let part = match self.part_at(&peer).await {
+                    Ok(part) => part,
+                    Err(error) => {
+                        blockers.push(self.failure_blocker(&peer.name, &error));
+                        is_done = false;
+                        continue;
+                    }
+                };
+                let (name, id) = (&peer.name, part.id);
+                let at_peer = |member: &Name| Name::from(format!("{name}/{member}"));
+                self.progress
+                    .lock()
+                    .clean
+                    .extend(part.progress.clean.iter().map(|(member, at)| (at_peer(member), *at)));
+                blockers.extend(
+                    part.progress.blockers.into_iter().map(|blocker| blocker.at_peer(name)),
+                );
+                is_done &= part.state == JobState::Done;
+                match part.state {
+                    JobState::Cancelled | JobState::Failed => return Err(ended_early(name, id)),
+                    JobState::Paused => blockers.push(Blocker::new(
+                        name,
+                        part.updated_at,
+                        "its part is paused",
+                        format!("resume job {id} there"),
+                    )),
+                    _ => {}
+                }
+            }
+            self.block(blockers);
+            if is_done {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Starts the part, which its `request_id` makes harmless to repeat, and gives it as it stands.
+    async fn part_at(&self, peer: &Peer) -> Result<Job> {
+        let node = &self.node;
+        let known = self.parts.lock().get(&peer.id).copied();
+        let id = match known {
+            Some(id) => id,
+            None => {
+                let request_id = Some(format!(
+                    "job {} of cluster {}",
+                    self.id,
+                    node.cluster_id().unwrap_or_default()
+                ));
+                let spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
+                node.ask_peer(peer, &Call::StartJob(Box::new(spec)), Vec::new()).await?
+            }
+        };
+        let part: Option<Job> = node.ask_peer(peer, &Call::Job(id), Vec::new()).await?;
+        match &part {
+            Some(_) => self.parts.lock().insert(peer.id.clone(), id),
+            None => self.parts.lock().remove(&peer.id),
+        };
+        part.ok_or_else(|| Job::unknown(id))
+    }
+}
+
+fn ended_early(peer: &Name, id: JobId) -> Error {
+    Reason::JobEnded.because(format!(
+        "its part at {peer}, job {id} there, was cancelled or failed; start the job again"
+    ))
+}
