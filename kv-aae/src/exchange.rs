@@ -37,7 +37,8 @@ impl Worker for Exchanges {
         if !std::mem::replace(&mut self.has_waited, true) {
             return Ok(settings.exchange_interval.mul_f64(rand::random_range(0.5..1.0)));
         }
-        let view = node.serving()?.0;
+        node.until_serving().await;
+        let view = node.view();
         let takes_part =
             |name: &Name| node.is_readable(name, &view) && view.topology.aae_of(name).is_some();
         let partners =

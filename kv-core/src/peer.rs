@@ -81,7 +81,7 @@ pub struct Standing {
     pub settled: Stamp,
     /// Its peers have acknowledged every change from before this.
     pub delivered: Stamp,
-    /// What holds its settled time back.
+    /// What holds its settled and delivered times back.
     pub blockers: Vec<Blocker>,
 }
 
@@ -141,7 +141,10 @@ pub struct LinkReport {
     pub settled: Stamp,
     /// The shared types whose rules have differed for a while.
     pub differing: BTreeSet<String>,
+    /// What is wrong with the link.
     pub blockers: Vec<Blocker>,
+    /// What the peer says is wrong on its side.
+    pub at_peer: Vec<Blocker>,
 }
 
 /// How far one store's changes have got towards one peer.

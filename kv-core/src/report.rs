@@ -32,7 +32,7 @@ impl Blocker {
     /// A peer cluster's own blocker, as it is shown here.
     pub fn at_peer(self, peer: &Name) -> Self {
         Self {
-            reason: format!("at {} there, {}", self.holder, self.reason),
+            reason: format!("it is held up by {}: {}", self.holder, self.reason),
             holder: peer.clone(),
             ..self
         }

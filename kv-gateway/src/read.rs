@@ -131,5 +131,7 @@ impl Gateway {
 /// Completes the message of a quorum that was not met.
 pub fn short(error: Error, cause: Option<Error>) -> Error {
     let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
-    error.reason.because(format!("{error}{cause}; bring nodes back, or ask for a lower quorum"))
+    error.reason.because(format!(
+        "{error}{cause}; bring back any nodes that are down, or ask for a lower quorum"
+    ))
 }

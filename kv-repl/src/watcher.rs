@@ -30,6 +30,7 @@ impl Worker for Watcher {
             Err(error) => LinkReport {
                 up: false,
                 blockers: vec![cut_off(peer, &error, now)],
+                at_peer: Vec::new(),
                 ..self.report.clone()
             },
         };
@@ -91,8 +92,9 @@ impl Watcher {
         }
         let refused = self.share_types(peer, &standing).await?;
 
-        let mut blockers: Vec<_> =
+        let at_peer =
             standing.blockers.into_iter().map(|blocker| blocker.at_peer(&peer.name)).collect();
+        let mut blockers = Vec::new();
         for (name, error) in &refused {
             let reason =
                 format!("the rules for the type {name} differ, so it is not synced: {error}");
@@ -105,7 +107,7 @@ impl Watcher {
         }
         let (settled, differing) =
             (standing.settled.min(standing.delivered), refused.into_keys().collect());
-        Ok(LinkReport { checked_at: now, up: true, settled, differing, blockers })
+        Ok(LinkReport { checked_at: now, up: true, settled, differing, blockers, at_peer })
     }
 
     /// Has each side adopt the other's types where they differ. Returns those that one refuses.

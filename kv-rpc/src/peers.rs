@@ -64,6 +64,7 @@ impl Node {
 
     pub fn standing(&self, view: &View) -> Standing {
         let topology = &view.topology;
+        let of_links = topology.peers.values().flat_map(|peer| self.link_blockers(view, peer));
         Standing {
             id: topology.cluster_id.clone().unwrap_or_default(),
             topology: topology.changed_at,
@@ -78,7 +79,7 @@ impl Node {
                 .map(|peer| self.backlog(view, peer).delivered)
                 .min()
                 .unwrap_or(Stamp::MAX),
-            blockers: self.reap_blockers(view),
+            blockers: self.reap_blockers(view).into_iter().chain(of_links).collect(),
         }
     }
 
@@ -132,6 +133,11 @@ impl Node {
     }
 
     pub fn peer_blockers(&self, view: &View, peer: &Peer) -> Vec<Blocker> {
+        [self.link_blockers(view, peer), self.link_report(view, peer).at_peer].concat()
+    }
+
+    /// Only this side's, so that two clusters do not echo each other's for ever.
+    fn link_blockers(&self, view: &View, peer: &Peer) -> Vec<Blocker> {
         let (mut blockers, backlog, name) =
             (self.link_report(view, peer).blockers, self.backlog(view, peer), &peer.name);
         let mut add = |reason: &str, remedy: &str| {

@@ -42,7 +42,20 @@ impl Run {
                     self.block(Vec::new());
                     return group;
                 }
-                Ok(_) => blockers.extend(self.node.reap_blockers(&view)),
+                Ok(group) => {
+                    blockers.extend(self.node.reap_blockers(&view));
+                    let further = group
+                        .into_iter()
+                        .filter(|(peer, _)| !view.topology.peers.contains_key(&peer.id));
+                    for (peer, standing) in further {
+                        blockers.extend(
+                            standing
+                                .blockers
+                                .into_iter()
+                                .map(|blocker| blocker.at_peer(&peer.name)),
+                        );
+                    }
+                }
                 Err((name, error)) if blockers.is_empty() => {
                     blockers.push(self.failure_blocker(&name, &error))
                 }

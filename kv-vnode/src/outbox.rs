@@ -44,10 +44,9 @@ struct Cursor {
     scans_next: bool,
 }
 
-impl Cursor {
-    fn start_again(&mut self, log: &Log, every_replica: bool) {
-        (self.offset, self.done) = (log.end(), 0);
-        self.resend = Some(Resend { from: Vec::new(), every_replica });
+impl Resend {
+    fn all() -> Self {
+        Self { from: Vec::new(), every_replica: true }
     }
 }
 
@@ -100,7 +99,7 @@ impl Outboxes {
         log.trim(batch, self.cursors.values().map(|cursor| cursor.offset), bytes_max);
         for cursor in self.cursors.values_mut() {
             if cursor.offset < log.start() {
-                cursor.start_again(log, true);
+                (cursor.offset, cursor.done, cursor.resend) = (log.end(), 0, Some(Resend::all()));
             } else if cursor.offset == log.end() && cursor.resend.is_none() {
                 cursor.delivered = now;
             }
@@ -219,8 +218,10 @@ impl Store {
                 *cursor = Cursor { delivered: cursor.delivered.max(reached.delivered), ..reached };
                 writer.outboxes.is_saved = false;
             }
+            // The log goes on meanwhile, for the types that can be delivered.
             if request.left_some_out {
-                cursor.start_again(&writer.log, true);
+                cursor.resend = Some(Resend::all());
+                writer.outboxes.is_saved = false;
             }
             (cursor.clone(), writer.log.end())
         };

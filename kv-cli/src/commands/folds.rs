@@ -189,10 +189,17 @@ async fn print_keys<M: prost::Name>(
         let siblings =
             if info.tombstone { "tombstone".to_owned() } else { info.sibling_count.to_string() };
         let (modified, context) = (output::time(info.last_modified), output::base64(&info.context));
-        [info.bucket.clone(), info.key.clone(), modified, siblings, info.size.to_string(), context]
+        [
+            format!("{}/{}", info.bucket_type, info.bucket),
+            info.key.clone(),
+            modified,
+            siblings,
+            info.size.to_string(),
+            context,
+        ]
     };
     let (mut pages, mut header) =
-        (pages.into_inner(), &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", ""][..]);
+        (pages.into_inner(), &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", "CONTEXT"][..]);
     while let Some(page) = pages.message().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), keys(page).iter().map(row))
