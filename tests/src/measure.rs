@@ -173,8 +173,7 @@ async fn replication() {
     let peak = calls("PUT with a peer", &x, &here, 50_000, put_one).await;
     caught_up(50_000).await;
 
-    let (began, count, lags) =
-        (tokio::time::Instant::now(), (peak * 7.5) as usize, std::cell::RefCell::new(Vec::new()));
+    let (began, count, mut lags) = (tokio::time::Instant::now(), (peak * 7.5) as usize, Vec::new());
     let (acknowledged, mut samples) = tokio::sync::mpsc::unbounded_channel();
     let steady = calls("PUT at half of that", &x, &here, count, async move |bucket, number| {
         tokio::time::sleep_until(began + Duration::from_secs_f64(2.0 * number as f64 / peak)).await;
@@ -188,14 +187,14 @@ async fn replication() {
             while !there.get(&key(number)).await.found {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
-            lags.borrow_mut().push(Instant::elapsed(&written));
+            lags.push(Instant::elapsed(&written));
         }
     };
     tokio::join!(steady, watch);
     println!(
         "replication lag: p50 {:.0?}, p99 {:.0?}",
-        percentile(lags.borrow().clone(), 50),
-        percentile(lags.take(), 99)
+        percentile(lags.clone(), 50),
+        percentile(lags, 99)
     );
 
     here.load(50_000 + count..KEYS).await;
