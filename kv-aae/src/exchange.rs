@@ -41,8 +41,10 @@ impl Worker for Exchanges {
         let view = node.view();
         let takes_part =
             |name: &Name| node.is_readable(name, &view) && view.topology.aae_of(name).is_some();
-        let partners =
-            view.ring().nodes().iter().filter(|name| **name > settings.vnode && takes_part(name));
+        let partners = view
+            .topology
+            .storage_nodes()
+            .filter(|name| **name > settings.vnode && takes_part(name));
         for partner in partners.filter(|_| takes_part(&settings.vnode)).collect::<Vec<_>>() {
             for n_val in view.catalog.n_vals() {
                 // The next round comes soon enough, and a partner that is rebuilding is no fault.

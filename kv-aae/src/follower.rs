@@ -190,8 +190,8 @@ impl Follower {
 
     /// Each node has its own slot in the interval, so that no two rebuild at once.
     fn rebuild_is_due(&self, view: &View) -> bool {
-        let (settings, nodes) = (&self.aae.settings, view.ring().nodes());
-        let Some(rank) = nodes.iter().position(|name| *name == settings.vnode) else {
+        let (settings, nodes) = (&self.aae.settings, Vec::from_iter(view.topology.storage_nodes()));
+        let Some(rank) = nodes.iter().position(|name| **name == settings.vnode) else {
             return false;
         };
         let interval = micros(settings.rebuild_interval).max(1);

@@ -31,6 +31,9 @@ impl Worker for Janitor {
     const NAME: &'static str = "aae janitor";
 
     async fn step(&mut self) -> Result<Duration> {
+        if let Some(fault) = self.aae.heads.db.fault() {
+            self.aae.node.fail(fault.and("the node stops, and recovers when it is started again"));
+        }
         let (mut pace, compactions) =
             (self.pace, self.aae.node.metrics.janitor_compactions.clone());
         let tidied = self.aae.on_disk(move |heads| {

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::{Name, Result};
+use kv_core::{Name, Reason, Result};
 use kv_rpc::{Node, unlimited};
 use kv_store::Budget;
 use proto::internal::aae_server::AaeServer;
@@ -45,6 +45,23 @@ impl Aae {
         budget: &Budget,
         settings: Settings,
     ) -> Result<Arc<Self>> {
+        match Self::open(node, path, budget, settings.clone()) {
+            // It holds nothing that cannot be read from the vnode again.
+            Err(error) if error.reason == Reason::Corrupt => {
+                tracing::error!(%error, "the AAE store cannot be used, and is built again");
+                kv_store::remove_dir(path)?;
+                Self::open(node, path, budget, settings)
+            }
+            started => started,
+        }
+    }
+
+    fn open(
+        node: &Arc<Node>,
+        path: &Path,
+        budget: &Budget,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
         let aae = Arc::new(Self {
             node: node.clone(),
             settings,
@@ -63,7 +80,7 @@ impl Aae {
     }
 
     pub fn close(&self) -> Result<()> {
-        self.heads.db.close()
+        self.heads.db.condemn_if_corrupt().and(self.heads.db.close())
     }
 
     async fn on_disk<T: Send + 'static>(

@@ -68,7 +68,7 @@ impl Aae {
         };
         let (view, vnode) = (self.node.serving()?.0, &self.settings.vnode);
         ensure!(view.topology.is_filled(vnode), NotReady, "the store of {vnode} is being refilled");
-        let scope = fold.filter.scope.clone();
+        let (scope, covered) = (fold.filter.scope.clone(), partitions.clone());
         let page = self.on_disk(move |heads| {
             let (db, view, fold, position) = (&heads.db, &*view, &fold, &position);
             Scan { db, families: &[BY_TIME], view, fold, partitions: &partitions, position }.page()
@@ -76,7 +76,9 @@ impl Aae {
         let mut page = page.await?;
         page.next.iter_mut().for_each(|next| next.read_at = Some(vnode.clone()));
         self.check_whole(standing)?;
-        let catalog = &self.node.view().catalog;
+        let view = self.node.view();
+        view.check_whole(vnode, &scope.bucket_type, &covered)?;
+        let catalog = &view.catalog;
         for part in catalog.parts(&scope)? {
             let excluded = catalog.rules_in(&part)?.props.aae_tree_exclude;
             ensure!(

@@ -2,6 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::buckets_client::BucketsClient;
@@ -9,9 +11,12 @@ use proto::v1::cluster_client::ClusterClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
 use proto::v1::peers_client::PeersClient;
-use tonic::transport::Channel;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, ClientTlsConfig};
 
-use crate::exit::Failure;
+use crate::exit::{Failure, bad_input};
 use crate::output::Format;
 
 #[derive(clap::Args)]
@@ -29,7 +34,59 @@ pub struct ClientArgs {
     /// How to print results; json is one message of the API a line
     #[arg(long, global = true, value_enum, default_value_t)]
     pub output: Format,
+    /// Use TLS, trusting the system's authorities
+    #[arg(long, global = true, env = "EBB_TLS")]
+    tls: bool,
+    /// Use TLS, trusting the authorities in this PEM file
+    #[arg(long, global = true, env = "EBB_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// The name that the gateway's certificate must have [default: the endpoint's host]
+    #[arg(long, global = true, env = "EBB_TLS_NAME", value_name = "NAME")]
+    tls_name: Option<String>,
+    /// A file that holds the token; or set EBB_TOKEN. No flag takes one, as others could see it
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
 }
+
+fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path)
+        .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
+}
+
+impl ClientArgs {
+    fn tls(&self) -> Result<Option<ClientTlsConfig>> {
+        let config = match &self.ca_cert {
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+            None if self.tls || self.tls_name.is_some() => {
+                ClientTlsConfig::new().with_native_roots()
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(self.tls_name.iter().fold(config, ClientTlsConfig::domain_name)))
+    }
+
+    fn bearer(&self) -> Result<Bearer> {
+        let token =
+            self.token_file.as_deref().map(read).transpose()?.or(std::env::var("EBB_TOKEN").ok());
+        let header = token.map(|token| format!("Bearer {}", token.trim()).parse()).transpose();
+        Ok(Bearer(header.map_err(|_| bad_input("the token is not one line of ASCII characters"))?))
+    }
+}
+
+/// Adds the token to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+pub type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 
 pub struct Client {
     channel: Channel,
@@ -38,7 +95,19 @@ pub struct Client {
 
 impl Client {
     pub fn new(args: &ClientArgs) -> Result<Self> {
-        Ok(Self { channel: kv_rpc::endpoint(&args.endpoint)?.connect_lazy(), format: args.output })
+        Self::to(&args.endpoint, args)
+    }
+
+    /// Like [`Client::new`], for another gateway.
+    pub fn to(address: &str, args: &ClientArgs) -> Result<Self> {
+        let endpoint = match args.tls()? {
+            Some(tls) => kv_rpc::secure_endpoint(address, tls)?,
+            None => kv_rpc::endpoint(address)?,
+        };
+        Ok(Self {
+            channel: Channel::new(endpoint.connect_lazy(), args.bearer()?),
+            format: args.output,
+        })
     }
 
     pub fn key_value(&self) -> KeyValueClient<Channel> {

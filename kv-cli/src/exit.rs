@@ -27,6 +27,7 @@ fn exit_code(code: Code) -> u8 {
         Code::NotFound => 3,
         Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted => 4,
         Code::FailedPrecondition | Code::AlreadyExists | Code::Aborted => 5,
+        Code::Unauthenticated | Code::PermissionDenied => 6,
         _ => 1,
     }
 }
@@ -41,9 +42,12 @@ fn explain(status: &Status, endpoint: &str) -> (Code, String) {
         Reason::NoAnswer if status.code() != Code::OutOfRange => {
             return (
                 Code::Unavailable,
-                format!("{endpoint} did not answer: {error}; a change may have applied"),
+                format!(
+                    "{endpoint} did not answer: {error}; a change may have applied. If the port has TLS, give --tls or --ca-cert"
+                ),
             );
         }
+        Reason::Unauthenticated => " (here: --token-file, or EBB_TOKEN)",
         Reason::ShortTtl => " (here: --allow-short-ttl)",
         Reason::ExpiryNotConfirmed => " (here: --confirm-expiry)",
         _ => "",

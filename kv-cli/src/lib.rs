@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod dev;
 mod exit;
+mod export;
 mod import;
 mod output;
 mod parse;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
-use crate::commands::{buckets, cluster, folds, jobs, objects, peers};
+use crate::commands::{backup, buckets, cluster, folds, jobs, objects, peers};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,7 +30,8 @@ Examples:
   ebb import flights flights.csv --key-field id --time-field time_hour
   ebb fold erase flights --older-than 365d --wait
 
-Exit codes: 1 failed, 2 bad input, 3 not found, 4 unavailable, 5 refused by a condition or guard.";
+Exit codes: 1 failed, 2 bad input, 3 not found, 4 unavailable, 5 refused by a condition or guard,
+6 not allowed.";
 
 /// A replicated key-value store that makes data go away on time, and for good.
 #[derive(Parser)]
@@ -59,6 +61,8 @@ enum Command {
     Query(objects::Query),
     /// Load a CSV or JSON Lines file, each row as a JSON object
     Import(import::Args),
+    /// Write a bucket as JSON Lines that `ebb import` reads, with siblings, indexes and dates
+    Export(export::Args),
     /// Create, change and show bucket types
     #[command(subcommand)]
     Type(buckets::TypeCommand),
@@ -71,7 +75,10 @@ enum Command {
     /// Follow and steer jobs and sweeps
     #[command(subcommand)]
     Job(jobs::Command),
-    /// Show the members, and the replicas of a key
+    /// Back the cluster up, or make a new one from a backup
+    #[command(subcommand)]
+    Backup(backup::Command),
+    /// Show and change the members, and inspect the replicas of a key
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Replicate to other clusters
@@ -92,6 +99,8 @@ async fn run(Cli { client, command }: Cli) -> Result<()> {
         Command::Delete(args) => args.run(&client()?).await,
         Command::Query(args) => args.run(&client()?).await,
         Command::Import(args) => args.run(&client()?).await,
+        Command::Export(args) => args.run(&client()?).await,
+        Command::Backup(command) => command.run(&client()?).await,
         Command::Type(command) => command.run(&client()?).await,
         Command::Bucket(command) => command.run(&client()?).await,
         Command::Fold(command) => command.run(&client()?).await,

@@ -94,6 +94,11 @@ pub fn span(span: Option<prost_types::Duration>) -> String {
         .unwrap_or_default()
 }
 
+/// A number with its noun, such as `1 key` or `2 keys`.
+pub fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn base64(bytes: &[u8]) -> String {
     base64::engine::general_purpose::STANDARD.encode(bytes)
 }

@@ -15,6 +15,8 @@ use openraft::{BasicNode, ChangeMembers};
 use crate::{Control, Raft, raft_failed};
 
 const TICK: Duration = Duration::from_secs(1);
+/// A member that keeps no data is forgotten after this long down; pods get new names.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
 const VOTERS_MAX: usize = 5;
 const CHANGE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -35,11 +37,18 @@ impl Worker for Ticker {
 
     async fn step(&mut self) -> Result<Duration> {
         let (raft, view) = (&self.0.running()?.raft, self.0.node.view());
+        if let Some(fault) = self.0.log.lock().as_ref().and_then(|log| log.db.fault()) {
+            self.0.node.fail(fault);
+        }
         let formed = view.topology.cluster_id.is_some();
         if !raft.is_leader() {
             return Ok(if formed { TICK / 2 } else { TICK / 40 });
         }
-        let command = if formed { self.tick(raft, &view) } else { self.founding()? };
+        let command = match formed {
+            true => self.gone(&view).map_or_else(|| self.tick(raft, &view), Command::Forget),
+            false => self.founding()?,
+        };
+        let is_tick = matches!(command, Command::Tick(_));
         let written = raft.client_write(Proposal { id: rand::random(), command }).await;
         match written.map_err(raft_failed)?.data {
             Err(error) if !formed => self.0.node.fail(error),
@@ -48,14 +57,37 @@ impl Worker for Ticker {
         if !formed {
             self.0.node.ping_all();
         }
-        Ok(TICK)
+        Ok(if is_tick { TICK } else { TICK / 40 })
     }
 }
 
 impl Ticker {
+    fn gone(&self, view: &View) -> Option<Name> {
+        let is_gone = |name: &Name| {
+            let contact = self.0.node.contact(name);
+            !contact.up && self.0.node.clock.unchecked().since(contact.since) > FORGET_AFTER
+        };
+        let stateless = view.topology.members.iter().filter(|(_, member)| !member.has_state());
+        stateless.map(|(name, _)| name).find(|name| is_gone(name)).cloned()
+    }
+
     fn founding(&self) -> Result<Command> {
         let waiting = || Reason::NotReady.because("not every initial member is up");
         let founders = self.0.founders().ok_or_else(waiting)?;
+        let restored = self.0.settings.restored.clone().map(Box::new);
+        let backup = restored.as_ref().map(|manifest| &manifest.id);
+        let stateful =
+            founders.iter().filter(|(_, r)| r.store.is_some() || r.member.raft_id.is_some());
+        if let Some((name, _)) =
+            stateful.into_iter().find(|(_, r)| r.restored_from.as_ref() != backup)
+        {
+            let reason = format!("it and {name} were not restored from the same backup");
+            let remedy =
+                "run `ebb backup restore` for every storage and control member, or for none";
+            self.0.node.report_trouble("restore", reason, remedy);
+            return Err(waiting());
+        }
+        self.0.node.clear_trouble("restore");
         let stores =
             founders.iter().filter_map(|(name, r)| Some((name.clone(), r.store.as_ref()?.id)));
         Ok(Command::Form(Founding {
@@ -63,6 +95,7 @@ impl Ticker {
             ring_size: self.0.settings.ring_size,
             max_clock_offset: self.0.settings.max_clock_offset,
             store_ids: stores.collect(),
+            restored,
             members: founders.into_iter().map(|(name, report)| (name, report.member)).collect(),
         }))
     }
@@ -86,7 +119,11 @@ impl Ticker {
             }
         }
         tick.agreed = agreed_time(clocks, voters.len()).unwrap_or_default();
-        Command::Tick(tick)
+        kv_rpc::planted!("destruction-by-one-clock", let tick = {
+            let clocks = view.topology.members.keys().filter_map(|name| self.0.node.contact(name).report);
+            Tick { agreed: clocks.map(|report| report.clock).max().unwrap_or_default(), ..tick.clone() }
+        });
+        Command::Tick(Tick { voters, ..tick })
     }
 }
 
@@ -109,7 +146,8 @@ impl Worker for Voters {
 impl Voters {
     /// Every control member has the log, and an odd number of them vote.
     async fn follow_members(&self, raft: &Raft, view: &View) -> Result<()> {
-        let members = view.topology.members.iter();
+        let members =
+            view.topology.members.iter().filter(|(name, _)| !view.topology.is_leaving(name));
         let wanted: BTreeMap<_, _> =
             members.filter_map(|(name, m)| Some((m.raft_id?, name))).collect();
         let present = raft_nodes(raft);

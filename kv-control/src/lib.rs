@@ -33,7 +33,8 @@ type Raft = openraft::Raft<Types, Machine>;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// These two count only if this member forms the cluster.
+    /// These three count only if this member forms the cluster.
+    pub restored: Option<kv_core::backup::Manifest>,
     pub ring_size: u16,
     pub max_clock_offset: Duration,
     pub if_restored: IfRestored,
@@ -70,7 +71,16 @@ impl Control {
             log: Mutex::default(),
             running: OnceLock::new(),
         });
-        let opened = control.open()?;
+        if control.settings.if_restored == IfRestored::Keep {
+            kv_store::pardon(path)?;
+        }
+        let opened = match control.open() {
+            Err(error) if error.reason == Reason::Corrupt => {
+                tracing::error!(%error, "the control store cannot be used");
+                None
+            }
+            opened => Some(opened?),
+        };
         let starting = control.clone();
         node.spawn(async move {
             if let Err(error) = starting.run(opened).await {
@@ -91,6 +101,7 @@ impl Control {
     }
 
     pub async fn close(&self) -> Result<()> {
+        self.log.lock().as_ref().map_or(Ok(()), |log| log.db.condemn_if_corrupt())?;
         if let Some(running) = self.running.get() {
             running.raft.shutdown().await.map_err(raft_failed)?;
         }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use kv_core::control::IfRestored;
 use kv_core::report::Report;
 use kv_core::view::Role;
-use kv_core::{Name, Reason, Result};
+use kv_core::{Name, Result};
 use kv_store::on_disk;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
@@ -45,10 +45,10 @@ fn raft_config() -> Result<Config> {
 
 impl Control {
     pub(crate) fn open(&self) -> Result<(LogStore, Machine)> {
+        self.node.edit_report(|report| report.awaits_seat = true);
         let log = LogStore::open(&self.path, &self.budget)?;
         self.node.edit_report(|report| {
             report.member.raft_id = Some(log.raft_id);
-            report.awaits_seat = true;
             report.has_log = log.durable_len() > 0;
         });
         let (node, published) = (self.node.clone(), log.clone());
@@ -61,12 +61,14 @@ impl Control {
         Ok((log.clone(), Machine::open(log, Arc::new(publish))?))
     }
 
-    pub(crate) async fn run(self: &Arc<Self>, mut opened: (LogStore, Machine)) -> Result<()> {
-        if self.is_rolled_back(&opened.0).await {
-            drop(opened);
-            opened = self.replace_log().await?;
-        }
-        let (log, machine) = opened;
+    pub(crate) async fn run(self: &Arc<Self>, opened: Option<(LogStore, Machine)>) -> Result<()> {
+        let (log, machine) = match opened {
+            Some(opened) if !self.is_rolled_back(&opened.0).await => opened,
+            unusable => {
+                drop(unusable);
+                self.replace_log().await?
+            }
+        };
         let (id, network) = (log.raft_id, Network(self.node.clone()));
         let raft = Raft::new(id, Arc::new(raft_config()?), network, log.clone(), machine.clone());
         let raft = raft.await.map_err(raft_failed)?;
@@ -92,6 +94,7 @@ impl Control {
                 let config = &metrics.membership_config;
                 let own_ids = config.nodes().filter(|(_, node)| node.addr == *self.node.name);
                 own_ids.map(|(id, _)| *id).eq([id])
+                    || self.node.view().topology.is_leaving(&self.node.name)
             };
             if has_seat && self.node.report().awaits_seat {
                 self.node.edit_report(|report| report.awaits_seat = false);
@@ -132,19 +135,18 @@ impl Control {
     async fn replace_log(self: &Arc<Self>) -> Result<(LogStore, Machine)> {
         self.node.report_trouble(
             "control",
-            "its control store is an old copy, and no majority runs without it".to_owned(),
+            "its control store is an old copy or corrupt, and no majority runs without it"
+                .to_owned(),
             "start the other control members; if all are old copies, set storage.if_restored=keep",
         );
         let stale = self.node.view().times.agreed;
         self.node.view_where(|view| view.times.agreed > stale).await;
         self.node.clear_trouble("control");
-        tracing::warn!("replacing a control store that was restored from an old copy");
+        tracing::warn!("replacing a control store that is an old copy or corrupt");
         *self.log.lock() = None;
         let control = self.clone();
         let opened = on_disk(move || {
-            let cannot =
-                |error| Reason::Internal.because(format!("cannot remove the old log: {error}"));
-            std::fs::remove_dir_all(&control.path).map_err(cannot)?;
+            kv_store::remove_dir(&control.path)?;
             control.open()
         })
         .await?;

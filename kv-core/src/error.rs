@@ -35,6 +35,9 @@ reasons! {
     UnknownType = "UNKNOWN_TYPE",
     UnknownJob = "UNKNOWN_JOB",
     UnknownPeer = "UNKNOWN_PEER",
+    UnknownMember = "UNKNOWN_MEMBER",
+    Unauthenticated = "UNAUTHENTICATED",
+    PermissionDenied = "PERMISSION_DENIED",
     PeerExists = "PEER_EXISTS",
     PeerConflict = "PEER_CONFLICT",
     PeerRemoved = "PEER_REMOVED",
@@ -50,6 +53,8 @@ reasons! {
     Conflict = "CONFLICT",
     /// A copy is too old to be sure that it was not deleted since; it must be read again.
     StaleCopy = "STALE_COPY",
+    /// The partition has changed hands.
+    Moved = "MOVED",
     ObjectTooLarge = "OBJECT_TOO_LARGE",
     DiskFull = "DISK_FULL",
     Overloaded = "OVERLOADED",
@@ -79,7 +84,10 @@ impl Reason {
     /// Whether the node declined for a cause of its own, doing nothing, so another may be asked.
     pub fn is_declined(self) -> bool {
         use Reason::*;
-        matches!(self, Unreachable | NotReady | ClockSkew | Overloaded | DiskFull | WrongCluster)
+        matches!(
+            self,
+            Unreachable | NotReady | ClockSkew | Overloaded | DiskFull | WrongCluster | Moved
+        )
     }
 
     /// Whether a write that failed this way may have been stored all the same.

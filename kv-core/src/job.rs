@@ -30,9 +30,17 @@ pub enum Task {
     SweepExpired,
     /// A scheduled reap of the tombstones that are old enough.
     SweepTombstones,
+    /// Moves partitions to their new owners.
+    Transfer,
+    Backup,
 }
 
 impl Task {
+    /// Whether it is about the stores, not about a type.
+    pub fn is_of_whole_cluster(self) -> bool {
+        matches!(self, Self::Transfer | Self::Backup)
+    }
+
     /// A sweep does what it can and ends; the next one picks up what was out of reach.
     pub fn is_sweep(self) -> bool {
         matches!(self, Self::SweepExpired | Self::SweepTombstones)
@@ -76,9 +84,17 @@ pub struct JobSpec {
     pub peer: Option<crate::peer::ClusterId>,
     /// Whether it is this cluster's part of a peer's job, and so goes no further.
     pub is_part: bool,
+    /// Where [`Task::Backup`] writes to.
+    pub directory: String,
+    /// The name of the caller's token.
+    pub started_by: String,
 }
 
 impl JobSpec {
+    /// The type that it is about, unless it is about the whole cluster.
+    pub fn bucket_type(&self) -> Option<&str> {
+        Some(&*self.filter.scope.bucket_type).filter(|_| !self.task.is_of_whole_cluster())
+    }
     pub fn new(task: Task, filter: Filter, start: Stamp) -> Self {
         Self {
             task,
@@ -90,6 +106,8 @@ impl JobSpec {
             fingerprint: 0,
             peer: None,
             is_part: false,
+            directory: String::new(),
+            started_by: String::new(),
         }
     }
 }
@@ -179,4 +197,6 @@ pub struct Sweep {
     pub backlog: u64,
     pub examined: u64,
     pub job: Option<JobId>,
+    /// Whatever was due at this time has been removed.
+    pub caught_up: Stamp,
 }

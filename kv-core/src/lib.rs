@@ -1,6 +1,8 @@
 //! Ebb's rules, as plain functions over plain data. Time and randomness are passed in.
 
+pub mod access;
 pub mod address;
+pub mod backup;
 pub mod catalog;
 pub mod clock_guard;
 pub mod content;
@@ -18,6 +20,8 @@ pub mod keys;
 pub mod limits;
 pub mod object;
 pub mod peer;
+pub mod placement;
+pub mod plan;
 pub mod props;
 pub mod quorum;
 pub mod reap;
@@ -28,6 +32,7 @@ pub mod ring;
 pub mod rules;
 pub mod stamp;
 pub mod stats;
+pub mod transfer;
 pub mod tree;
 pub mod vector;
 pub mod view;

@@ -78,6 +78,7 @@ pub struct Standing {
     pub removed: BTreeSet<ClusterId>,
     pub digests: BTreeMap<String, u64>,
     pub has_aae: bool,
+    pub protocol: u32,
     pub settled: Stamp,
     /// Its peers have acknowledged every change from before this.
     pub delivered: Stamp,

@@ -77,6 +77,11 @@ impl Votes {
         Self { replicas: any.of(replicas), primaries: primary.of(replicas) }
     }
 
+    /// No more than there are: a ring that is coming or going may be the smaller.
+    pub fn at_most(self, all: usize) -> Self {
+        Self { replicas: self.replicas.min(all), primaries: self.primaries.min(all) }
+    }
+
     pub fn add(&mut self, primary: bool) {
         self.replicas += 1;
         self.primaries += usize::from(primary);

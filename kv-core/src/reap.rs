@@ -9,6 +9,8 @@
 //! Invariant: after step 2 the deleted values exist only in flight and in old copies of disks.
 //! The fence refuses the first; the committed answers expose the second.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Object, Stamp};
@@ -38,6 +40,15 @@ impl Fence {
     pub fn refuses(self, read_at: Stamp, written_at: Stamp) -> bool {
         read_at <= self.clock && written_at < self.settled
     }
+}
+
+/// How far beyond its view's agreed time a store can vouch for what it reads.
+pub const PROOF_LEASE: Duration = Duration::from_secs(5);
+
+/// The time that a copy may claim to have been read at. A store that is cut off may have been
+/// evicted, and then misses reaps; so its word goes no further than its view.
+pub fn proof(clock: Stamp, agreed: Stamp, fence: Fence) -> Stamp {
+    clock.min(agreed.plus(PROOF_LEASE).max(fence.clock.next()))
 }
 
 /// A primary's word that it has a batch of tombstones on disk.

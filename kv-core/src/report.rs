@@ -74,6 +74,8 @@ pub struct Report {
     pub cluster_id: Option<String>,
     /// Whether it has a Raft log.
     pub has_log: bool,
+    /// The backup that its data directory was made from, until the new cluster has formed.
+    pub restored_from: Option<String>,
     /// The last entry of its Raft log that it has applied.
     pub applied: u64,
     /// Whether it is a control member that has yet to take its place in the Raft group. Stopping

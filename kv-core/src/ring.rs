@@ -25,23 +25,15 @@ impl Ring {
         Ok(())
     }
 
-    /// Deals the nodes out evenly, with neighbours from different zones where there are enough.
+    /// The first ring of a cluster, for nodes with their zones.
     pub fn new<'a>(size: u16, nodes: impl IntoIterator<Item = (&'a Name, &'a str)>) -> Self {
-        let mut seen_in_zone = BTreeMap::<&str, usize>::new();
-        let mut order: Vec<_> = nodes
-            .into_iter()
-            .map(|(name, zone)| {
-                let rank = seen_in_zone.entry(zone).or_default();
-                *rank += 1;
-                (*rank, zone, name)
-            })
-            .collect();
-        order.sort();
-        let preference = |partition: usize| {
-            let rotated = order.iter().cycle().skip(partition).take(order.len());
-            rotated.map(|(_, _, name)| Name::clone(name)).collect()
-        };
-        Self { preferences: (0..usize::from(size)).map(preference).collect() }
+        let nodes = nodes.into_iter().map(|(name, zone)| (name.clone(), zone.to_owned())).collect();
+        let n_vals = crate::catalog::Catalog::default().n_vals();
+        crate::placement::place(size, &Self::default(), &nodes, &n_vals)
+    }
+
+    pub(crate) fn from_preferences(preferences: Vec<Vec<Name>>) -> Self {
+        Self { preferences }
     }
 
     pub fn size(&self) -> u16 {

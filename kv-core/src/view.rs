@@ -12,7 +12,22 @@ use crate::job::{Job, JobId};
 use crate::peer::{ClusterId, Peer};
 use crate::reap::{Fence, Marks};
 use crate::ring::Ring;
-use crate::{Address, Name, Result, Stamp};
+use crate::transfer::Transfer;
+use crate::{Address, Name, Reason, Result, Stamp, ensure};
+
+/// The version of what members and peers say to each other. A release speaks its own, and
+/// understands the one before.
+pub const PROTOCOL: u32 = 1;
+
+/// Refuses to let two parties, each with its name, work together across more than one version.
+pub fn check_protocols((name, ours): (&str, u32), (other, theirs): (&str, u32)) -> Result<()> {
+    ensure!(
+        ours.abs_diff(theirs) <= 1,
+        InvalidArgument,
+        "{name} speaks protocol {ours} and {other} speaks {theirs}; upgrade one protocol at a time"
+    );
+    Ok(())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,6 +66,14 @@ pub struct Member {
     pub raft_id: Option<u64>,
     /// The vnode that its AAE service belongs to.
     pub aae_of: Option<Name>,
+    pub protocol: u32,
+}
+
+impl Member {
+    /// Whether it keeps data, and so stays a member while it is down.
+    pub fn has_state(&self) -> bool {
+        [Role::Vnode, Role::Control, Role::Aae].iter().any(|role| self.roles.contains(role))
+    }
 }
 
 /// A vnode's store, as the control plane knows it.
@@ -70,7 +93,11 @@ pub struct Topology {
     pub cluster_id: Option<String>,
     pub max_clock_offset: Duration,
     pub members: BTreeMap<Name, Member>,
+    /// The owners that are read.
     pub ring: Ring,
+    pub transfer: Option<Transfer>,
+    /// The version at which the ring or the transfer last changed.
+    pub layout: u64,
     pub stores: BTreeMap<Name, Store>,
     pub peers: BTreeMap<ClusterId, Peer>,
     /// Clusters that reaping no longer waits for, and that can therefore never be peers again.
@@ -86,6 +113,14 @@ pub fn removed(id: &str) -> crate::Error {
 }
 
 impl Topology {
+    pub fn member(&self, name: &str) -> Result<&Member> {
+        self.members.get(name).ok_or_else(|| {
+            Reason::UnknownMember.because(format!(
+                "there is no member \"{name:.255}\"; GetStatus or `ebb cluster status` shows them"
+            ))
+        })
+    }
+
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Name> {
         let members = self.members.iter();
         members.filter(move |(_, member)| member.roles.contains(&role)).map(|(name, _)| name)
@@ -102,7 +137,15 @@ impl Topology {
     }
 
     pub fn require_aae(&self, needed_by: &str) -> Result<()> {
-        match self.ring.nodes().iter().find(|node| self.aae_of(node).is_none()) {
+        self.require_aae_on(self.storage_nodes(), needed_by)
+    }
+
+    pub fn require_aae_on<'a>(
+        &self,
+        mut nodes: impl Iterator<Item = &'a Name>,
+        needed_by: &str,
+    ) -> Result<()> {
+        match nodes.find(|node| self.aae_of(node).is_none()) {
             None => Ok(()),
             Some(node) => Err(crate::Reason::AaeOff.because(format!(
                 "{needed_by} needs AAE on every storage node, and {node} has none; set \
@@ -123,6 +166,7 @@ pub struct Times {
     pub marks: BTreeMap<Name, Marks>,
     /// How far each Raft id is known to have applied the log.
     pub applied: BTreeMap<u64, u64>,
+    pub voters: BTreeSet<Name>,
 }
 
 /// A part of the view that rarely changes, and is sent only when it has.
@@ -181,6 +225,22 @@ impl View {
     pub fn primaries(&self, address: &Address) -> Result<&[Name]> {
         let n_val = self.catalog.bucket_type(address.bucket_type())?.n_val();
         Ok(self.ring().primaries(self.ring().partition(address), n_val))
+    }
+
+    /// The stores that take a key's writes: its primaries, and any that a transfer adds.
+    pub fn holders(&self, address: &Address) -> Result<impl Iterator<Item = &Name> + use<'_>> {
+        let n_val = self.catalog.bucket_type(address.bucket_type())?.n_val();
+        Ok(self.topology.holders(self.ring().partition(address), n_val))
+    }
+
+    /// The first version with this view's rules and owners.
+    pub fn rules_version(&self) -> u64 {
+        self.catalog.changed_at.max(self.topology.layout)
+    }
+
+    /// The job during which no fence is committed, if there is one.
+    pub fn job_that_stops_reaping(&self) -> Option<&Arc<Job>> {
+        self.jobs.values().find(|job| job.spec.task.is_of_whole_cluster())
     }
 
     pub fn update_since(&self, since: u64) -> Option<ViewUpdate> {

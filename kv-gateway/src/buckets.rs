@@ -11,7 +11,7 @@ use kv_core::catalog::{Catalog, Change, Edit};
 use kv_core::control::{Applied, CatalogChange, Command};
 use kv_core::filter::{Filter, Scope};
 use kv_core::fold::Select;
-use kv_core::job::{JobSpec, Task};
+use kv_core::job::Task;
 use kv_core::props::{OFF, Props};
 use kv_core::{Result, Rules, View, ensure, limits};
 use proto::page::{self, Tokens};
@@ -19,7 +19,8 @@ use proto::v1::{self, buckets_server};
 use proto::{respond, sources};
 use tonic::Request;
 
-use crate::jobs::request_id;
+use crate::jobs::JobOptions;
+use crate::tokens::check_type;
 use crate::{Gateway, Reply};
 
 /// Whether a change leaves dead objects that no compaction will take.
@@ -45,6 +46,7 @@ fn check_aae(props: &Props, view: &View) -> Result<()> {
 
 impl Gateway {
     fn rules(&self, bucket_type: &str, bucket: Option<&str>) -> Result<Arc<Rules>> {
+        check_type(Some(bucket_type))?;
         bucket.map_or(Ok(()), |bucket| limits::check_name("bucket", bucket))?;
         self.node.serving()?.0.catalog.rules(type_or_default(bucket_type), bucket).cloned()
     }
@@ -76,6 +78,7 @@ impl Gateway {
 
     async fn create(&self, request: v1::CreateTypeRequest) -> Result<v1::CreateTypeResponse> {
         let (view, now) = self.node.serving()?;
+        check_type(Some(&request.bucket_type))?;
         let props = checked_props(request.props, request.allow_short_ttl)?;
         check_aae(&props, &view)?;
         let change = Change {
@@ -96,6 +99,7 @@ impl Gateway {
         bucket: Option<&str>,
     ) -> Result<v1::UpdateTypeResponse> {
         let (view, now) = self.node.serving()?;
+        check_type(Some(&request.bucket_type))?;
         let scope = Scope::new(&request.bucket_type, bucket);
         let set = checked_props(request.props, request.allow_short_ttl)?;
         check_aae(&set, &view)?;
@@ -123,10 +127,8 @@ impl Gateway {
             );
             let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
             let task = Task::Apply { sweep: leaves_sweeping(&view.catalog, &next) };
-            let job = JobSpec {
-                request_id: request_id(request.request_id)?,
-                ..JobSpec::new(task, Filter::over(scope), at)
-            };
+            let options = JobOptions { request_id: request.request_id, ..JobOptions::default() };
+            let job = options.spec(task, Filter::over(scope), at)?;
             job_id = self.commit(CatalogChange { change, at, confirmed, job: Some(job) }).await?;
             rules = self.rules(&request.bucket_type, bucket)?;
         }
@@ -140,6 +142,7 @@ impl Gateway {
 
     async fn drop_all(&self, request: v1::DropBucketRequest) -> Result<v1::DropBucketResponse> {
         let (view, now) = self.node.serving()?;
+        check_type(Some(&request.bucket_type))?;
         let scope = Scope::requested(&request.bucket_type, &request.bucket, request.all_buckets)?;
         let change = Change {
             bucket_type: scope.bucket_type.clone(),
@@ -152,10 +155,8 @@ impl Gateway {
             return Ok(v1::DropBucketResponse { would_drop, job_id: String::new() });
         }
         let at = now.plus(view.topology.max_clock_offset);
-        let job = JobSpec {
-            request_id: request_id(request.request_id)?,
-            ..JobSpec::new(Task::Drop, Filter::over(scope), at)
-        };
+        let options = JobOptions { request_id: request.request_id, ..JobOptions::default() };
+        let job = options.spec(Task::Drop, Filter::over(scope), at)?;
         let job_id = self
             .commit(CatalogChange { change, at, confirmed: Vec::new(), job: Some(job) })
             .await?;
@@ -165,7 +166,10 @@ impl Gateway {
     fn types(&self, request: &v1::ListTypesRequest) -> Result<v1::ListTypesResponse> {
         let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&"types"));
         let after: Option<String> = tokens.read(&request.page_token)?;
-        let later = view.catalog.types().filter(|(name, _)| Some(*name) > after.as_deref());
+        let later = view
+            .catalog
+            .types()
+            .filter(|(name, _)| Some(*name) > after.as_deref() && check_type(Some(name)).is_ok());
         let mut types: Vec<_> = later
             .map(|(name, bucket_type)| (name.to_owned(), &**bucket_type.rules(None)))
             .map(|(bucket_type, rules)| v1::BucketType {

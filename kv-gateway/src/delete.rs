@@ -24,7 +24,7 @@ const ATTEMPTS: u32 = 8;
 
 impl Gateway {
     pub(crate) async fn delete_one(&self, request: DeleteRequest) -> Result<DeleteResponse> {
-        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
         let context =
             key.decode_context(&request.context)?.filter(|_| !key.rules.props.last_write_wins);
@@ -33,9 +33,14 @@ impl Gateway {
             Some(context) => context.erased(key.now),
             None => {
                 // A caller that accepts fewer replicas for the write accepts them for the read.
-                let replicas = key.read_quorum(None, None)?.replicas.min(needed.replicas);
-                let seen =
-                    self.read(&key, Votes { replicas, primaries: 0 }, true, Values::None).await;
+                let quorum = |key: &Key| {
+                    let replicas = key
+                        .read_quorum(None, None)?
+                        .replicas
+                        .min(needed.of(key.replicas()).replicas);
+                    Ok(Votes { replicas, primaries: 0 })
+                };
+                let seen = self.read(&mut key, quorum, true, Values::None).await;
                 let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
                 write::delete_all(&seen.object, key.now, key.view.topology.max_clock_offset)
             }

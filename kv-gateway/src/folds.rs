@@ -16,6 +16,7 @@ use tonic::Request;
 
 use crate::jobs::JobOptions;
 use crate::key_streams::KeyStream;
+use crate::tokens::check_type;
 use crate::{Gateway, Reply};
 
 const RANGE_TREE_DEFAULT: u32 = 1 << 16;
@@ -38,7 +39,8 @@ pub fn check_tree(view: &View, n_val: u32) -> Result<()> {
 }
 
 impl Gateway {
-    fn filter(&self, filter: Option<v1::Filter>) -> Result<Filter> {
+    pub(crate) fn filter(&self, filter: Option<v1::Filter>) -> Result<Filter> {
+        check_type(filter.as_ref().map(|filter| &*filter.bucket_type))?;
         v1::Filter::resolve(filter, self.node.serving()?.1)
     }
 
@@ -76,8 +78,9 @@ impl Gateway {
             request;
         let mut response = v1::EraseKeysResponse::default();
         if starts_job(change_method)? {
-            let options = JobOptions { rate_limit, reason, request_id, peer: None };
-            response.job_id = self.start_job(Task::Erase { purge }, filter, options).await?;
+            let options = JobOptions { rate_limit, reason, request_id };
+            response.job_id =
+                self.start_range_job(Task::Erase { purge }, filter, options, None).await?;
         } else {
             // A purge also takes what is hidden and still stored.
             let select = if purge {
@@ -96,13 +99,8 @@ impl Gateway {
             request;
         let mut response = v1::ReapTombsResponse::default();
         if starts_job(change_method)? {
-            response.job_id = self
-                .start_job(
-                    Task::Reap,
-                    filter,
-                    JobOptions { rate_limit, reason, request_id, peer: None },
-                )
-                .await?;
+            let options = JobOptions { rate_limit, reason, request_id };
+            response.job_id = self.start_range_job(Task::Reap, filter, options, None).await?;
         } else {
             (response.count, response.examined) =
                 self.node.count(self.filter(filter)?, Select::Tombstones).await?;
@@ -115,9 +113,9 @@ impl Gateway {
         request: v1::RepairKeysRangeRequest,
     ) -> Result<v1::RepairKeysRangeResponse> {
         let v1::RepairKeysRangeRequest { filter, rate_limit, reason, request_id } = request;
-        let options = JobOptions { rate_limit, reason, request_id, peer: None };
+        let options = JobOptions { rate_limit, reason, request_id };
         Ok(v1::RepairKeysRangeResponse {
-            job_id: self.start_job(Task::Repair, filter, options).await?,
+            job_id: self.start_range_job(Task::Repair, filter, options, None).await?,
         })
     }
 
@@ -134,9 +132,11 @@ impl Gateway {
             InvalidArgument,
             "the type {bucket_type} is not sent to {name}; add it with AddPeer"
         );
-        let options = JobOptions { rate_limit, reason, request_id, peer: Some(peer.id.clone()) };
+        let options = JobOptions { rate_limit, reason, request_id };
         Ok(v1::ReplKeysRangeResponse {
-            job_id: self.start_job(Task::Replicate, filter, options).await?,
+            job_id: self
+                .start_range_job(Task::Replicate, filter, options, Some(peer.id.clone()))
+                .await?,
         })
     }
 
@@ -197,6 +197,7 @@ impl Gateway {
 
     async fn buckets(&self, request: v1::ListBucketsRequest) -> Result<v1::ListBucketsResponse> {
         let (scope, size) = (Scope::new(&request.bucket_type, None), page::size(request.page_size));
+        check_type(Some(&scope.bucket_type))?;
         let tokens = Tokens::of(&scope);
         let filter =
             Filter { after_bucket: tokens.read(&request.page_token)?, ..Filter::over(scope) };

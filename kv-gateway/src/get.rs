@@ -14,26 +14,16 @@ impl Key {
         visible.sort_by_key(|sibling| (sibling.stamps.last_modified, sibling.stamps.written_at));
         visible.into_iter().map(|sibling| v1::Sibling::of(sibling, &self.rules)).collect()
     }
-
-    /// Moves the view and the time on. A read that took a while must not show what has expired
-    /// or been dropped meanwhile.
-    pub fn refresh(&mut self) -> Result<()> {
-        let (view, now) = self.node.serving()?;
-        if view.catalog.changed_at != self.view.catalog.changed_at {
-            self.rules = view.catalog.rules_at(&self.address)?.clone();
-        }
-        (self.view, self.now) = (view, now);
-        Ok(())
-    }
 }
 
 impl Gateway {
     pub(crate) async fn get_one(&self, request: GetRequest) -> Result<GetResponse> {
         let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
-        let needed = key.read_quorum(request.r.as_deref(), request.pr.as_deref())?;
+        let needed = |key: &Key| key.read_quorum(request.r.as_deref(), request.pr.as_deref());
         let notfound_ok = request.notfound_ok.unwrap_or(key.rules.props.notfound_ok);
         let object = loop {
-            let object = self.read(&key, needed, notfound_ok, Values::Visible).await?.object;
+            let object = self.read(&mut key, needed, notfound_ok, Values::Visible).await?.object;
+            // A read that took a while must not show what has expired or been dropped meanwhile.
             key.refresh()?;
             // New rules may show a sibling whose value was not fetched.
             if key.rules.visible(&object, key.now).all(|sibling| sibling.body.is_some()) {

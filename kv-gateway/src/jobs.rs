@@ -3,7 +3,9 @@
 use futures::future::join_all;
 use kv_core::control::{Command, Steer};
 
+use kv_core::filter::Filter;
 use kv_core::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
+use kv_core::peer::ClusterId;
 use kv_core::view::Role;
 use kv_core::{Name, Result, Stamp, ensure, limits};
 use prost::Message;
@@ -14,20 +16,37 @@ use proto::respond;
 use proto::v1::{self, jobs_server};
 use tonic::Request;
 
-use crate::{Gateway, Reply};
+use crate::{Gateway, Reply, tokens};
 
 const SWEEPER_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct JobOptions {
     pub rate_limit: Option<u32>,
     pub reason: String,
     pub request_id: Option<String>,
-    pub peer: Option<kv_core::peer::ClusterId>,
 }
 
-pub fn request_id(given: Option<String>) -> Result<Option<String>> {
-    let given = given.filter(|id| !id.is_empty());
-    given.as_deref().map_or(Ok(()), |id| limits::check_name("request_id", id)).map(|()| given)
+impl JobOptions {
+    pub fn spec(self, task: Task, filter: Filter, start: Stamp) -> Result<JobSpec> {
+        let Self { rate_limit, reason, request_id } = self;
+        limits::at_most("the reason's length in bytes", reason.len(), limits::REASON_BYTES)?;
+        ensure!(
+            rate_limit != Some(0),
+            InvalidArgument,
+            "rate_limit must be at least 1; leave it out for none"
+        );
+        let request_id = request_id.filter(|id| !id.is_empty());
+        request_id.as_deref().map_or(Ok(()), |id| limits::check_name("request_id", id))?;
+        let started_by = tokens::caller_name();
+        Ok(JobSpec {
+            rate_limit,
+            reason,
+            request_id,
+            started_by,
+            ..JobSpec::new(task, filter, start)
+        })
+    }
 }
 
 fn parse_id(id: &str) -> Result<JobId> {
@@ -35,48 +54,29 @@ fn parse_id(id: &str) -> Result<JobId> {
 }
 
 impl Gateway {
-    /// The job begins at the highest hybrid clock of the stores, and they all pass that before
-    /// this returns. So it covers every write acknowledged before the call, and none made after.
-    pub(crate) async fn start_job(
+    pub(crate) async fn start_range_job(
         &self,
         task: Task,
         filter: Option<v1::Filter>,
         options: JobOptions,
+        peer: Option<ClusterId>,
     ) -> Result<String> {
-        let (view, now) = self.node.serving()?;
-        let fingerprint = kv_core::encoding::subject(&(
-            task,
-            filter.as_ref().map(Message::encode_to_vec),
-            &options.peer,
-        ));
-        let filter = v1::Filter::resolve(filter, now)?;
+        let asked = (task, filter.as_ref().map(Message::encode_to_vec), &peer);
+        let fingerprint = kv_core::encoding::subject(&asked);
+        let ((view, now), filter) = (self.node.serving()?, self.filter(filter)?);
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
-        let JobOptions { rate_limit, reason, request_id: given_id, peer } = options;
-        limits::at_most("the reason's length in bytes", reason.len(), limits::REASON_BYTES)?;
-        ensure!(
-            rate_limit != Some(0),
-            InvalidArgument,
-            "rate_limit must be at least 1; leave it out for none"
-        );
-        let request_id = request_id(given_id)?;
+        self.start_job(JobSpec { fingerprint, peer, ..options.spec(task, filter, now)? }).await
+    }
 
-        let answers = self.node.advance_clocks(&view, now).await.into_values();
-        let start = answers.flatten().map(|answer| Stamp(answer.clock)).fold(now, Stamp::max);
+    /// The job begins at the highest hybrid clock of the stores, and they all pass that before
+    /// this returns. So it covers every write acknowledged before the call, and none made after.
+    pub(crate) async fn start_job(&self, spec: JobSpec) -> Result<String> {
+        let view = self.node.view();
+        let answers = self.node.advance_clocks(&view, spec.start).await.into_values();
+        let start =
+            answers.flatten().map(|answer| Stamp(answer.clock)).fold(spec.start, Stamp::max);
         self.node.advance_clocks(&view, start).await;
-        let id = self
-            .node
-            .start_job(JobSpec {
-                task,
-                filter,
-                start,
-                rate_limit,
-                reason,
-                request_id,
-                fingerprint,
-                peer,
-                is_part: false,
-            })
-            .await?;
+        let id = self.node.start_job(JobSpec { start, ..spec }).await?;
         self.node.spread_view().await;
         Ok(id.to_string())
     }
@@ -86,7 +86,8 @@ impl Gateway {
             .node
             .find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
             .await?;
-        found.first().map(Into::into).ok_or_else(|| Job::unknown(id))
+        let job = found.first().ok_or_else(|| Job::unknown(id))?;
+        tokens::check_type(job.spec.bucket_type()).map(|()| job.into())
     }
 
     async fn wait(&self, request: v1::WaitJobRequest) -> Result<v1::Job> {
@@ -109,6 +110,7 @@ impl Gateway {
 
     async fn steer(&self, id: &str, steer: Steer) -> Result<v1::Job> {
         let (id, (_, at)) = (parse_id(id)?, self.node.serving()?);
+        self.job(id).await?;
         self.node.propose(Command::SteerJob { id, steer, at }).await?;
         self.node.spread_view().await;
         self.job(id).await
@@ -125,6 +127,10 @@ impl Gateway {
             found.iter().map(|job| (job.id, job.into())).collect();
         let next_page_token =
             tokens.cut(&mut jobs, size, |(_, job)| job.encoded_len(), |(id, _)| *id);
+        let is_visible = |job: &v1::Job| {
+            tokens::check_type(job.filter.as_ref().map(|filter| &*filter.bucket_type)).is_ok()
+        };
+        jobs.retain(|(_, job)| is_visible(job));
         Ok(v1::ListJobsResponse {
             jobs: jobs.into_iter().map(|(_, job)| job).collect(),
             next_page_token,
@@ -147,7 +153,9 @@ impl Gateway {
         let place =
             |sweep: &v1::Sweep| (sweep.bucket_type.clone(), sweep.bucket.clone(), sweep.kind);
         let after = tokens.read(&request.page_token)?;
-        sweeps.retain(|sweep| Some(place(sweep)) > after);
+        sweeps.retain(|sweep| {
+            Some(place(sweep)) > after && tokens::check_type(Some(&sweep.bucket_type)).is_ok()
+        });
         sweeps.sort_by_key(place);
         sweeps.dedup_by_key(|sweep| place(sweep));
         let next_page_token =

@@ -147,7 +147,7 @@ impl RangeFold {
         let (n_val, mut failures) =
             (view.catalog.rules_in(&fold.filter.scope)?.props.n_val, Failures::default());
         loop {
-            let store = self.node.cover_one(view, n_val, partition, &failures)?;
+            let store = self.node.cover_one(&self.node.view(), n_val, partition, &failures)?;
             match self.node.fold_page(&store, fold, &[partition], from).await {
                 Ok(page) => return Ok(page),
                 Err(error) => failures.add(store, error),
@@ -165,6 +165,7 @@ impl Gateway {
         token: &str,
     ) -> Result<KeyStream<T>> {
         let (view, now) = self.node.serving()?;
+        crate::tokens::check_type(filter.as_ref().map(|filter| &*filter.bucket_type))?;
         let tokens = Tokens::of(&(filter.as_ref().map(Message::encode_to_vec), &selects));
         let resumed: Option<RangeCursor> = tokens.read(token)?;
         let began = resumed.as_ref().map_or(now, |cursor| cursor.began);

@@ -17,6 +17,17 @@ const QUERY_LIMIT: Duration = Duration::from_secs(60);
 /// A batch's values are fetched this many at a time, so that its byte limit bounds its memory.
 const GETS_AT_ONCE: usize = 125;
 
+/// A series that appears only with its first event has no rate until its second.
+pub fn register_series(metrics: &kv_rpc::Metrics) {
+    for call in ["get", "put", "touch", "delete", "query", "batch_get", "batch_put", "batch_delete"]
+    {
+        drop(metrics.request_seconds.get_or_create(&[("call", call)]));
+    }
+    for reason in Reason::ALL {
+        drop(metrics.request_errors.get_or_create(&[("reason", reason.name())]));
+    }
+}
+
 impl Gateway {
     /// Runs a call of `requests` requests, unless too many are in progress.
     async fn admit<T>(
@@ -28,16 +39,14 @@ impl Gateway {
         let began = Instant::now();
         let result = match self.admission.try_acquire_many(requests as u32) {
             Ok(_admitted) => work.await,
-            Err(_) => Err(Reason::Overloaded.because(
-                "too many requests are in progress; nothing was done, so retry after a pause",
-            )),
+            Err(_) => Err(crate::door::overloaded()),
         };
         let seconds = began.elapsed().as_secs_f64();
         self.node.metrics.request_seconds.get_or_create(&[("call", call)]).observe(seconds);
         proto::respond(result.inspect_err(|error| self.count(error)))
     }
 
-    fn count(&self, error: &Error) {
+    pub(crate) fn count(&self, error: &Error) {
         self.node.metrics.request_errors.get_or_create(&[("reason", error.reason.name())]).inc();
     }
 

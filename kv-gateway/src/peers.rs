@@ -109,6 +109,7 @@ impl Gateway {
         let (ours, theirs): (_, Standing) =
             (node.standing(&view), node.ask_peer(&stranger, &Call::Standing, Vec::new()).await?);
         let peer = view.topology.sending_to(&theirs.id, &name, &addresses, &types, now)?;
+        kv_core::view::check_protocols(("this cluster", ours.protocol), (&name, theirs.protocol))?;
         check_nobody_removed(&ours, &theirs)?;
         self.check_rules(&view, &peer, &theirs, &types, now).await?;
 

@@ -79,7 +79,7 @@ impl Gateway {
         let mut replication =
             Replication::plan(&key, needed, request.sync.unwrap_or(key.rules.props.sync))?;
         if put.condition != Condition::None {
-            let seen = Box::pin(self.read(&key, condition_quorum(&key)?, true, Values::None)).await;
+            let seen = Box::pin(self.read(&mut key, condition_quorum, true, Values::None)).await;
             put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
         }
 
@@ -112,13 +112,13 @@ impl Gateway {
     }
 
     pub(crate) async fn touch_one(&self, request: TouchRequest) -> Result<TouchResponse> {
-        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
         let mut attempt = 0;
         let (replication, result) = loop {
             let mut replication =
                 Replication::plan(&key, key.write_quorum(None, None)?, key.rules.props.sync)?;
             let values = if attempt == 0 { Values::None } else { Values::All };
-            let seen = self.read(&key, condition_quorum(&key)?, true, values).await;
+            let seen = self.read(&mut key, condition_quorum, true, values).await;
             let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
             if !key.rules.is_live(&seen.object, key.now) {
                 return Ok(TouchResponse::default());

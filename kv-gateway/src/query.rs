@@ -12,7 +12,7 @@ use futures::future::{join_all, try_join_all};
 use kv_core::address::type_or_default;
 use kv_core::index::{Match, Query, QueryPage, Term};
 use kv_core::quorum::Votes;
-use kv_core::{Name, Result, Stamp, View, ensure, limits};
+use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure, limits};
 use kv_rpc::coverage::Failures;
 use proto::internal::{self, Document};
 use proto::page::{self, Tokens};
@@ -50,6 +50,7 @@ fn bytes(found: &Match) -> usize {
 
 impl Gateway {
     pub(crate) async fn query_page(&self, request: QueryRequest) -> Result<QueryResponse> {
+        crate::tokens::check_type(Some(&request.bucket_type))?;
         let (size, token) = (page::size(request.page_size), request.page_token.clone());
         let query = parse(request)?;
         let tokens = Tokens::of(&query);
@@ -78,17 +79,29 @@ impl Gateway {
         wanted: usize,
         matches: &mut Vec<Match>,
     ) -> Result<Option<Match>> {
-        let (view, now) = self.node.serving()?;
-        let pages = self.ask_replicas(&view, now, query, after, wanted).await?;
+        let (view, pages) = loop {
+            let (view, now) = self.node.serving()?;
+            let pages = self.ask_replicas(&view, now, query, after, wanted).await;
+            if self.node.layout() == view.topology.layout {
+                break (view, pages?);
+            }
+        };
+        // While partitions move, an index also has entries of those that its node is not read for.
+        let is_owner = |name: &Name, found: &Match| -> Result<bool> {
+            let address = || Address::new(&query.bucket_type, &query.bucket, &found.key);
+            Ok(view.topology.transfer.is_none() || view.primaries(&address()?)?.contains(name))
+        };
         let reached = pages.values().filter_map(|page| page.reached.as_ref()).min().cloned();
         let mut votes = BTreeMap::<&Match, usize>::new();
-        for found in pages.values().flat_map(|page| &page.matches) {
-            if reached.as_ref().is_none_or(|reached| found <= reached) {
+        for (name, found) in
+            pages.iter().flat_map(|(name, page)| std::iter::repeat(name).zip(&page.matches))
+        {
+            if reached.as_ref().is_none_or(|reached| found <= reached) && is_owner(name, found)? {
                 *votes.entry(found).or_default() += 1;
             }
         }
         let holds = async |found: &Match, votes: usize| {
-            let key = Key::new(&self.node, &query.bucket_type, &query.bucket, &found.key)?;
+            let mut key = Key::new(&self.node, &query.bucket_type, &query.bucket, &found.key)?;
             let asked = view
                 .primaries(&key.address)?
                 .iter()
@@ -97,8 +110,11 @@ impl Gateway {
             if votes == asked {
                 return Ok(true);
             }
-            let all = Votes { replicas: asked, primaries: asked };
-            let object = Box::pin(self.read(&key, all, true, Values::Visible)).await?.object;
+            let all = |key: &Key| {
+                let replicas = asked.min(key.replicas());
+                Ok(Votes { replicas, primaries: replicas })
+            };
+            let object = Box::pin(self.read(&mut key, all, true, Values::Visible)).await?.object;
             query.confirms(found, &object, &key.rules, key.now)
         };
         for chunk in votes.into_iter().collect::<Vec<_>>().chunks(READS_AT_ONCE) {
@@ -125,7 +141,7 @@ impl Gateway {
             after: after.map(Document::of),
             limit: limit as u32,
             now: now.0,
-            catalog_version: view.catalog.changed_at,
+            rules_version: view.rules_version(),
         };
         let ask = async |name: &Name| {
             let request = request.clone();
@@ -139,6 +155,10 @@ impl Gateway {
         for (name, page) in ring.nodes().iter().zip(join_all(asks).await) {
             match page {
                 Ok(page) => drop(pages.insert(name.clone(), page)),
+                Err(error) if error.reason == Reason::Moved => {
+                    self.node.view_from(view.rules_version() + 1).await?;
+                    failures.add(name.clone(), error);
+                }
                 Err(error) => failures.add(name.clone(), error),
             }
         }

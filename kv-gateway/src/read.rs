@@ -71,7 +71,24 @@ impl Key {
 }
 
 impl Gateway {
+    /// Reads again if partitions change hands meanwhile.
     pub(crate) async fn read(
+        &self,
+        key: &mut Key,
+        needed: impl Fn(&Key) -> Result<Votes>,
+        notfound_ok: bool,
+        values: Values,
+    ) -> Result<Replica> {
+        loop {
+            let result = self.read_once(key, needed(key)?, notfound_ok, values).await;
+            if !key.is_outdated() {
+                return result;
+            }
+            key.refresh()?;
+        }
+    }
+
+    async fn read_once(
         &self,
         key: &Key,
         needed: Votes,
@@ -79,10 +96,11 @@ impl Gateway {
         values: Values,
     ) -> Result<Replica> {
         let route = key.read_route();
-        route.votes().require(needed, "r").map_err(|error| short(error, None))?;
+        let [reachable, _] = route.votes();
+        reachable.require(needed, "r").map_err(|error| short(error, None))?;
         let nearest =
             route.targets.iter().position(|target| target.node == self.node.name).unwrap_or(0);
-        let mut tally = ReadTally::new(needed, notfound_ok, route.votes().primaries);
+        let mut tally = ReadTally::new(needed, notfound_ok, reachable.primaries);
         let ask = |(at, target): (usize, Target)| {
             let answer = key.read_at(&target, values == Values::None || at != nearest);
             async move { (target, answer.await) }

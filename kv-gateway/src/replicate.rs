@@ -5,6 +5,9 @@
 //!    that a reap has overtaken is read from the coordinator again.
 //! 3. The caller is answered at the quorum; the remaining sends go on by themselves.
 //!
+//! While partitions move, the quorum is needed among the old owners and among the new; and if the
+//! layout changes under a write, its result is sent again by the new one.
+//!
 //! Invariant: one request mints at most one write's dots.
 
 use std::time::Duration;
@@ -18,7 +21,7 @@ use proto::internal::write::Action;
 use proto::internal::{Outcome, Write};
 
 use crate::read::short;
-use crate::route::{Key, Route, Target};
+use crate::route::{Asked, ByRing, Key, Route, Target};
 
 pub const NOT_APPLIED: &str = "nothing was written";
 pub const MAY_HAVE_APPLIED: &str = "the write may have applied";
@@ -28,29 +31,51 @@ const REREADS: u32 = 4;
 pub struct Replication {
     key: Key,
     route: Route,
-    needed: Votes,
+    asked: Asked,
+    needed: ByRing<Votes>,
     sync: bool,
     /// The target that has the write already.
     coordinator: Option<Target>,
-    stored: Votes,
+    stored: ByRing<Votes>,
     cause: Option<Error>,
     sends: FuturesUnordered<BoxFuture<'static, (Target, Result<()>)>>,
 }
 
 impl Replication {
     /// Fails at once if too few nodes are up.
-    pub fn plan(key: &Key, needed: Votes, sync: bool) -> Result<Self> {
-        let (key, route) = (key.clone(), key.write_route());
-        let (stored, sends) = (Votes::default(), FuturesUnordered::new());
-        let replication =
-            Self { key, route, needed, sync, coordinator: None, stored, cause: None, sends };
+    pub fn plan(key: &Key, asked: Asked, sync: bool) -> Result<Self> {
+        let replication = Self::new(key.clone(), asked, sync);
         replication.check_reachable().map(|()| replication)
     }
 
+    fn new(key: Key, asked: Asked, sync: bool) -> Self {
+        let other = key.view.topology.other_ring().map(|ring| ring.replicas(key.rules.props.n_val));
+        let needed = [
+            asked.of(key.replicas()),
+            other.map(|all| asked.of(all).at_most(all)).unwrap_or_default(),
+        ];
+        let (route, stored, sends) =
+            (key.write_route(), ByRing::default(), FuturesUnordered::new());
+        Self { key, route, asked, needed, sync, coordinator: None, stored, cause: None, sends }
+    }
+
+    /// Starts again by the present layout.
+    fn plan_again(&mut self) -> Result<()> {
+        let mut key = self.key.clone();
+        key.refresh()?;
+        *self = Self::new(key, self.asked, self.sync);
+        Ok(())
+    }
+
+    fn require(&self, votes: ByRing<Votes>) -> Result<()> {
+        votes
+            .into_iter()
+            .zip(self.needed)
+            .try_for_each(|(votes, needed)| votes.require(needed, "w"))
+    }
+
     fn check_reachable(&self) -> Result<()> {
-        self.route
-            .votes()
-            .require(self.needed, "w")
+        self.require(self.route.votes())
             .map_err(|error| match self.cause.clone() {
                 Some(cause) if matches!(cause.reason, Reason::DiskFull | Reason::Overloaded) => {
                     cause
@@ -100,7 +125,10 @@ impl Replication {
                     NOT_APPLIED
                 }));
             }
-            self.route.replace(&target);
+            match self.key.is_outdated() {
+                true => self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?,
+                false => self.route.replace(&target),
+            }
             self.cause = Some(error);
             match self.check_reachable() {
                 Err(_) if may_have_applied => return Err(self.failure(self.route.votes())),
@@ -112,19 +140,13 @@ impl Replication {
     /// Sends the coordinator's result to the other targets, and returns at the quorum.
     pub async fn finish(mut self, copy: &Replica) -> Result<()> {
         let write = Write::merge(&self.key.address, copy);
-        for primary in self.key.view.primaries(&self.key.address)? {
-            if self.route.targets.iter().all(|target| target.node != *primary) {
-                self.key.node.note_missed_write(primary);
-            }
-        }
-        for target in self.route.targets.clone() {
-            match Some(&target) == self.coordinator.as_ref() {
-                true => self.stored.add(target.is_primary()),
-                false => self.send(target, &write),
-            }
-        }
-        while !self.stored.meets(self.needed) {
-            if !self.take_answer(&write).await {
+        loop {
+            let has_quorum = self.spread(&write).await?;
+            if self.key.is_outdated() {
+                self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?;
+            } else if has_quorum {
+                break;
+            } else {
                 return Err(self.failure(self.stored));
             }
         }
@@ -134,9 +156,31 @@ impl Replication {
         Ok(())
     }
 
-    fn failure(&self, votes: Votes) -> Error {
-        let error = votes
-            .require(self.needed, "w")
+    /// Returns whether the quorum was met.
+    async fn spread(&mut self, write: &Write) -> Result<bool> {
+        for primary in self.key.view.primaries(&self.key.address)? {
+            if self.route.targets.iter().all(|target| target.node != *primary) {
+                self.key.node.note_missed_write(primary);
+            }
+        }
+        for target in self.route.targets.clone() {
+            match Some(&target) == self.coordinator.as_ref() {
+                true => target.count_in(&mut self.stored),
+                false => self.send(target, write),
+            }
+        }
+        while !self.stored.into_iter().zip(self.needed).all(|(stored, needed)| stored.meets(needed))
+        {
+            if !self.take_answer(write).await {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn failure(&self, votes: ByRing<Votes>) -> Error {
+        let error = self
+            .require(votes)
             .err()
             .unwrap_or_else(|| Reason::QuorumNotMet.because("w is not met"));
         short(error, self.cause.clone()).and(MAY_HAVE_APPLIED)
@@ -146,7 +190,7 @@ impl Replication {
     async fn take_answer(&mut self, write: &Write) -> bool {
         let Some((target, answer)) = self.sends.next().await else { return false };
         match answer {
-            Ok(()) => self.stored.add(target.is_primary()),
+            Ok(()) => target.count_in(&mut self.stored),
             Err(error) => {
                 self.key.node.note_missed_write(target.hint_for.as_ref().unwrap_or(&target.node));
                 self.cause = Some(error);

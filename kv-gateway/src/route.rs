@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kv_core::quorum::{Quorum, Votes};
+use kv_core::ring::Ring;
 use kv_core::{Address, Name, Object, Result, Rules, Stamp, View, context};
 use kv_rpc::Node;
 use proto::internal::{Read, Write};
@@ -18,24 +19,48 @@ pub struct Key {
     pub now: Stamp,
 }
 
+/// What a caller asks for, before the number of replicas is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Asked {
+    pub any: Quorum,
+    pub primary: Quorum,
+}
+
+impl Asked {
+    pub fn of(self, replicas: usize) -> Votes {
+        Votes::needed(self.any, self.primary, replicas)
+    }
+}
+
+/// Something for the ring that is read, and for the other one while partitions move.
+pub type ByRing<T> = [T; 2];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub node: Name,
     /// The primary that a fallback stands in for.
     pub hint_for: Option<Name>,
+    /// Whose quorum it counts in.
+    pub rings: ByRing<bool>,
 }
 
 impl Target {
+    pub fn new(node: &Name, hint_for: Option<&Name>) -> Self {
+        Self { node: node.clone(), hint_for: hint_for.cloned(), rings: [true, false] }
+    }
+
     pub fn is_primary(&self) -> bool {
         self.hint_for.is_none()
     }
 
+    pub fn count_in(&self, votes: &mut ByRing<Votes>) {
+        let counted = votes.iter_mut().zip(self.rings).filter(|(_, counts)| *counts);
+        counted.for_each(|(votes, _)| votes.add(self.is_primary()));
+    }
+
     pub fn read(&self, address: &Address, head: bool) -> Read {
-        Read {
-            address: address.joined().to_owned(),
-            hint_for: self.hint_for.as_deref().map(str::to_owned),
-            head,
-        }
+        let hint_for = self.hint_for.as_deref().map(str::to_owned);
+        Read { address: address.joined().to_owned(), hint_for, head }
     }
 
     pub fn write(&self, write: Write) -> Write {
@@ -52,15 +77,16 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn votes(&self) -> Votes {
-        let primaries = self.targets.iter().filter(|target| target.is_primary()).count();
-        Votes { replicas: self.targets.len(), primaries }
+    pub fn votes(&self) -> ByRing<Votes> {
+        let mut votes = ByRing::default();
+        self.targets.iter().for_each(|target| target.count_in(&mut votes));
+        votes
     }
 
     /// A fallback for a target that has failed.
     pub fn stand_in(&mut self, failed: &Target) -> Option<Target> {
-        let primary = failed.hint_for.as_ref().unwrap_or(&failed.node);
-        Some(Target { node: self.spares.pop()?, hint_for: Some(primary.clone()) })
+        let hint_for = Some(failed.hint_for.as_ref().unwrap_or(&failed.node).clone());
+        Some(Target { node: self.spares.pop()?, hint_for, rings: failed.rings })
     }
 
     /// Takes a target out, and a fallback in if there is one.
@@ -73,10 +99,26 @@ impl Route {
 
 impl Key {
     pub fn new(node: &Arc<Node>, bucket_type: &str, bucket: &str, key: &str) -> Result<Self> {
+        crate::tokens::check_type(Some(bucket_type))?;
         let address = Address::new(bucket_type, bucket, key)?;
         let (view, now) = node.serving()?;
         let rules = view.catalog.rules_at(&address)?.clone();
         Ok(Self { node: node.clone(), view, rules, address, now })
+    }
+
+    /// Moves the view and the time on.
+    pub fn refresh(&mut self) -> Result<()> {
+        let (view, now) = self.node.serving()?;
+        if view.catalog.changed_at != self.view.catalog.changed_at {
+            self.rules = view.catalog.rules_at(&self.address)?.clone();
+        }
+        (self.view, self.now) = (view, now);
+        Ok(())
+    }
+
+    /// Whether partitions have changed hands since its view, so that its quorums prove nothing.
+    pub fn is_outdated(&self) -> bool {
+        self.node.layout() != self.view.topology.layout
     }
 
     pub fn replicas(&self) -> usize {
@@ -90,60 +132,58 @@ impl Key {
 
     pub fn read_quorum(&self, r: Option<&str>, pr: Option<&str>) -> Result<Votes> {
         let props = &self.rules.props;
-        Ok(Votes::needed(
-            self.quorum("r", r, props.r)?,
-            self.quorum("pr", pr, props.pr)?,
-            self.replicas(),
-        ))
+        let (any, primary) = (self.quorum("r", r, props.r)?, self.quorum("pr", pr, props.pr)?);
+        Ok(Votes::needed(any, primary, self.replicas()))
     }
 
-    pub fn write_quorum(&self, w: Option<&str>, pw: Option<&str>) -> Result<Votes> {
+    pub fn write_quorum(&self, w: Option<&str>, pw: Option<&str>) -> Result<Asked> {
         let props = &self.rules.props;
-        Ok(Votes::needed(
-            self.quorum("w", w, props.w)?,
-            self.quorum("pw", pw, props.pw)?,
-            self.replicas(),
-        ))
+        Ok(Asked { any: self.quorum("w", w, props.w)?, primary: self.quorum("pw", pw, props.pw)? })
     }
 
     /// The history in a client's context; `None` if there is none.
     pub fn decode_context(&self, context: &[u8]) -> Result<Option<Object>> {
-        context::decode(
-            &self.address,
-            context,
-            self.now.plus(2 * self.view.topology.max_clock_offset),
-        )
+        let latest = self.now.plus(2 * self.view.topology.max_clock_offset);
+        context::decode(&self.address, context, latest)
     }
 
     pub fn context(&self, seen: &Object) -> Bytes {
         context::encode(&self.address, seen)
     }
 
-    pub fn write_route(&self) -> Route {
-        let (ring, props) = (self.view.ring(), &self.rules.props);
-        let partition = ring.partition(&self.address);
-        let primaries = ring.primaries(partition, props.n_val).iter();
-        let mut route = Route {
-            targets: primaries.map(|node| Target { node: node.clone(), hint_for: None }).collect(),
-            spares: Vec::new(),
-        };
-        if props.sloppy_quorum {
-            let fallbacks = ring.fallbacks(partition, props.n_val).iter().rev();
-            route.spares = fallbacks.filter(|node| self.node.is_storing(node)).cloned().collect();
+    fn route<'a>(&self, rings: impl Iterator<Item = &'a Ring> + Clone) -> Route {
+        let (partition, props) = (self.view.ring().partition(&self.address), &self.rules.props);
+        let mut route = Route::default();
+        for (side, ring) in rings.clone().enumerate() {
+            for node in ring.primaries(partition, props.n_val) {
+                match route.targets.iter_mut().find(|target| target.node == *node) {
+                    Some(target) => target.rings[side] = true,
+                    None => route
+                        .targets
+                        .push(Target { rings: [side == 0, side == 1], ..Target::new(node, None) }),
+                }
+            }
         }
-        let down: Vec<_> = route
-            .targets
-            .iter()
-            .filter(|target| !self.node.is_storing(&target.node))
-            .cloned()
-            .collect();
+        for node in rings.flat_map(|ring| ring.fallbacks(partition, props.n_val)) {
+            let is_taken =
+                route.spares.contains(node) || route.targets.iter().any(|t| t.node == *node);
+            if props.sloppy_quorum && !is_taken && self.node.is_storing(node) {
+                route.spares.insert(0, node.clone());
+            }
+        }
+        let is_down = |target: &&Target| !self.node.is_storing(&target.node);
+        let down: Vec<_> = route.targets.iter().filter(is_down).cloned().collect();
         route.targets.sort_by_key(|target| !self.view.topology.is_filled(&target.node));
         down.iter().for_each(|target| route.replace(target));
         route
     }
 
+    pub fn write_route(&self) -> Route {
+        self.route(self.view.topology.rings())
+    }
+
     pub fn read_route(&self) -> Route {
-        let mut route = self.write_route();
+        let mut route = self.route(std::iter::once(self.view.ring()));
         route
             .targets
             .retain(|target| !target.is_primary() || self.view.topology.is_filled(&target.node));

@@ -53,6 +53,9 @@ impl Gateway {
             ready: contact.current().is_some_and(Report::is_ready)
                 && (!stores || view.topology.is_filled(name)),
             partitions: view.ring().owned_by(name, 1).len() as u32,
+            protocol: member.protocol,
+            leaving: view.topology.is_leaving(name),
+            voter: view.times.voters.contains(name),
             hints_for: store
                 .iter()
                 .flat_map(|store| store.hints.keys())
@@ -65,11 +68,11 @@ impl Gateway {
         let (node, topology) = (&self.node, &view.topology);
         let mut blockers = node.reap_blockers(view);
         blockers.extend(topology.peers.values().flat_map(|peer| node.peer_blockers(view, peer)));
-        let mut names: Vec<_> = topology.members.keys().chain(node.seeds.keys()).collect();
+        let mut names: Vec<_> = topology.members.keys().chain(node.sought_seeds()).collect();
         names.sort();
         names.dedup();
         for name in names {
-            if !view.ring().contains(name) {
+            if !topology.is_storage_node(name) {
                 blockers.extend(node.member_blocker(name));
             }
             for trouble in
@@ -107,14 +110,9 @@ impl Gateway {
         let (ring, n_val) = (key.view.ring(), key.rules.props.n_val);
         let partition = ring.partition(&key.address);
         let primaries = ring.primaries(partition, n_val);
-        let mut targets: Vec<_> =
-            primaries.iter().map(|node| Target { node: node.clone(), hint_for: None }).collect();
+        let mut targets: Vec<_> = primaries.iter().map(|node| Target::new(node, None)).collect();
         for node in ring.fallbacks(partition, n_val) {
-            targets.extend(
-                primaries
-                    .iter()
-                    .map(|primary| Target { node: node.clone(), hint_for: Some(primary.clone()) }),
-            );
+            targets.extend(primaries.iter().map(|primary| Target::new(node, Some(primary))));
         }
         let looks: Vec<_> = targets.iter().map(|target| replica(&key, target)).collect();
         let mut replicas = join_all(looks).await;
@@ -168,5 +166,24 @@ impl cluster_server::Cluster for Gateway {
         request: Request<v1::InspectKeyRequest>,
     ) -> Reply<v1::InspectKeyResponse> {
         respond(self.inspect(request.into_inner()).await)
+    }
+
+    async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
+        respond(self.plan_members(request.get_ref()))
+    }
+
+    async fn commit(&self, request: Request<v1::CommitRequest>) -> Reply<v1::CommitResponse> {
+        respond(self.commit_plan(request.into_inner()).await)
+    }
+
+    async fn safe_to_stop(
+        &self,
+        request: Request<v1::SafeToStopRequest>,
+    ) -> Reply<v1::SafeToStopResponse> {
+        respond(self.judge_stop(request.get_ref()))
+    }
+
+    async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<v1::BackupResponse> {
+        respond(self.start_backup(request.into_inner()).await)
     }
 }

@@ -50,9 +50,8 @@ impl Duties {
             if peer.sends.is_some() && !peer.paused {
                 duties.push(Duty::FullSync(peer.id.clone()));
                 duties.extend(
-                    view.ring()
-                        .nodes()
-                        .iter()
+                    view.topology
+                        .storage_nodes()
                         .map(|store| Duty::Ship(peer.id.clone(), store.clone())),
                 );
             }

@@ -17,7 +17,7 @@ pub struct Service {
 
 impl Service {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, transport: Transport::default() }
+        Self { transport: Transport::new(node.clone()), node }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Connections to peer clusters.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::peer::Call;
 use kv_core::{Reason, Result};
-use kv_rpc::{Link, unlimited};
+use kv_rpc::{Dialer, Link, Node, unlimited};
 use parking_lot::Mutex;
 use proto::internal::repl_client::ReplClient;
 use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest};
@@ -38,14 +40,31 @@ fn weigh(call: &Call) -> (Weight, Duration) {
     }
 }
 
-#[derive(Default)]
+type Channels = HashMap<(String, Weight), Channel>;
+
 pub struct Transport {
-    channels: Mutex<HashMap<(String, Weight), Channel>>,
+    node: Arc<Node>,
+    channels: Mutex<(Dialer, Channels)>,
     /// For each cluster, the address that answered last.
     preferred: Mutex<HashMap<String, String>>,
 }
 
 impl Transport {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, channels: Mutex::default(), preferred: Mutex::default() }
+    }
+
+    fn channel(&self, to: &(String, Weight)) -> Result<Channel> {
+        let ((made_by, channels), dialer) = (&mut *self.channels.lock(), self.node.dialer());
+        if channels.len() >= CHANNELS_MAX || *made_by != dialer {
+            (*made_by, *channels) = (dialer, Channels::new());
+        }
+        Ok(match channels.entry(to.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(made_by.dial(&to.0)?).clone(),
+        })
+    }
+
     /// Tries each address in turn. Every call between clusters is safe to repeat.
     pub async fn send(&self, relayed: RelayRequest) -> Result<PeerResponse> {
         let RelayRequest { cluster_id, mut addresses, request } = relayed;
@@ -83,14 +102,7 @@ impl Transport {
         request: PeerRequest,
         limit: Duration,
     ) -> Result<PeerResponse> {
-        let endpoint = kv_rpc::endpoint(&to.0)?;
-        let channel = {
-            let mut channels = self.channels.lock();
-            if channels.len() >= CHANNELS_MAX {
-                channels.clear();
-            }
-            channels.entry(to.clone()).or_insert_with(|| endpoint.connect_lazy()).clone()
-        };
+        let channel = self.channel(&to)?;
         let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, cluster_id)));
         let error = match tokio::time::timeout(limit, client.ask(request)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
@@ -100,7 +112,7 @@ impl Transport {
             Err(_) => Reason::NoAnswer.because("it did not answer in time"),
         };
         if error.reason == Reason::NoAnswer {
-            self.channels.lock().remove(&to);
+            self.channels.lock().1.remove(&to);
         }
         Err(error)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kv_core::clock_guard::Verdict;
+use kv_core::job::Job;
 use kv_core::report::Blocker;
 use kv_core::{Name, View};
 
@@ -20,7 +21,9 @@ impl Node {
         match contact.current() {
             None => blocker(
                 "it is down",
-                format!("start {name}, with an empty data directory if its disk is lost"),
+                format!(
+                    "start {name}, with an empty data directory if its disk is lost; or evict it"
+                ),
             ),
             Some(report) if report.clock_verdict == Verdict::Skewed => blocker(
                 "its clock is further than max_clock_offset from the others'",
@@ -60,14 +63,35 @@ impl Node {
     }
 
     pub fn store_blockers(&self, view: &View) -> Vec<Blocker> {
-        view.ring().nodes().iter().filter_map(|name| self.store_blocker(name, view)).collect()
+        view.topology.storage_nodes().filter_map(|name| self.store_blocker(name, view)).collect()
+    }
+
+    fn job_blocker(&self, job: &Job, reason: &str) -> Blocker {
+        let (holder, id) = (job.holder.as_ref().unwrap_or(&self.name), job.id);
+        let remedy = format!("wait for job {id}; `ebb job get {id}` shows how it stands");
+        Blocker::new(holder, job.spec.start, reason, remedy)
+    }
+
+    pub fn transfer_blocker(&self, view: &View) -> Option<Blocker> {
+        let job = view.jobs.get(&view.topology.transfer.as_ref()?.job)?;
+        Some(self.job_blocker(
+            job,
+            "partitions are moving, so no tombstone is reaped and no other job ends",
+        ))
     }
 
     /// What keeps the settled time from advancing.
     pub fn reap_blockers(&self, view: &View) -> Vec<Blocker> {
         let overdue = self.clock.unchecked().minus(HINT_PATIENCE);
         let mut blockers = self.store_blockers(view);
-        for name in view.ring().nodes() {
+        let backup = || {
+            Some(self.job_blocker(
+                view.job_that_stops_reaping()?,
+                "no tombstone is reaped during a backup",
+            ))
+        };
+        blockers.extend(self.transfer_blocker(view).or_else(backup));
+        for name in view.topology.storage_nodes() {
             let contact = self.contact(name);
             let stores = contact.current().and_then(|report| report.store.as_ref());
             let hints = stores.iter().flat_map(|store| &store.hints);

@@ -1,6 +1,5 @@
 //! The client of the control plane.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kv_core::control::{Applied, Command, Proposal};
@@ -98,36 +97,6 @@ impl Node {
             "the control plane has no quorum ({cause}); bring a majority of its members back. \
              Reads and writes go on, and a change that failed this way may still apply"
         )))
-    }
-
-    /// Registers this process. That proves its view current, which it must be before it serves.
-    pub(crate) async fn join(self: Arc<Self>) {
-        loop {
-            self.view_where(|view| view.topology.cluster_id.is_some()).await;
-            match self.register().await {
-                Ok(()) => break,
-                Err(error) if error.reason == Reason::InvalidArgument => return self.fail(error),
-                Err(error) => tracing::warn!(%error, "waiting to join the cluster"),
-            }
-            tokio::time::sleep(RETRY).await;
-        }
-        self.edit_report(|report| report.joined = true);
-        self.ping_all();
-        tracing::info!(cluster = self.cluster_id(), "joined the cluster");
-    }
-
-    pub async fn register(&self) -> Result<()> {
-        let (name, member) = (self.name.clone(), self.report().member);
-        if let Some(known) = self.view().topology.members.get(&name)
-            && known.address != member.address
-            && self.name_at(&known.address).await.is_ok_and(|answer| answer == name)
-        {
-            return Err(Reason::InvalidArgument.because(format!(
-                "a member named {name} is running at {}; give this node another --name",
-                known.address
-            )));
-        }
-        self.propose(Command::Register { name, member }).await.map(drop)
     }
 
     /// Waits until this node may serve.

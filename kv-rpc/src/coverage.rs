@@ -97,11 +97,12 @@ impl Node {
     }
 
     pub(crate) fn forget_caught_up(&self) {
+        let view = self.view();
         self.missed.lock().retain(|store, last_unable| {
             if !self.is_storing(store) {
                 *last_unable = Instant::now();
             }
-            last_unable.elapsed() < CATCHING_UP
+            last_unable.elapsed() < CATCHING_UP && view.topology.is_storage_node(store)
         });
     }
 
@@ -203,7 +204,9 @@ impl Node {
                     }
                     Err(error) => {
                         failures.add(node, error);
-                        for (node, partitions) in self.cover(view, n_val, partitions, &failures)? {
+                        for (node, partitions) in
+                            self.cover(&self.view(), n_val, partitions, &failures)?
+                        {
                             scans.push(read(node, partitions, from.clone()));
                         }
                     }

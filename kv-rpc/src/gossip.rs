@@ -23,7 +23,7 @@ use tokio::task::AbortHandle;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use crate::link::{Link, Route, endpoint};
+use crate::link::{Link, Route};
 use crate::members::ClockSample;
 use crate::{Node, Worker, unlimited};
 
@@ -46,7 +46,7 @@ impl Node {
         let service = unlimited!(NodeServer::new(PingService(self.clone())));
         let routes = self.local_routes.get_or_init(|| services.add_service(service).prepare());
         self.spawn_worker(Roster { node: self.clone(), pingers: BTreeMap::new() });
-        self.spawn(self.clone().join());
+        self.spawn(self.clone().stay_registered());
         routes.clone()
     }
 
@@ -88,7 +88,7 @@ impl Node {
 
     /// The name of whatever answers at an address. It learns nothing of this node.
     pub(crate) async fn name_at(&self, address: &str) -> Result<Name> {
-        let link = self.link_over(Route::Remote(endpoint(address)?.connect_lazy()));
+        let link = self.link_over(Route::Remote(self.dialer().dial(address)?));
         let anonymous = Document::of(&Ping { report: Report::default(), view: None });
         Ok(Self::exchange(link, anonymous).await?.report.name)
     }
@@ -110,7 +110,7 @@ impl Node {
 
     fn others(&self) -> BTreeSet<Name> {
         let view = self.view();
-        let known = view.topology.members.keys().chain(self.seeds.keys());
+        let known = view.topology.members.keys().chain(self.sought_seeds());
         known.filter(|name| **name != self.name).cloned().collect()
     }
 
@@ -161,8 +161,11 @@ impl Worker for Roster {
     async fn step(&mut self) -> Result<Duration> {
         let changed_at = self.node.view().topology.changed_at;
         let others = self.node.others();
-        for (_, pinger) in self.pingers.extract_if(.., |name, _| !others.contains(name)) {
+        for (name, pinger) in self.pingers.extract_if(.., |name, _| !others.contains(name)) {
             pinger.abort();
+            self.node.remote(&name).lost(self.node.clock.unchecked());
+            self.node.remotes.write().remove(&name);
+            self.node.clear_trouble(&format!("member {name}"));
         }
         for name in others {
             self.pingers.entry(name).or_insert_with_key(|name| {

@@ -91,8 +91,7 @@ impl Lanes {
             let ends = ends.clone();
             Lane::spawn(node, move |writes| {
                 let (node, name) = ends.clone();
-                let (origin, view_version) =
-                    (Origin::Client.into(), node.view().catalog.changed_at);
+                let (origin, view_version) = (Origin::Client.into(), node.view().rules_version());
                 let request =
                     WriteRequest { writes, origin, sync, view_version, ..WriteRequest::default() };
                 async move { Ok(node.write_some(&name, request).await?.outcomes) }

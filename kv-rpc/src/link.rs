@@ -1,5 +1,6 @@
 //! The transport under every internal client: a socket, or this process's own services.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,16 +10,49 @@ use http::HeaderValue;
 use kv_core::{Reason, Result};
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tower::{BoxError, Service, ServiceExt};
+
+use crate::Tls;
 
 /// Every internal call names its cluster, so that a reused address cannot mix two up.
 pub(crate) const CLUSTER_HEADER: &str = "ebb-cluster";
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 
+pub(crate) const FRAME_BYTES: u32 = 256 << 10;
+
 /// How to connect to `HOST:PORT`.
 pub fn endpoint(address: &str) -> Result<Endpoint> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+    endpoint_under("http", address)
+}
+
+pub fn secure_endpoint(address: &str, tls: ClientTlsConfig) -> Result<Endpoint> {
+    endpoint_under("https", address)?.tls_config(tls).map_err(|error| {
+        let cause = std::error::Error::source(&error).unwrap_or(&error);
+        Reason::InvalidArgument.because(format!("TLS cannot be set up: {cause}"))
+    })
+}
+
+/// Connects to members and peers with one version of the certificates. A channel keeps those that
+/// it was made with, so it is made again when the node's dialer is no longer equal to its own.
+#[derive(Clone, Default)]
+pub struct Dialer(pub(crate) Option<Arc<Tls>>);
+
+impl Dialer {
+    pub fn dial(&self, address: &str) -> Result<Channel> {
+        let secure = |tls: &Arc<Tls>| secure_endpoint(address, tls.client.clone());
+        Ok(self.0.as_ref().map_or_else(|| endpoint(address), secure)?.connect_lazy())
+    }
+}
+
+impl PartialEq for Dialer {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+}
+
+fn endpoint_under(scheme: &str, address: &str) -> Result<Endpoint> {
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).ok();
     let endpoint =
         endpoint.filter(|endpoint| endpoint.uri().port().is_some()).ok_or_else(|| {
             Reason::InvalidArgument

@@ -13,7 +13,7 @@ use tonic::{Response, Status};
 
 use crate::Node;
 use crate::lanes::Lanes;
-use crate::link::{Link, Route, endpoint};
+use crate::link::{Dialer, Link, Route};
 
 /// A member's clock, pinned to our monotonic one so that it can be compared at any later time.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +51,7 @@ impl Contact {
 /// Pings have a connection to themselves, so that bulk data never makes a member look dead.
 struct Channels {
     address: String,
+    dialer: Dialer,
     pings: Channel,
     data: Channel,
 }
@@ -139,6 +140,10 @@ impl Node {
         said.or_else(|| self.seeds.get(name).cloned()).or_else(viewed)
     }
 
+    pub fn dialer(&self) -> Dialer {
+        Dialer(self.tls.as_ref().map(|tls| tls.get()))
+    }
+
     pub(crate) fn link_over(&self, route: Route) -> Link {
         Link { route, cluster: self.cluster.get().cloned() }
     }
@@ -153,13 +158,15 @@ impl Node {
         let unknown = || Reason::Unreachable.because(format!("the address of {name} is unknown"));
         let address = self.address_of(name).ok_or_else(unknown)?;
         let remote = self.remote(name);
-        let mut slot = remote.channels.lock();
+        let (mut slot, dialer) = (remote.channels.lock(), self.dialer());
         let channels = match slot.take() {
-            Some(channels) if channels.address == address => channels,
-            _ => {
-                let endpoint = endpoint(&address)?;
-                Channels { address, pings: endpoint.connect_lazy(), data: endpoint.connect_lazy() }
-            }
+            Some(channels) if channels.address == address && channels.dialer == dialer => channels,
+            _ => Channels {
+                pings: dialer.dial(&address)?,
+                data: dialer.dial(&address)?,
+                address,
+                dialer,
+            },
         };
         let channel = if for_pings { channels.pings.clone() } else { channels.data.clone() };
         *slot = Some(channels);

@@ -44,6 +44,7 @@ metrics! {
     repairs: Counter, "Objects that this store lacked and got by repair";
     handoffs: Counter, "Hints that this store has handed to their primary";
     refilled: Counter, "Records that this store got while it was refilled";
+    transferred: Counter, "Records that this store got as a partition's new owner";
     stale_copies: Counter, "Copies that this store refused as too old";
     erased: Counter, "Keys that this sweeper has erased";
     reaped: Counter, "Tombstones that this sweeper has reaped";
@@ -60,6 +61,7 @@ metrics! {
     peer_lag_seconds: Seconds, "How far the furthest peer is behind";
     peer_backlog_bytes: Gauge, "Change log that peers have not acknowledged";
     settled_lag_seconds: Seconds, "How far the settled time is behind the clock";
+    expiry_overdue_seconds: Seconds, "How far this sweeper's slowest expiry sweep is overdue";
     agreed_lag_seconds: Seconds, "How far the agreed time is behind the clock";
     clock_offset_seconds: Seconds, "This clock minus the median of the members' clocks";
     members_down: Gauge, "Members that do not answer this node";

@@ -14,13 +14,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use crate::members::Remote;
-use crate::{Clock, Metrics};
+use crate::{Clock, Metrics, Reloading, Tls};
 
 /// How long a call waits for a view that another member already has.
 const VIEW_WAIT: Duration = Duration::from_secs(3);
 
 /// Who a process is when it starts.
-#[derive(Clone, Debug)]
 pub struct Identity {
     pub name: Name,
     pub member: Member,
@@ -28,6 +27,8 @@ pub struct Identity {
     pub cluster_id: Option<String>,
     /// The initial members and their cluster addresses.
     pub seeds: BTreeMap<Name, String>,
+    /// For the cluster port.
+    pub tls: Option<Arc<Reloading<Tls>>>,
     /// Holds until the cluster's own is known.
     pub max_clock_offset: Duration,
 }
@@ -42,6 +43,7 @@ pub struct Node {
     /// Cancelled last: workers and the cluster port stop.
     pub stopping: CancellationToken,
     pub(crate) remotes: RwLock<BTreeMap<Name, Arc<Remote>>>,
+    pub(crate) tls: Option<Arc<Reloading<Tls>>>,
     pub(crate) local_routes: OnceLock<Routes>,
     pub(crate) cluster: OnceLock<HeaderValue>,
     pub(crate) report: RwLock<Report>,
@@ -54,11 +56,12 @@ pub struct Node {
 
 impl Node {
     pub fn new(identity: Identity, clock: Clock) -> Arc<Self> {
-        let Identity { name, member, cluster_id, seeds, max_clock_offset } = identity;
+        let Identity { name, member, cluster_id, seeds, tls, max_clock_offset } = identity;
         let node = Self {
             report: RwLock::new(Report { name: name.clone(), member, ..Report::default() }),
             name,
             seeds,
+            tls,
             clock,
             metrics: Metrics::default(),
             draining: CancellationToken::new(),
@@ -104,6 +107,10 @@ impl Node {
         self.view.borrow().clone()
     }
 
+    pub fn layout(&self) -> u64 {
+        self.view.borrow().topology.layout
+    }
+
     pub fn watch_view(&self) -> watch::Receiver<Arc<View>> {
         self.view.subscribe()
     }
@@ -114,7 +121,7 @@ impl Node {
         ensure!(
             self.report.read().joined,
             NotReady,
-            "{} has not reached a majority of the control members since it started; \
+            "{} has left the cluster, or has not reached a majority of the control members yet; \
              use another node, or wait",
             self.name
         );

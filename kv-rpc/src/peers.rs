@@ -72,6 +72,7 @@ impl Node {
             removed: topology.removed_peers.clone(),
             digests: view.catalog.digests(),
             has_aae: topology.require_aae("").is_ok(),
+            protocol: kv_core::view::PROTOCOL,
             settled: view.times.settled,
             delivered: topology
                 .peers
@@ -107,7 +108,7 @@ impl Node {
     /// Over all the stores, as they last reported it.
     pub fn backlog(&self, view: &View, peer: &Peer) -> Backlog {
         let mut sum = Backlog { delivered: Stamp::MAX, ..Backlog::default() };
-        for name in view.ring().nodes().iter().filter(|_| peer.sends.is_some()) {
+        for name in view.topology.storage_nodes().filter(|_| peer.sends.is_some()) {
             let of_store = self
                 .contact(name)
                 .report
@@ -176,7 +177,9 @@ impl Node {
     fn settled_among<'a>(&self, view: &View, peers: impl Iterator<Item = &'a Peer>) -> Stamp {
         let settled =
             |peer| self.backlog(view, peer).delivered.min(self.link_report(view, peer).settled);
-        peers.map(settled).fold(view.times.settled, Stamp::min)
+        let least = peers.map(settled).fold(view.times.settled, Stamp::min);
+        crate::planted!("reap-without-evidence", let least = view.times.agreed);
+        least
     }
 
     /// Offers copies to a peer, which takes those of the types whose rules it shares.

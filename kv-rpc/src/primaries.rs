@@ -1,6 +1,6 @@
 //! Sends a batch of writes to the primaries of their keys.
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use kv_core::reap::Answer;
 use kv_core::{Address, Name, Result, Stamp, View, ensure};
 use proto::internal::{Origin, Write, WriteRequest, WriteResponse};
@@ -31,8 +31,20 @@ impl Node {
             }
         };
         let sends: Vec<_> =
-            Self::by_primary(view, addresses.iter())?.into_iter().map(send).collect();
+            Self::by_holder(view, addresses.iter())?.into_iter().map(send).collect();
         Ok(join_all(sends).await)
+    }
+
+    /// Every store fsyncs, under `view`, and answers with its clock.
+    pub async fn answers(&self, view: &View) -> Result<Vec<Answer>> {
+        let ask = async |node: &Name| {
+            let (origin, view_version) = (Origin::Job.into(), view.version);
+            let request =
+                WriteRequest { origin, answer: true, view_version, ..WriteRequest::default() };
+            let WriteResponse { epoch, clock, .. } = self.write_all(node, request).await?;
+            Ok(Answer { node: node.clone(), epoch, clock: Stamp(clock) })
+        };
+        try_join_all(view.topology.storage_nodes().map(ask).collect::<Vec<_>>()).await
     }
 
     /// Step 2 of a reap: every primary merges the tombstones, fsyncs, and answers with its clock.

@@ -67,7 +67,7 @@ impl Node {
         addresses: &[Address],
         head: bool,
     ) -> Result<Vec<Copies>> {
-        let mut shares = Self::by_primary(view, addresses.iter())?;
+        let mut shares = Self::by_node(addresses.iter(), |address| view.primaries(address))?;
         shares.retain(|name, _| self.is_readable(name, view));
         let read = async |(name, indexes): (&Name, &Vec<usize>)| {
             let read = |&at: &usize| Read {
@@ -130,7 +130,7 @@ impl Node {
         }
         let mut again = BTreeSet::new();
         for (name, (sent, writes)) in sends {
-            let (origin, view_version) = (Origin::Repair.into(), view.catalog.changed_at);
+            let (origin, view_version) = (Origin::Repair.into(), view.rules_version());
             let request = WriteRequest { writes, origin, view_version, ..WriteRequest::default() };
             let response = self.write_all(&name, request).await?;
             outcome.busy |= response.busy;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kv_core::{Address, Name, Result, Stamp, View, ensure};
+use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure};
 use prost::Message;
 use proto::internal::aae_client::AaeClient;
 use proto::internal::vnode_client::VnodeClient;
@@ -47,12 +47,12 @@ impl Node {
         name: &Name,
         mut request: ReadRequest,
     ) -> Result<Vec<Outcome>> {
-        request.catalog_version = self.view().catalog.changed_at;
+        request.rules_version = self.view().rules_version();
         let response =
             self.vnode(name, |mut vnode| async move { vnode.read(request).await }).await?;
         ensure!(!response.outcomes.is_empty(), Internal, "{name} answered no read");
-        // What was read must not be shown by older rules than the replica's.
-        self.view_from(response.catalog_version).await?;
+        // What was read must not be shown by older rules or owners than the replica's.
+        self.view_from(response.rules_version).await?;
         Ok(response.outcomes)
     }
 
@@ -90,6 +90,9 @@ impl Node {
         let response =
             self.vnode(name, |mut vnode| async move { vnode.write(request).await }).await?;
         ensure!(is_empty || !response.outcomes.is_empty(), Internal, "{name} answered no write");
+        // Nor may a write be acknowledged by older owners than the replica's.
+        let learnt = self.view_from(response.layout).await;
+        learnt.map_err(|error| Reason::NoAnswer.because(error.message))?;
         Ok(response)
     }
 
@@ -122,18 +125,26 @@ impl Node {
             let answer = self.vnode(name, |mut vnode| async move { vnode.advance(request).await });
             (name.clone(), answer.await)
         };
-        futures::future::join_all(view.ring().nodes().iter().map(ask)).await.into_iter().collect()
+        let asks: Vec<_> = view.topology.storage_nodes().map(ask).collect();
+        futures::future::join_all(asks).await.into_iter().collect()
     }
 
-    /// For each primary, the indexes of the addresses that it holds.
-    pub fn by_primary<'a>(
+    /// For each store that takes writes for some of the addresses, their indexes.
+    pub fn by_holder<'a>(
         view: &View,
         addresses: impl Iterator<Item = &'a Address>,
     ) -> Result<BTreeMap<Name, Vec<usize>>> {
+        Self::by_node(addresses, |address| view.holders(address))
+    }
+
+    pub(crate) fn by_node<'a, 'n, N: IntoIterator<Item = &'n Name>>(
+        addresses: impl Iterator<Item = &'a Address>,
+        nodes: impl Fn(&Address) -> Result<N>,
+    ) -> Result<BTreeMap<Name, Vec<usize>>> {
         let mut shares = BTreeMap::<_, Vec<_>>::new();
         for (index, address) in addresses.enumerate() {
-            for primary in view.primaries(address)? {
-                shares.entry(primary.clone()).or_default().push(index);
+            for node in nodes(address)? {
+                shares.entry(node.clone()).or_default().push(index);
             }
         }
         Ok(shares)

@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 use kv_core::encoding::FORMAT;
 use kv_core::keys::KeyRange;
 use kv_core::{Error, Reason, Result, ensure};
+use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
     DBRawIterator, ErrorKind, FlushOptions, ReadOptions, WriteBatch,
@@ -46,17 +49,75 @@ pub enum Flow {
 pub struct Db {
     db: DB,
     families: Vec<Family>,
+    fault: OnceLock<Error>,
+}
+
+/// A file that marks a store as corrupt, so that it is replaced at the next start.
+const CONDEMNED: &str = "CORRUPT";
+
+/// Lets a store that was marked as corrupt be opened all the same.
+pub fn pardon(path: &Path) -> Result<()> {
+    let marker = path.join(CONDEMNED);
+    if marker.exists() {
+        std::fs::remove_file(marker).map_err(|error| io_failed(path, &error))
+    } else {
+        Ok(())
+    }
+}
+
+/// Removes a store, if it is there.
+pub fn remove_dir(path: &Path) -> Result<()> {
+    if path.exists() {
+        std::fs::remove_dir_all(path).map_err(|error| io_failed(path, &error))
+    } else {
+        Ok(())
+    }
+}
+
+fn io_failed(path: &Path, error: &std::io::Error) -> Error {
+    Reason::Internal.because(format!("cannot change {}: {error}", path.display()))
 }
 
 impl Db {
     pub fn open(path: &Path, budget: &Budget, specs: &[FamilySpec]) -> Result<Self> {
+        ensure!(
+            !path.join(CONDEMNED).exists(),
+            Corrupt,
+            "{} was found to be corrupt",
+            path.display()
+        );
         let meta = [FamilySpec::named(META)];
         let specs = || specs.iter().chain(&meta);
         let families =
             specs().map(|spec| ColumnFamilyDescriptor::new(spec.name, budget.family_options(spec)));
         let db = DB::open_cf_descriptors(&budget.db_options().map_err(failed)?, path, families)
             .map_err(|error| failed(error).and(&format!("it was opening {}", path.display())))?;
-        Ok(Self { db, families: specs().map(|spec| spec.name).collect() })
+        Ok(Self { db, families: specs().map(|spec| spec.name).collect(), fault: OnceLock::new() })
+    }
+
+    fn failed(&self, error: rocksdb::Error) -> Error {
+        if error.kind() == ErrorKind::Corruption { self.broken(error) } else { failed(error) }
+    }
+
+    fn broken(&self, error: rocksdb::Error) -> Error {
+        let error = failed(error);
+        self.fault.get_or_init(|| error.clone());
+        error
+    }
+
+    /// The first corruption or failed write. After either, RocksDB may take no write until it is
+    /// opened again.
+    pub fn fault(&self) -> Option<Error> {
+        self.fault.get().cloned()
+    }
+
+    /// If corruption has been found, keeps the store from being opened again.
+    pub fn condemn_if_corrupt(&self) -> Result<()> {
+        match self.fault.get().filter(|fault| fault.reason == Reason::Corrupt) {
+            Some(fault) => std::fs::write(self.path().join(CONDEMNED), &fault.message)
+                .map_err(|error| io_failed(self.path(), &error)),
+            None => Ok(()),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -78,7 +139,8 @@ impl Db {
         key: &[u8],
         read: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        let value = self.db.get_pinned_cf(self.handle(family), key).map_err(failed)?;
+        let value =
+            self.db.get_pinned_cf(self.handle(family), key).map_err(|error| self.failed(error))?;
         value.map(|value| read(&value)).transpose()
     }
 
@@ -111,7 +173,7 @@ impl Db {
 
     /// Makes every committed batch survive a loss of power.
     pub fn sync(&self) -> Result<()> {
-        self.db.flush_wal(true).map_err(failed)
+        self.db.flush_wal(true).map_err(|error| self.broken(error))
     }
 
     /// Visits a range in order, as if the families were one.
@@ -141,7 +203,7 @@ impl Db {
                 snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
                 let mut iterator = self.db.raw_iterator_cf_opt(self.handle(family), options);
                 iterator.seek_to_first();
-                enqueue(&mut open, iterator, skip)?;
+                enqueue(&mut open, iterator, skip).map_err(|error| self.failed(error))?;
             }
         }
         while let Some(mut least) = open.pop() {
@@ -151,7 +213,7 @@ impl Db {
                 return Ok(Flow::Stop);
             }
             least.next();
-            enqueue(&mut open, least, skip)?;
+            enqueue(&mut open, least, skip).map_err(|error| self.failed(error))?;
         }
         Ok(Flow::Continue)
     }
@@ -168,8 +230,15 @@ impl Db {
     pub fn last(&self, family: Family, range: &KeyRange) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         let mut iterator = self.db.raw_iterator_cf_opt(self.handle(family), bounded(range));
         iterator.seek_to_last();
-        iterator.status().map_err(failed)?;
+        iterator.status().map_err(|error| self.failed(error))?;
         Ok(iterator.item().map(|(key, value)| (key.to_vec(), value.to_vec())))
+    }
+
+    /// Writes a copy that can be opened, sharing files where it is on the same file system.
+    pub fn checkpoint(&self, into: &Path) -> Result<()> {
+        Checkpoint::new(&self.db)
+            .and_then(|writer| writer.create_checkpoint(into))
+            .map_err(|error| self.failed(error))
     }
 
     /// Roughly what a range takes in files.
@@ -181,13 +250,19 @@ impl Db {
     /// Empties every memtable, which also lets the write-ahead logs go.
     pub fn flush(&self) -> Result<()> {
         let handles: Vec<_> = self.families.iter().map(|family| self.handle(family)).collect();
-        self.db.flush_cfs_opt(&handles, &FlushOptions::default()).map_err(failed)
+        self.db
+            .flush_cfs_opt(&handles, &FlushOptions::default())
+            .map_err(|error| self.failed(error))
     }
 
     /// Rewrites a range down to the last level.
     pub fn compact(&self, family: Family, range: &KeyRange) -> Result<()> {
         // The call itself reports no failure.
-        let errors = || self.db.property_int_value("rocksdb.background-errors").map_err(failed);
+        let errors = || {
+            self.db
+                .property_int_value("rocksdb.background-errors")
+                .map_err(|error| self.failed(error))
+        };
         let before = errors()?;
         self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized, false);
         ensure!(
@@ -233,7 +308,7 @@ impl Db {
             self.compact_with(family, range, BottommostLevelCompaction::Force, true);
         }
 
-        let live = self.db.live_files().map_err(failed)?;
+        let live = self.db.live_files().map_err(|error| self.failed(error))?;
         let is_elsewhere = |path: &PathBuf| {
             live.iter().any(|file| {
                 let overlaps = |(family, range): &(Family, KeyRange)| {
@@ -251,7 +326,9 @@ impl Db {
 
     fn await_older_snapshots(&self) -> Result<()> {
         let now = self.db.latest_sequence_number();
-        let property = |name| Ok(self.db.property_int_value(name).map_err(failed)?.unwrap_or(0));
+        let property = |name| {
+            Ok(self.db.property_int_value(name).map_err(|error| self.failed(error))?.unwrap_or(0))
+        };
         let released = || -> Result<bool> {
             let none = property("rocksdb.num-snapshots")? == 0;
             Ok(none || property("rocksdb.oldest-snapshot-sequence")? >= now)
@@ -302,8 +379,8 @@ fn enqueue<'a>(
     open: &mut Vec<DBRawIterator<'a>>,
     iterator: DBRawIterator<'a>,
     skip: usize,
-) -> Result<()> {
-    let Some(key) = iterator.key() else { return iterator.status().map_err(failed) };
+) -> Result<(), rocksdb::Error> {
+    let Some(key) = iterator.key() else { return iterator.status() };
     let at =
         open.partition_point(|other| other.key().and_then(|key| key.get(skip..)) > key.get(skip..));
     open.insert(at, iterator);
@@ -341,6 +418,10 @@ impl Batch<'_> {
 
     /// Returns when the batch would survive a crash of the process.
     pub fn commit(self) -> Result<()> {
-        if self.batch.is_empty() { Ok(()) } else { self.db.db.write(self.batch).map_err(failed) }
+        if self.batch.is_empty() {
+            Ok(())
+        } else {
+            self.db.db.write(self.batch).map_err(|error| self.db.broken(error))
+        }
     }
 }

@@ -6,7 +6,7 @@ pub mod fold;
 mod options;
 mod pace;
 
-pub use db::{Batch, Db, Family, Flow, on_disk};
+pub use db::{Batch, Db, Family, Flow, on_disk, pardon, remove_dir};
 pub use filter::Removes;
 pub use options::{Budget, FamilySpec};
 

@@ -1,5 +1,6 @@
-//! The sweep schedule, and every job: erase, purge, reap and repair.
+//! The sweep schedule, and every job: erase, purge, reap, repair, transfer and backup.
 
+mod backup;
 mod dispatch;
 mod eraser;
 mod pace;
@@ -8,6 +9,7 @@ mod reaper;
 mod round;
 mod run;
 mod schedule;
+mod transfer;
 
 use std::sync::Arc;
 

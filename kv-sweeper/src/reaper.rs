@@ -41,6 +41,11 @@ impl Run {
                 others.push(place);
             }
         }
+        kv_rpc::planted!("reap-without-evidence", let spent = {
+            others.clear();
+            let reap = |(address, tombstone): &_| Write::new(address, Action::Reap(encode(tombstone).into()));
+            heads.iter().map(reap).enumerate().collect()
+        });
         let mut tally = Tally::new(heads.len());
         self.send(view, spent, &mut tally).await?;
         if !others.is_empty()
@@ -61,6 +66,12 @@ impl Run {
     ) -> Named<()> {
         let (node, bucket_type) = (&self.node, &self.spec.filter.scope.bucket_type);
         let here = |error| (node.name.clone(), error);
+        if let Some(job) = view.job_that_stops_reaping() {
+            return Err(here(
+                Reason::Conflict.because(format!("reaping waits for job {}", job.id)),
+            ));
+        }
+
         // Step 1.
         let group = node.survey(view, bucket_type).await?;
         let holders = group

@@ -88,6 +88,7 @@ impl Run {
                 (vec![Select::Erasable { start: spec.start, hidden_too: purge }], PAGE_KEYS)
             }
             Task::Repair => (vec![Select::Stored], PAGE_KEYS),
+            Task::Transfer | Task::Backup => (Vec::new(), PAGE_KEYS),
             Task::Replicate => (vec![Select::Stored, Select::Tombstones], PAGE_KEYS),
             Task::SweepExpired => (vec![Select::Expired { cuts: false }], PAGE_KEYS),
             Task::Apply { .. } | Task::Drop => (vec![Select::Expired { cuts: true }], PAGE_KEYS),
@@ -105,7 +106,12 @@ impl Run {
         selects.iter().flat_map(|select| parts.iter().map(move |part| fold(select, part))).collect()
     }
 
-    fn edit_cursor(&self, edit: impl FnOnce(&mut Cursor)) {
+    /// Where a node's scan goes on: `None` if it has not begun, and `Some(None)` if it has ended.
+    pub fn lane_position(&self, name: &Name) -> Option<Option<Position>> {
+        self.progress.lock().cursor.as_ref()?.lanes.get(name).cloned()
+    }
+
+    pub fn edit_cursor(&self, edit: impl FnOnce(&mut Cursor)) {
         if let Some(cursor) = &mut self.progress.lock().cursor {
             edit(cursor);
         }
@@ -124,12 +130,7 @@ impl Run {
     async fn lane(&self, name: Name, mut partitions: Vec<Partition>, fold: &Fold, rank: usize) {
         let view = self.node.view();
         partitions.retain(|&partition| fold.filter.touches(partition, view.ring()));
-        let saved = self
-            .progress
-            .lock()
-            .cursor
-            .as_ref()
-            .and_then(|cursor| cursor.lanes.get(&name).cloned());
+        let saved = self.lane_position(&name);
         if saved != Some(None)
             && let Err(error) = self.scan(&name, &partitions, fold, saved.flatten(), rank).await
         {
@@ -175,6 +176,7 @@ impl Run {
             }
             Task::Reap | Task::SweepTombstones => self.reap(&view, &page.heads).await?,
             Task::Repair => self.repair(&page.heads).await?,
+            Task::Transfer | Task::Backup => return Ok(()),
             Task::Replicate => self.replicate(&view, &page.heads).await?,
         };
         self.count(&tally, rank);
@@ -256,7 +258,7 @@ impl Run {
 
     /// A job is not done while a loss of power could undo it.
     async fn make_durable(&self, view: &View) {
-        for name in view.ring().nodes() {
+        for name in view.topology.storage_nodes() {
             let request =
                 WriteRequest { origin: Origin::Job.into(), sync: true, ..WriteRequest::default() };
             if let Err(error) = self.node.write_all(name, request).await {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::control::Command;
+use kv_core::filter::Scope;
 use kv_core::job::{Job, JobId, JobSpec, JobState, Progress, Task};
 use kv_core::peer::ClusterId;
 use kv_core::report::Blocker;
@@ -25,11 +26,12 @@ use tokio::sync::Semaphore;
 
 use crate::pace::Pace;
 
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+pub const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 pub const POLL: Duration = Duration::from_millis(200);
 /// A blocked job tries again after this even if its blockers look the same.
 const BLOCKED_RETRY: Duration = Duration::from_secs(60);
-const SCRUB_LIMIT: Duration = Duration::from_secs(24 * 3600);
+/// For a call that rewrites or copies a whole store.
+pub const LONG_CALL: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Run {
     pub node: Arc<Node>,
@@ -96,7 +98,7 @@ impl Run {
         JobState::Failed
     }
 
-    async fn save(&self, state: JobState) -> Result<()> {
+    pub async fn save(&self, state: JobState) -> Result<()> {
         let progress = Box::new(self.progress.lock().clone());
         let is_blocked = state == JobState::Running && !progress.blockers.is_empty();
         let state = if is_blocked { JobState::Blocked } else { state };
@@ -120,8 +122,11 @@ impl Run {
 
     async fn work(&self) -> Result<()> {
         let task = self.spec.task;
-        if task.is_sweep() {
-            return self.round(false).await.map(drop);
+        match task {
+            Task::Transfer => return self.transfer().await,
+            Task::Backup => return self.back_up().await,
+            _ if task.is_sweep() => return self.round(false).await.map(drop),
+            _ => {}
         }
         self.cover().await?;
         if self.has_peers() && !matches!(task, Task::Repair | Task::Replicate) {
@@ -181,25 +186,30 @@ impl Run {
     async fn obstacles(&self) -> Vec<Blocker> {
         let view = self.node.view();
         if self.spec.task == Task::Reap {
-            if self.is_settled() {
+            if self.is_settled() && view.job_that_stops_reaping().is_none() {
                 return self.node.store_blockers(&view);
             }
             return [self.node.reap_blockers(&view), self.peer_blockers()].concat();
         }
+        let mut blockers = self.hints_before(&view, self.spec.start).await;
+        blockers.extend(self.node.transfer_blocker(&view));
+        blockers
+    }
+
+    /// The stores that cannot take part, or that hold a hint no later than `time`.
+    pub async fn hints_before(&self, view: &View, time: Stamp) -> Vec<Blocker> {
         let mut blockers = Vec::new();
         // Asked directly: a report may be older than a write that was acknowledged before the job.
-        for (name, answer) in self.node.advance_clocks(&view, self.spec.start).await {
-            match (self.node.store_blocker(&name, &view), answer) {
+        for (name, answer) in self.node.advance_clocks(view, self.spec.start).await {
+            match (self.node.store_blocker(&name, view), answer) {
                 (Some(blocker), _) => blockers.push(blocker),
                 (None, Err(error)) => blockers.push(self.failure_blocker(&name, &error)),
                 (None, Ok(answer)) => {
-                    let older = answer
-                        .hints
-                        .into_iter()
-                        .filter(|(_, oldest)| Stamp(*oldest) <= self.spec.start);
-                    blockers.extend(
-                        older.map(|(target, oldest)| Blocker::hints(&name, &target, Stamp(oldest))),
-                    );
+                    let older =
+                        answer.hints.into_iter().filter(|(_, oldest)| Stamp(*oldest) <= time);
+                    blockers.extend(older.map(|(target, oldest)| {
+                        Blocker::hints(&name, &target, Stamp(oldest).min(self.spec.start))
+                    }));
                 }
             }
         }
@@ -273,30 +283,33 @@ impl Run {
         view.topology.members.keys().filter(lacks_change).map(blocker).collect()
     }
 
+    pub async fn scrub_store(
+        &self,
+        name: &Name,
+        scope: Option<&Scope>,
+        view: &View,
+    ) -> Option<Blocker> {
+        let scope = Document::of(&scope);
+        let scrub = |link| async move { unlimited!(VnodeClient::new(link)).scrub(scope).await };
+        if let Err(error) = self.node.call(name, LONG_CALL, scrub).await {
+            return self
+                .node
+                .store_blocker(name, view)
+                .or_else(|| Some(self.failure_blocker(name, &error)));
+        }
+        self.progress.lock().clean.insert(name.clone(), self.node.clock.unchecked());
+        None
+    }
+
     async fn scrub(&self) {
         loop {
             let view = self.node.view();
-            let mut dirty = view.ring().nodes().to_vec();
+            let mut dirty: Vec<_> = view.topology.storage_nodes().cloned().collect();
             dirty.retain(|name| !self.progress.lock().clean.contains_key(name));
             let mut blockers = Vec::new();
             // One at a time, so that the other replicas serve at full speed.
             for name in &dirty {
-                let scope = Document::of(&self.spec.filter.scope);
-                let scrub =
-                    |link| async move { unlimited!(VnodeClient::new(link)).scrub(scope).await };
-                match self.node.call(name, SCRUB_LIMIT, scrub).await {
-                    Ok(_) => drop(
-                        self.progress
-                            .lock()
-                            .clean
-                            .insert(name.clone(), self.node.clock.unchecked()),
-                    ),
-                    Err(error) => blockers.push(
-                        self.node
-                            .store_blocker(name, &view)
-                            .unwrap_or_else(|| self.failure_blocker(name, &error)),
-                    ),
-                }
+                blockers.extend(self.scrub_store(name, Some(&self.spec.filter.scope), &view).await);
             }
             if blockers.is_empty() {
                 return;

@@ -47,6 +47,7 @@ impl Worker for Schedule {
         for id in due {
             outcome = self.sweep(id).await.and(outcome);
         }
+        self.node.metrics.expiry_overdue_seconds.set(self.overdue(now).as_secs_f64());
         let next = self.sweeps.lock().values().map(|sweep| sweep.next).min().unwrap_or(Stamp::MAX);
         outcome.map(|()| next.since(self.node.clock.unchecked()).min(PERIOD_MIN))
     }
@@ -55,6 +56,16 @@ impl Worker for Schedule {
 impl Schedule {
     pub fn new(node: Arc<Node>) -> Self {
         Self { node, sweeps: Arc::default() }
+    }
+
+    /// A sweep is seen to have done its work by the next, so two periods are the normal gap.
+    fn overdue(&self, now: Stamp) -> Duration {
+        let sweeps = self.sweeps.lock();
+        let of_expiry = sweeps.values().filter(|sweep| sweep.task == Task::SweepExpired);
+        of_expiry
+            .map(|sweep| now.since(sweep.caught_up.plus(2 * sweep.period)))
+            .max()
+            .unwrap_or_default()
     }
 
     /// Every sweep that the cluster needs, with the age at which things fall due.
@@ -99,6 +110,7 @@ impl Schedule {
                 backlog: 0,
                 examined: 0,
                 job: None,
+                caught_up: now,
             });
             if std::mem::replace(&mut sweep.period, period) != period {
                 sweep.next = now;
@@ -144,6 +156,20 @@ impl Schedule {
         let is_complete;
         (sweep.backlog, sweep.examined, is_complete) =
             self.count_due(view, &fold, rules.props.n_val).await;
+        if is_complete && sweep.task == Task::SweepExpired {
+            if sweep.backlog == 0 {
+                sweep.caught_up = now;
+            } else if let Some(last) = sweep.last {
+                let modified_before = Some(
+                    rules.expiry.horizon(last.minus(now.since(view.times.agreed) + PERIOD_MIN)),
+                );
+                let left_over =
+                    Fold { filter: Filter { modified_before, ..filter.clone() }, ..fold };
+                if let (0, _, true) = self.count_due(view, &left_over, rules.props.n_val).await {
+                    sweep.caught_up = last;
+                }
+            }
+        }
         sweep.last = Some(now);
         if !is_complete {
             sweep.next = now.plus(sweep.period.min(FIRST_WITHIN));

@@ -4,6 +4,8 @@
 //! 2. It fsyncs them, because removing a hint lets the closed time pass it.
 //! 3. Remove each hint that is still what was sent.
 //!
+//! A hint for a member that no longer holds the key goes to all that do.
+//!
 //! Invariant: a hint is removed only when its primary holds all that it does; no stamp changes.
 
 use std::sync::Arc;
@@ -13,10 +15,10 @@ use bytes::Bytes;
 use kv_core::encoding::decode_object;
 use kv_core::replica::Replica;
 use kv_core::{Address, Name, Object, Reason, Result, keys};
-use kv_rpc::{BATCH_BYTES, Worker};
+use kv_rpc::{BATCH_BYTES, Node, Worker};
 use kv_store::fold::clipped;
 use kv_store::{Flow, on_disk};
-use proto::internal::{Origin, Outcome, Write, WriteRequest};
+use proto::internal::{Origin, Write, WriteRequest};
 
 use crate::schema::HINTS;
 use crate::store::{Slot, Store};
@@ -33,7 +35,10 @@ impl Worker for Handoff {
         let node = &self.0.node;
         let hints = node.report().store.map(|store| store.hints).unwrap_or_default();
         let mut outcome = Ok(Duration::from_millis(500));
-        for member in hints.keys().filter(|member| node.is_storing(member)) {
+        let view = node.view();
+        let is_due =
+            |member: &&Name| node.is_storing(member) || !view.topology.is_storage_node(member);
+        for member in hints.keys().filter(is_due) {
             // One member's failure must not starve the others.
             outcome = self.pass(member).await.and(outcome);
         }
@@ -66,7 +71,7 @@ impl Handoff {
             from = keys::after(&keys::hint(member, last));
             let mut settled = Vec::new();
             for (outcome, hint) in self.deliver(member, &page).await?.into_iter().zip(page) {
-                match outcome.into_result() {
+                match outcome {
                     // Only a store that was kept after a restore holds a hint from before a reap.
                     Err(error) if error.reason != Reason::StaleCopy => refusal = Err(error),
                     _ => settled.push(hint),
@@ -85,19 +90,39 @@ impl Handoff {
         .await
     }
 
-    async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Outcome>> {
-        let node = &self.0.node;
-        let merge = |(address, object): &(Address, Object)| {
-            Write::merge(address, &Replica::unproven(object.clone()))
-        };
-        let request = WriteRequest {
-            writes: page.iter().map(merge).collect(),
-            origin: Origin::Handoff.into(),
-            sync: true,
-            view_version: node.serving()?.0.catalog.changed_at,
-            ..WriteRequest::default()
-        };
-        Ok(node.write_all(member, request).await?.outcomes)
+    async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Result<()>>> {
+        let (node, (view, _)) = (&self.0.node, self.0.node.serving()?);
+        let mut shares = Node::by_holder(&view, page.iter().map(|(address, _)| address))?;
+        let own = shares.get(member).cloned().unwrap_or_default();
+        for (_, places) in shares.iter_mut().filter(|(name, _)| *name != member) {
+            places.retain(|place| own.binary_search(place).is_err());
+        }
+
+        let mut outcomes = vec![Ok(()); page.len()];
+        for (name, places) in shares.iter().filter(|(_, places)| !places.is_empty()) {
+            let merge = |&at: &usize| {
+                let (address, hint) = page[at].clone();
+                kv_rpc::planted!("restamping-handoff", let hint = {
+                    let stamps = kv_core::object::Stamps::at(node.clock.unchecked());
+                    let renew = |sibling| kv_core::Sibling { stamps, ..sibling };
+                    Object { stamps, siblings: hint.siblings.into_iter().map(renew).collect(), ..hint }
+                });
+                Write::merge(&address, &Replica::unproven(hint))
+            };
+            let request = WriteRequest {
+                writes: places.iter().map(merge).collect(),
+                origin: Origin::Handoff.into(),
+                sync: true,
+                view_version: view.rules_version(),
+                ..WriteRequest::default()
+            };
+            for (&at, outcome) in places.iter().zip(node.write_all(name, request).await?.outcomes) {
+                if let Err(error) = outcome.into_result() {
+                    outcomes[at] = Err(error);
+                }
+            }
+        }
+        Ok(outcomes)
     }
 }
 

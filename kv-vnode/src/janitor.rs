@@ -107,8 +107,9 @@ impl Store {
     }
 
     /// Returns when no file holds a value that was erased from the scope before the call.
-    pub fn scrub(&self, scope: &Scope) -> Result<()> {
-        let range = keys::starting_with(&scope.prefix());
+    pub fn scrub(&self, scope: Option<Scope>) -> Result<()> {
+        let range =
+            scope.map_or_else(keys::everything, |scope| keys::starting_with(&scope.prefix()));
         let mut ranges: Vec<(Family, KeyRange)> =
             DATA.iter().map(|&family| (family, range.clone())).collect();
         ranges.push((HINTS, keys::everything()));

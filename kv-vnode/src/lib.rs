@@ -1,5 +1,6 @@
 //! Object storage: replicas, indexes, hints, the change log, and the work that keeps them tidy.
 
+mod backup;
 mod handoff;
 mod hints;
 mod janitor;
@@ -14,6 +15,7 @@ mod refill;
 mod schema;
 mod service;
 mod store;
+mod transfer;
 mod txn;
 mod writes;
 

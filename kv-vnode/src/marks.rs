@@ -41,6 +41,7 @@ impl Heartbeat {
         self.beats = self.beats.wrapping_add(1);
         let (store, look) = (self.store.clone(), self.beats.is_multiple_of(BEATS_PER_LOOK));
         on_disk(move || {
+            store.check_faults()?;
             store.check_disk()?;
             if look {
                 store.forget_reaped_types()?;
@@ -107,7 +108,31 @@ impl Store {
         found.map(drop)
     }
 
+    /// A node with a broken store stops, so that the others go round it and a restart mends it.
+    fn check_faults(&self) -> Result<()> {
+        let (node, Some(fault)) = (&self.node, self.db.fault()) else { return Ok(()) };
+        if fault.reason == Reason::Corrupt && !node.view().others_can_refill(&node.name) {
+            let reason =
+                format!("its store is corrupt, and no other node can replace all of it: {fault}");
+            node.report_trouble(
+                "corruption",
+                reason,
+                "bring the other replicas back, or restore a backup",
+            );
+            return Ok(());
+        }
+        let marked = self.db.condemn_if_corrupt();
+        node.fail(fault.and("the node stops, and recovers when it is started again"));
+        marked
+    }
+
+    pub fn note_written(&self, bytes: usize) -> Result<()> {
+        let unmeasured = self.unmeasured_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        if unmeasured > self.settings.reserve_bytes / 16 { self.check_disk() } else { Ok(()) }
+    }
+
     fn check_disk(&self) -> Result<()> {
+        self.unmeasured_bytes.store(0, Ordering::Relaxed);
         let free = fs4::available_space(self.db.path()).map_err(|error| {
             Reason::Internal.because(format!("cannot measure the disk: {error}"))
         })?;

@@ -4,6 +4,8 @@
 //! 2. If that is below what it once published, it is an old copy. It sets its data aside and
 //!    starts again empty, to be refilled; with nobody to refill it, it waits for the operator.
 //!
+//! A corrupt store goes the same way as an old copy.
+//!
 //! Invariant: an old copy serves and sends nothing, as it may hold values whose tombstones have
 //! been reaped since.
 
@@ -11,10 +13,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::control::{Applied, Command, Opening, StoreVerdict};
+use kv_core::control::{Applied, Command, IfRestored, Opening, StoreVerdict};
 use kv_core::report::StoreReport;
-use kv_core::{Reason, Result};
-use kv_store::on_disk;
+use kv_core::{Reason, Result, Stamp};
+use kv_store::{on_disk, remove_dir};
 
 use crate::Vnode;
 use crate::handoff::Handoff;
@@ -26,43 +28,63 @@ use crate::store::Store;
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Vnode {
-    pub(crate) fn open(&self) -> Result<Store> {
-        let store = Store::open(&self.node, &self.path, &self.budget, &self.settings)?;
-        let opening = StoreReport { id: store.id, epoch: store.epoch, ..StoreReport::default() };
+    /// `None` if the store is corrupt.
+    pub(crate) fn open(&self) -> Result<Option<Store>> {
+        if self.settings.if_restored == IfRestored::Keep {
+            kv_store::pardon(&self.path)?;
+        }
+        let store = match Store::open(&self.node, &self.path, &self.budget, &self.settings) {
+            Err(error) if error.reason == Reason::Corrupt => {
+                tracing::error!(%error, "the store cannot be used");
+                None
+            }
+            opened => Some(opened?),
+        };
+        let (id, epoch) = store.as_ref().map(|store| (store.id, store.epoch)).unwrap_or_default();
+        let opening = StoreReport { id, epoch, ..StoreReport::default() };
         self.node.edit_report(|report| report.store = Some(opening));
         Ok(store)
     }
 
-    pub(crate) async fn confirm(self: &Arc<Self>, mut store: Store) -> Result<()> {
+    fn opening(&self, store: Option<&Store>) -> Opening {
+        let (node, if_restored) = (self.node.name.clone(), self.settings.if_restored);
+        let Some(store) = store else {
+            // It has served, under an id that nobody knows, and there is nothing to keep.
+            let if_restored =
+                if if_restored == IfRestored::Keep { IfRestored::Wait } else { if_restored };
+            return Opening { node, id: rand::random(), epoch: 0, durable: Stamp(0), if_restored };
+        };
+        let durable = store.writer.lock().marks.durable;
+        Opening { node, id: store.id, epoch: store.epoch, durable, if_restored }
+    }
+
+    pub(crate) async fn confirm(self: &Arc<Self>, mut store: Option<Store>) -> Result<()> {
         let node = &self.node;
-        loop {
+        let store = loop {
             node.until_serving().await;
-            let opening = Opening {
-                node: node.name.clone(),
-                id: store.id,
-                epoch: store.epoch,
-                durable: store.writer.lock().marks.durable,
-                if_restored: self.settings.if_restored,
-            };
-            match node.propose(Command::OpenStore(opening)).await {
-                Ok(Applied::Store(StoreVerdict::Serve)) => break,
+            let what = if store.is_some() { "an old copy" } else { "corrupt" };
+            match node.propose(Command::OpenStore(self.opening(store.as_ref()))).await {
+                Ok(Applied::Store(StoreVerdict::Serve)) if let Some(store) = store.take() => {
+                    break store;
+                }
                 Ok(Applied::Store(StoreVerdict::SetAside)) => {
-                    tracing::warn!("the store is an old copy; setting it aside, to be refilled");
+                    tracing::warn!("the store is {what}; setting it aside, to be refilled");
                     let vnode = self.clone();
                     store = on_disk(move || vnode.set_aside(store)).await?;
                     continue;
                 }
                 Ok(_) => node.report_trouble(
                     "store",
-                    "its store is an old copy, and some of its data has no other current replica"
-                        .to_owned(),
+                    format!(
+                        "its store is {what}, and some of its data has no other current replica"
+                    ),
                     "put the current disk back; or restart it with storage.if_restored=keep, which \
                      may bring deleted data back, or =discard, which loses what only it holds",
                 ),
                 Err(error) => tracing::warn!(%error, "waiting to have the store confirmed"),
             }
             tokio::time::sleep(RETRY).await;
-        }
+        };
         node.clear_trouble("store");
         // The last process's hybrid clock may have run ahead of the wall clock by this much.
         tokio::time::sleep(node.max_clock_offset().saturating_sub(node.clock.uptime())).await;
@@ -100,10 +122,10 @@ impl Vnode {
         self.path.with_extension("aside")
     }
 
-    fn set_aside(&self, store: Store) -> Result<Store> {
+    fn set_aside(&self, store: Option<Store>) -> Result<Option<Store>> {
         drop(store);
         let aside = self.aside_path();
-        crate::refill::remove_aside(&aside)?;
+        remove_dir(&aside)?;
         std::fs::rename(&self.path, &aside).map_err(|error| {
             Reason::Internal
                 .because(format!("cannot move the store to {}: {error}", aside.display()))

@@ -65,7 +65,18 @@ impl Outboxes {
         self.cursors.is_empty()
     }
 
+    /// Whether some peer lacks a change from before a time.
+    pub fn lags_behind(&self, time: Stamp) -> bool {
+        self.cursors.values().any(|cursor| cursor.delivered < time)
+    }
+
     fn follow(&mut self, view: &View, log: &Log) {
+        // First primaries change in a transfer, and keys would fall between their scans.
+        for resend in self.cursors.values_mut().filter_map(|cursor| cursor.resend.as_mut()) {
+            if view.topology.transfer.is_some() && !resend.every_replica {
+                *resend = Resend::all();
+            }
+        }
         let linked =
             |id: &ClusterId| view.topology.peers.get(id).filter(|peer| peer.sends.is_some());
         self.cursors.retain(|id, cursor| linked(id).is_some_and(|peer| peer.since == cursor.link));
@@ -227,7 +238,7 @@ impl Store {
         };
 
         let (read_at, limit, mut after) =
-            (self.stamp(&view)?, request.limit as usize, before.clone());
+            (self.proof(&view, self.stamp(&view)?), request.limit as usize, before.clone());
         let mut page = Page {
             store: self,
             view: &view,

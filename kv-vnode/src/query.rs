@@ -42,6 +42,7 @@ impl Store {
         after: Option<&Match>,
         limit: usize,
         now: Stamp,
+        rules_version: u64,
     ) -> Result<QueryPage> {
         let view = self.node.view();
         self.check_filled(&view)?;
@@ -72,6 +73,8 @@ impl Store {
                 Ok(collector.offer(keys::parse_match(&stored[index.len()..])?, is_visible))
             })?;
         }
+        let is_current = self.node.layout() <= rules_version;
+        kv_core::ensure!(is_current, Moved, "partitions have moved; try again");
         Ok(collector.page)
     }
 }

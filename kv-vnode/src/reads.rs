@@ -27,11 +27,14 @@ impl Store {
 
     pub fn read(&self, request: &ReadRequest) -> Result<ReadResponse> {
         let view = self.node.view();
-        let read_at = self.stamp(&view)?;
+        let now = self.stamp(&view)?;
+        let read_at = self.proof(&view, now);
         let read_one = |read: &Read| -> Result<Outcome> {
             let slot = Slot::parse(&read.address, read.hint_for.as_deref())?;
             if slot.hint_for.is_none() && !request.inspect {
                 self.check_filled(&view)?;
+                let partition = view.ring().partition(&slot.address);
+                view.check_whole(&self.node.name, slot.address.bucket_type(), &[partition])?;
             }
             let read_at = if slot.hint_for.is_some() { Stamp::MIN } else { read_at };
             let replica = self
@@ -49,9 +52,10 @@ impl Store {
             }
         }
         if request.for_client {
-            self.note_client_call(read_at);
+            self.note_client_call(now);
         }
-        Ok(ReadResponse { outcomes, catalog_version: view.catalog.changed_at })
+        // The view as it is now: a partition may have been drained during the reads.
+        Ok(ReadResponse { outcomes, rules_version: self.node.view().rules_version() })
     }
 
     pub fn fold(&self, fold: &Fold, partitions: &[Partition], position: &Position) -> Result<Page> {
@@ -64,6 +68,11 @@ impl Store {
         };
         let page =
             Scan { db: &self.db, families, view: &view, fold, partitions, position }.page()?;
+        self.node.view().check_whole(
+            &self.node.name,
+            &fold.filter.scope.bucket_type,
+            partitions,
+        )?;
         self.node.metrics.fold_examined.inc_by(page.examined);
         Ok(page)
     }
@@ -73,8 +82,10 @@ impl Store {
         if !request.for_trees {
             self.check_filled(&view)?;
         }
-        let mut page =
-            ExportResponse { read_at: self.stamp(&view)?.0, ..ExportResponse::default() };
+        let mut page = ExportResponse {
+            read_at: self.proof(&view, self.stamp(&view)?).0,
+            ..ExportResponse::default()
+        };
         let range = if request.prefix.is_empty() {
             keys::everything()
         } else {
@@ -86,7 +97,7 @@ impl Store {
             if request.for_trees {
                 let head = decode_head(value)?;
                 page.entries.extend((!head.is_tombstone()).then(|| Entry::head(&address, &head)));
-            } else if view.primaries(&address)?.iter().any(|name| **name == *request.receiver) {
+            } else if view.holders(&address)?.any(|name| **name == *request.receiver) {
                 // Encoded afresh, because a record's actor never leaves its store.
                 let object = encode_object(&decode_object(&Bytes::copy_from_slice(value))?);
                 bytes += object.len();

@@ -7,15 +7,15 @@
 //! Invariant: until then the store takes writes but counts in no read, and nothing is reaped.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kv_core::control::Command;
-use kv_core::{Name, Reason, Result, View};
+use kv_core::{Name, Result, View};
 use kv_rpc::Worker;
-use kv_store::on_disk;
+use kv_store::{on_disk, remove_dir};
 use proto::internal::{ExportRequest, Origin, Write, WriteRequest};
 
 use crate::store::Store;
@@ -27,21 +27,20 @@ pub struct Refill {
     cursors: BTreeMap<Name, Option<Bytes>>,
 }
 
-pub fn remove_aside(path: &Path) -> Result<()> {
-    match std::fs::remove_dir_all(path) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-            Err(Reason::Internal.because(format!("cannot remove {}: {error}", path.display())))
-        }
-        _ => Ok(()),
-    }
-}
-
 impl Worker for Refill {
     const NAME: &'static str = "refill";
 
     async fn step(&mut self) -> Result<Duration> {
         let node = self.store.node.clone();
-        let view = node.view_where(|view| !view.topology.is_filled(&node.name)).await;
+        if node.view().topology.is_filled(&node.name) {
+            // A node that owns nothing needs no refill, and has no use for its old copy either.
+            let aside = self.aside.clone();
+            on_disk(move || remove_dir(&aside)).await?;
+        }
+        let is_unfilled = |view: &View| {
+            view.topology.stores.get(&node.name).is_some_and(|store| store.unfilled_since.is_some())
+        };
+        let view = node.view_where(is_unfilled).await;
         let unfinished = |name: &&Name| self.cursors.get(*name).is_none_or(Option::is_some);
         let sources = self.sources(&view).into_iter().filter(unfinished);
         if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
@@ -49,7 +48,7 @@ impl Worker for Refill {
         }
         let (store, aside) = (self.store.clone(), self.aside.clone());
         // The old copy may hold purged values, so it goes before a purge can count this node.
-        on_disk(move || store.db.sync().and_then(|()| remove_aside(&aside))).await?;
+        on_disk(move || store.db.sync().and_then(|()| remove_dir(&aside))).await?;
         node.propose(Command::StoreFilled { node: node.name.clone(), epoch: self.store.epoch })
             .await?;
         node.spread_view().await;
@@ -68,9 +67,15 @@ impl Refill {
         let (ring, me) = (view.ring(), &self.store.node.name);
         let widest = view.catalog.n_vals().last().copied().unwrap_or_default();
         let owned = ring.owned_by(me, widest);
-        let shares =
-            |name: &&Name| owned.iter().any(|&partition| ring.is_primary(name, partition, widest));
-        ring.nodes().iter().filter(|name| view.topology.is_filled(name)).filter(shares).collect()
+        let shares = |name: &&Name| {
+            view.topology.transfer.is_some()
+                || owned.iter().any(|&partition| ring.is_primary(name, partition, widest))
+        };
+        view.topology
+            .storage_nodes()
+            .filter(|name| view.topology.is_filled(name))
+            .filter(shares)
+            .collect()
     }
 
     async fn copy_page(&mut self, source: &Name, view: &View) -> Result<Duration> {

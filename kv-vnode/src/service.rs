@@ -7,9 +7,9 @@ use kv_core::{Result, Stamp};
 use kv_store::on_disk;
 use proto::internal::vnode_server;
 use proto::internal::{
-    AdvanceRequest, AdvanceResponse, Document, ExportRequest, ExportResponse, FoldRequest,
+    AdvanceRequest, AdvanceResponse, Document, Done, ExportRequest, ExportResponse, FoldRequest,
     FoldResponse, OutboxRequest, OutboxResponse, QueryRequest, ReadLogRequest, ReadLogResponse,
-    ReadRequest, ReadResponse, ScrubResponse, WriteRequest, WriteResponse,
+    ReadRequest, ReadResponse, TransferRequest, TransferResponse, WriteRequest, WriteResponse,
 };
 use tonic::{Request, Response, Status};
 
@@ -39,7 +39,7 @@ impl Service {
 impl vnode_server::Vnode for Service {
     async fn read(&self, request: Request<ReadRequest>) -> Reply<ReadResponse> {
         let request = request.into_inner();
-        self.run(request.catalog_version, move |store| store.read(&request)).await
+        self.run(request.rules_version, move |store| store.read(&request)).await
     }
 
     async fn write(&self, request: Request<WriteRequest>) -> Reply<WriteResponse> {
@@ -58,11 +58,16 @@ impl vnode_server::Vnode for Service {
 
     async fn query(&self, request: Request<QueryRequest>) -> Reply<Document> {
         let request = request.into_inner();
-        self.run(request.catalog_version, move |store| {
+        self.run(request.rules_version, move |store| {
             let (query, after): (_, Option<_>) =
                 (Document::field(&request.query)?, Document::field(&request.after)?);
-            let page =
-                store.query(&query, after.as_ref(), request.limit as usize, Stamp(request.now))?;
+            let page = store.query(
+                &query,
+                after.as_ref(),
+                request.limit as usize,
+                Stamp(request.now),
+                request.rules_version,
+            )?;
             Ok(Document::of(&page))
         })
         .await
@@ -112,11 +117,21 @@ impl vnode_server::Vnode for Service {
         .await
     }
 
-    async fn scrub(&self, request: Request<Document>) -> Reply<ScrubResponse> {
+    async fn transfer(&self, request: Request<TransferRequest>) -> Reply<TransferResponse> {
+        let store = self.0.store().map_err(proto::to_status)?;
+        proto::respond(store.transfer(request.into_inner()).await)
+    }
+
+    async fn backup(&self, request: Request<Document>) -> Reply<Done> {
+        let request = request.into_inner();
+        self.run(0, move |store| store.back_up(&request.parse()?).map(|()| Done {})).await
+    }
+
+    async fn scrub(&self, request: Request<Document>) -> Reply<Done> {
         let scope = request.into_inner();
         self.run(0, move |store| {
             store.check_filled(&store.node.view())?;
-            store.scrub(&scope.parse()?).map(|()| ScrubResponse {})
+            store.scrub(scope.parse()?).map(|()| Done {})
         })
         .await
     }

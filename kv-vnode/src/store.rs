@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kv_core::encoding::{decode_head, decode_record};
@@ -85,6 +85,8 @@ pub struct Store {
     pub writer: Mutex<Writer>,
     pub log_grew: Notify,
     pub disk_is_low: AtomicBool,
+    /// Written since the free space was last measured.
+    pub unmeasured_bytes: AtomicU64,
     /// Compactions by the janitor and for purges take turns.
     pub compacting: Mutex<()>,
     last_client_call: AtomicI64,
@@ -119,6 +121,7 @@ impl Store {
             writer: Mutex::new(writer),
             log_grew: Notify::new(),
             disk_is_low: AtomicBool::new(false),
+            unmeasured_bytes: AtomicU64::new(0),
             compacting: Mutex::new(()),
             last_client_call: AtomicI64::new(Stamp::MIN.0),
         })
@@ -155,6 +158,22 @@ impl Store {
     pub fn stamp(&self, view: &View) -> Result<Stamp> {
         self.node.clock.observe(view.times.fence.clock);
         self.node.clock.stamp()
+    }
+
+    /// What a copy that was read at `clock` may claim.
+    pub fn proof(&self, view: &View, clock: Stamp) -> Stamp {
+        match view.topology.stores.contains_key(&self.node.name) {
+            true => kv_core::reap::proof(clock, view.times.agreed, view.times.fence),
+            false => Stamp::MIN,
+        }
+    }
+
+    pub fn check_holder(&self, view: &View, address: &Address) -> Result<()> {
+        let (name, n_val) =
+            (&self.node.name, view.catalog.bucket_type(address.bucket_type())?.n_val());
+        let holds = view.topology.holds(name, view.ring().partition(address), n_val);
+        kv_core::ensure!(holds, Moved, "the key's partition has moved from {name}");
+        Ok(())
     }
 
     /// Adds the clock to a batch, as the mark that the next fsync makes durable.

@@ -91,6 +91,16 @@ impl<'a> Txn<'a> {
         self.staged.insert(slot.clone(), None);
     }
 
+    /// Forgets a record whose partition has gone to other nodes.
+    pub fn remove_replica(&mut self, slot: &Slot, old: &Record) -> Result<()> {
+        let nothing = Object::default();
+        self.reindex(&slot.address, &old.object, &nothing)?;
+        self.account(&slot.address, &old.object, &nothing);
+        self.log(&slot.address, &nothing);
+        self.remove(slot, old);
+        Ok(())
+    }
+
     pub fn log(&mut self, address: &Address, head: &Object) {
         if self.writer.log.has_readers() || !self.writer.outboxes.is_empty() {
             self.changes.push(Entry { for_peers: self.for_peers, ..Entry::head(address, head) });

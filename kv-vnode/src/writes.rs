@@ -21,6 +21,8 @@ impl Store {
         let view = self.node.view();
         let now = self.stamp(&view)?;
         let origin = request.origin();
+        // The heartbeat measures the disk once a second, in which much can be written.
+        self.note_written(request.writes.iter().map(prost::Message::encoded_len).sum())?;
         let mut txn = Txn::new(self, &view, &mut writer);
         let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(request.writes.len()), 0);
         for write in &request.writes {
@@ -52,19 +54,28 @@ impl Store {
         if origin == Origin::Client {
             self.note_client_call(now);
         }
-        Ok(WriteResponse { outcomes, epoch: self.epoch, clock: clock.0, busy: self.is_busy(now) })
+        let (busy, layout) = (self.is_busy(now), view.topology.layout);
+        Ok(WriteResponse { outcomes, epoch: self.epoch, clock: clock.0, busy, layout })
     }
 }
 
 fn apply(txn: &mut Txn, write: &Write, request: &WriteRequest, now: Stamp) -> Result<Outcome> {
     let (slot, origin) =
         (Slot::parse(&write.address, write.hint_for.as_deref())?, request.origin());
+    let (view, name) = (txn.view, &txn.store.node.name);
+    match (&slot.hint_for, &write.action) {
+        (Some(_), _) => ensure!(view.topology.is_in_rings(name), Moved, "{name} is no fallback"),
+        (None, Some(Action::Relog(_))) => {}
+        (None, _) => txn.store.check_holder(view, &slot.address)?,
+    }
     // A change goes to peers from its coordinator, and from its first primary, which sooner or
     // later gets every change. Peers expire, refill and vouch by themselves.
+    let is_copy = matches!(origin, Origin::Refill | Origin::Transfer);
     txn.for_peers = match write.action {
         Some(Action::Put(_) | Action::Touch(_) | Action::Delete(_)) => true,
-        Some(Action::Merge(_)) if origin != Origin::Refill && !request.answer => {
-            txn.view.primaries(&slot.address)?.first() == Some(&txn.store.node.name)
+        Some(Action::Merge(_)) if request.relay || !(is_copy || request.answer) => {
+            let partition = view.ring().partition(&slot.address);
+            view.topology.rings().any(|ring| ring.is_primary(name, partition, 1))
         }
         _ => false,
     };
@@ -73,7 +84,10 @@ fn apply(txn: &mut Txn, write: &Write, request: &WriteRequest, now: Stamp) -> Re
     match write.action.as_ref().ok_or_else(|| Reason::Internal.because("a write has no action"))? {
         Action::Put(put) => step.put(&put.try_into()?),
         Action::Touch(seen) => step.touch(&seen.try_into()?),
-        Action::Merge(copy) => Ok(outcome(step.merge(&copy.try_into()?, origin)?.0)),
+        Action::Merge(copy) => match step.merge(&copy.try_into()?, origin)? {
+            (_, None) if request.relay => Ok(step.relog()),
+            (changed, _) => Ok(outcome(changed)),
+        },
         Action::Delete(tombstone) => step.delete(decode_head(tombstone)?, origin),
         Action::Expire(at) => step.expire(Stamp(*at)),
         Action::Reap(tombstone) => Ok(step.reap(&decode_head(tombstone)?, false)),
@@ -107,6 +121,11 @@ impl Step<'_, '_> {
         self.txn.view.times.agreed
     }
 
+    /// A node that has just joined the ring had no part in the settled time.
+    fn closed(&self) -> Stamp {
+        self.txn.writer.marks.closed.max(self.txn.view.times.settled)
+    }
+
     fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
         // Every stamp in the store is then at or below the clock, which is where a job begins.
         self.txn.store.node.clock.observe(object.stamps.written_at);
@@ -126,7 +145,9 @@ impl Step<'_, '_> {
     }
 
     fn reply(&self, kind: Kind, object: Object) -> Outcome {
-        let read_at = if self.slot.hint_for.is_some() { Stamp::MIN } else { self.now };
+        let is_hint = self.slot.hint_for.is_some();
+        let read_at =
+            if is_hint { Stamp::MIN } else { self.txn.store.proof(self.txn.view, self.now) };
         Outcome {
             kind: kind.into(),
             replica: Some((&Replica { object, read_at }).into()),
@@ -139,7 +160,8 @@ impl Step<'_, '_> {
         let store = self.txn.store;
         let actor =
             Actor::current(self.old.as_ref().and_then(|old| old.actor), store.epoch, rand::random);
-        let now = store.node.clock.stamp()?.max(self.txn.writer.marks.closed.next());
+        kv_rpc::planted!("reused-dot", let actor = Actor { id: 1, ..actor });
+        let now = store.node.clock.stamp()?.max(self.closed().next());
         Ok((Coordinator { rules: self.rules, actor: actor.id, now, agreed: self.agreed() }, actor))
     }
 
@@ -169,11 +191,12 @@ impl Step<'_, '_> {
 
     fn accept(&self, copy: &Replica) -> Result<Option<Object>> {
         let guard = match self.slot.hint_for {
-            Some(_) => Guard::Fallback { closed: self.txn.writer.marks.closed },
+            Some(_) => Guard::Fallback { closed: self.closed() },
             None => Guard::Primary(self.txn.view.times.fence),
         };
         replica::accept(self.stored(), copy, guard, self.rules, self.agreed()).inspect_err(|_| {
-            self.txn.store.node.metrics.stale_copies.inc();
+            // A head is sent in the hope that the values are here, so its refusal is routine.
+            self.txn.store.node.metrics.stale_copies.inc_by(copy.object.has_bodies().into());
         })
     }
 
@@ -191,6 +214,7 @@ impl Step<'_, '_> {
         match origin {
             Origin::Repair => metrics.repairs.inc_by(gains.into()),
             Origin::Refill => metrics.refilled.inc(),
+            Origin::Transfer => metrics.transferred.inc(),
             _ => 0,
         };
         Ok((gains || loses, Some(after)))

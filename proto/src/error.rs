@@ -16,7 +16,9 @@ pub fn code(reason: Reason) -> Code {
         InvalidArgument | InvalidProperty | InvalidContext | LimitExceeded | ShortTtl => {
             Code::InvalidArgument
         }
-        UnknownType | UnknownJob | UnknownPeer => Code::NotFound,
+        UnknownType | UnknownJob | UnknownPeer | UnknownMember => Code::NotFound,
+        Unauthenticated => Code::Unauthenticated,
+        PermissionDenied => Code::PermissionDenied,
         TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy => Code::Aborted,
         ExpiryNotConfirmed | AaeOff | JobEnded | WrongCluster | PeerConflict | PeerRemoved => {
@@ -24,7 +26,7 @@ pub fn code(reason: Reason) -> Code {
         }
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,
         QuorumNotMet | CoverageIncomplete | ClockSkew | NotReady | NoLeader | Unreachable
-        | NoAnswer | PeerUnreachable => Code::Unavailable,
+        | NoAnswer | PeerUnreachable | Moved => Code::Unavailable,
         Corrupt => Code::DataLoss,
         Internal => Code::Internal,
     }

@@ -15,6 +15,8 @@ impl From<Task> for v1::JobKind {
             Task::Replicate => Self::ReplKeys,
             Task::Apply { .. } => Self::UpdateProps,
             Task::Drop => Self::DropBucket,
+            Task::Transfer => Self::Transfer,
+            Task::Backup => Self::Backup,
         }
     }
 }
@@ -52,7 +54,9 @@ impl From<&Job> for v1::Job {
             job_id: job.id.to_string(),
             kind: v1::JobKind::from(spec.task).into(),
             state: v1::JobState::from(job.state).into(),
-            filter: Some(spec.filter.into()),
+            filter: (!spec.task.is_of_whole_cluster()).then(|| spec.filter.into()),
+            started_by: spec.started_by,
+            directory: spec.directory,
             reason: spec.reason,
             started_at: timestamp(spec.start),
             updated_at: timestamp(job.updated_at),

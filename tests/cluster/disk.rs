@@ -143,23 +143,34 @@ async fn a_purge_is_done_only_when_the_values_are_in_no_file() {
 }
 
 #[tokio::test]
-async fn below_the_reserve_values_are_refused_and_removal_goes_on() {
-    let mut cluster = Cluster::of(3).start().await;
-    let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
-    bucket.load(0..200).await;
-    cluster.kill_all();
-    cluster.nodes.iter_mut().for_each(|node| node.set("storage.reserve", "1000PB"));
+async fn a_nearly_full_disk_refuses_values_goes_on_removing_and_recovers() {
+    let mut cluster = Cluster::of(1).set("storage.reserve", "96MiB").stopped();
+    let _disk = SmallDisk::under(&mut cluster[0], 128);
     cluster.start_all().await;
-    let bucket = bucket.via(cluster.client());
-    let refusal = bucket.try_put("k", "v", |_| {}).await.unwrap_err();
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
+    let put = async |number| {
+        bucket
+            .client
+            .key_value()
+            .put(bucket.put_request(&key(number), noise(number, 256 << 10)))
+            .await
+    };
+    let mut stored = 0;
+    let refusal = loop {
+        match put(stored).await {
+            Ok(_) => stored += 1,
+            Err(refusal) => break refusal,
+        }
+    };
     assert!(
         refusal.code() == tonic::Code::ResourceExhausted
             && refusal.message().contains("storage.reserve"),
         "{refusal}"
     );
     assert!(bucket.client.is_blocked_by("n1", "free disk").await);
-    assert_eq!(bucket.readable(0..200).await, 200);
-    bucket.delete_all(0..100).await;
+    assert!(stored > 50 && bucket.get(&key(stored - 1)).await.found);
+    bucket.delete_all(0..10).await;
     bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
     eventually_eq!(bucket.census().await, [0, 0, 0]);
+    eventually!(put(0).await.is_ok() && bucket.client.status().await.blockers.is_empty());
 }

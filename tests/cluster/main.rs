@@ -3,19 +3,24 @@
 
 mod anti_entropy;
 mod availability;
+mod backup;
 mod clocks;
 mod command_line;
+mod deploy;
 mod disk;
 mod erasing;
 mod expiry;
+mod faults;
 mod folds;
 mod format;
 mod indexes;
 mod key_epochs;
+mod membership;
 mod objects;
 mod properties;
 mod reaping;
 mod replication;
+mod security;
 mod serving;
 
 use std::time::Duration;

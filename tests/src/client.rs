@@ -9,7 +9,9 @@ use proto::v1::key_value_client::KeyValueClient;
 use proto::v1::peers_client::PeersClient;
 use proto::v1::{self, JobState};
 use tonic::Status;
-use tonic::transport::Channel;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Endpoint;
 
 use crate::{Bucket, eventually};
 
@@ -28,11 +30,62 @@ pub fn reason<T: std::fmt::Debug>(result: Result<T, Status>) -> &'static str {
 }
 
 #[derive(Clone)]
+pub struct Token(Option<String>);
+
+impl Interceptor for Token {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        if let Some(token) = &self.0 {
+            request
+                .metadata_mut()
+                .insert("authorization", format!("Bearer {token}").parse().unwrap());
+        }
+        Ok(request)
+    }
+}
+
+type Channel = InterceptedService<tonic::transport::Channel, Token>;
+
+#[derive(Clone)]
 pub struct Client(pub Channel);
 
 impl Client {
     pub fn new(address: &str) -> Self {
-        Self(kv_rpc::endpoint(address).unwrap().connect_lazy())
+        Self::over(&kv_rpc::endpoint(address).unwrap(), None)
+    }
+
+    pub fn over(endpoint: &Endpoint, token: Option<&str>) -> Self {
+        Self(Channel::new(endpoint.connect_lazy(), Token(token.map(str::to_owned))))
+    }
+
+    pub async fn plan(&self, leave: &[&str], evict: &[&str]) -> Result<v1::PlanResponse, Status> {
+        let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+        let request = v1::PlanRequest { leave: names(leave), evict: names(evict) };
+        Ok(self.cluster().plan(request).await?.into_inner())
+    }
+
+    /// Returns the transfer's id.
+    pub async fn commit(
+        &self,
+        plan: &v1::PlanResponse,
+        rate_limit: Option<u32>,
+    ) -> Result<String, Status> {
+        let request =
+            v1::CommitRequest { plan_id: plan.plan_id.clone(), rate_limit, ..Default::default() };
+        Ok(self.cluster().commit(request).await?.into_inner().job_id)
+    }
+
+    pub async fn change_members(
+        &self,
+        leave: &[&str],
+        evict: &[&str],
+        rate_limit: Option<u32>,
+    ) -> String {
+        self.commit(&self.plan(leave, evict).await.unwrap(), rate_limit).await.unwrap()
+    }
+
+    pub async fn is_safe_to_stop(&self, name: &str) -> bool {
+        let request = v1::SafeToStopRequest { members: vec![name.to_owned()] };
+        self.cluster().safe_to_stop(request).await.unwrap().get_ref().safe
     }
 
     pub fn key_value(&self) -> KeyValueClient<Channel> {

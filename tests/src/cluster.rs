@@ -7,7 +7,7 @@ use std::process::Stdio;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
-use crate::{Client, Process, binary, eventually, eventually_eq};
+use crate::{Authority, Client, Process, binary, eventually, eventually_eq};
 
 /// Keeps exchanges out of a test that wants to see another mechanism do the work.
 const NEVER: &str = "100d";
@@ -34,6 +34,12 @@ impl Builder {
     pub fn set(mut self, key: &str, value: &str) -> Self {
         self.cluster.nodes.iter_mut().for_each(|node| node.set(key, value));
         self
+    }
+
+    /// With TLS on every port, and the harness's tokens.
+    pub fn secured_by(self, authority: &Authority) -> Self {
+        let files = authority.issue_into(self.cluster.dir());
+        files.iter().fold(self, |builder, (key, path)| builder.set(key, path))
     }
 
     pub fn with_default_settings(mut self) -> Self {
@@ -148,11 +154,22 @@ impl Cluster {
 
     /// A client of the first gateway that runs.
     pub fn client(&self) -> Client {
-        Client::new(&self.gateways().next().unwrap().public)
+        self.gateways().next().unwrap().client()
     }
 
     pub fn client_at(&self, node: usize) -> Client {
-        Client::new(&self[node].public)
+        self[node].client()
+    }
+
+    /// Starts further nodes, which join through the first ones and own nothing yet.
+    pub async fn join(&mut self, names: &[&str]) {
+        for name in names {
+            let mut joiner = Process::new(self.dir(), name);
+            joiner.settings = self[0].settings.clone();
+            self.nodes.push(joiner);
+        }
+        self.start(&Vec::from_iter(names.iter().map(|name| self.index_of(name)))).await;
+        self.await_views().await;
     }
 
     /// Starts whatever is stopped, and waits until every gateway sees every member ready.
@@ -176,7 +193,7 @@ impl Cluster {
         nodes.iter().for_each(|&node| self[node].kill());
         for gateway in self.gateways() {
             for &node in nodes {
-                eventually!(!Client::new(&gateway.public).member(&self[node].name).await.up);
+                eventually!(!gateway.client().member(&self[node].name).await.up);
             }
         }
     }
@@ -195,7 +212,7 @@ impl Cluster {
             .collect();
         running.sort();
         for gateway in self.gateways() {
-            eventually_eq!(Client::new(&gateway.public).ready_members().await, running);
+            eventually_eq!(gateway.client().ready_members().await, running);
         }
     }
 
@@ -237,12 +254,7 @@ impl Cluster {
 
     /// Calls a method of `ebb.v1`, such as `Buckets/GetType`, knowing only what reflection tells.
     pub async fn grpcurl(&self, method: &str, request: serde_json::Value) -> Output {
-        let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/bin/grpcurl");
-        let mut command = std::process::Command::new(if installed.exists() {
-            installed
-        } else {
-            "grpcurl".into()
-        });
+        let mut command = crate::tool("grpcurl");
         let method =
             if method.contains('.') { method.to_owned() } else { format!("ebb.v1.{method}") };
         command.args(["-plaintext", "-d", "@", &self.gateways().next().unwrap().public, &method]);

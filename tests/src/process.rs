@@ -11,7 +11,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::eventually;
+use tonic::transport::{Certificate, ClientTlsConfig};
+
+use crate::{Client, Output, eventually};
 
 /// `EBB_BINARY` runs the tests against another build, such as a release.
 pub fn binary() -> PathBuf {
@@ -40,6 +42,9 @@ pub struct Process {
     pub cluster: String,
     pub http: String,
     pub dir: PathBuf,
+    pub log_path: PathBuf,
+    /// Its configuration file and the copy of its data are named after this.
+    home: PathBuf,
     /// Written to its configuration file at each start.
     pub settings: BTreeMap<String, String>,
     child: Option<Child>,
@@ -63,6 +68,8 @@ impl Process {
             cluster,
             http,
             dir: root.join(name),
+            log_path: root.join(format!("{name}.log")),
+            home: root.join(name),
             settings: BTreeMap::new(),
             child: None,
         }
@@ -73,7 +80,7 @@ impl Process {
     }
 
     fn write_settings(&self) -> PathBuf {
-        let path = self.dir.with_extension("toml");
+        let path = self.home.with_extension("toml");
         let lines: String =
             self.settings.iter().map(|(key, value)| format!("{key} = {value:?}\n")).collect();
         std::fs::write(&path, lines).unwrap();
@@ -90,8 +97,7 @@ impl Process {
 
     pub fn spawn(&mut self) {
         assert!(self.child.is_none(), "{} is running", self.name);
-        let log =
-            File::options().create(true).append(true).open(self.dir.with_extension("log")).unwrap();
+        let log = File::options().create(true).append(true).open(&self.log_path).unwrap();
         self.child = Some(
             self.command()
                 .arg("--stop-with-stdin")
@@ -151,12 +157,64 @@ impl Process {
     }
 
     pub fn save_copy(&self, store: &str) {
-        copy_tree(&self.dir.join(store).join("."), &self.dir.with_extension("copy"));
+        kv_store::remove_dir(&self.home.with_extension("copy")).unwrap();
+        copy_tree(&self.dir.join(store).join("."), &self.home.with_extension("copy"));
     }
 
     pub fn restore_copy(&self, store: &str) {
         self.wipe(store);
-        copy_tree(&self.dir.with_extension("copy"), &self.dir.join(store));
+        copy_tree(&self.home.with_extension("copy"), &self.dir.join(store));
+    }
+
+    pub fn has_copy(&self) -> bool {
+        self.home.with_extension("copy").exists()
+    }
+
+    /// Restores one store, or with an empty name all, from a copy of the whole directory.
+    pub fn restore_part_of_copy(&self, store: &str) {
+        self.wipe(store);
+        copy_tree(&self.home.with_extension("copy").join(store), &self.dir.join(store));
+    }
+
+    /// Garbles the start of each of a store's files of one kind, and says how many there were.
+    pub fn corrupt(&self, store: &str, extension: &str) -> usize {
+        use std::os::unix::fs::FileExt;
+        let mut files = files_in(&self.dir.join(store));
+        files.retain(|path| path.extension().is_some_and(|found| found == extension));
+        for path in &files {
+            File::options().write(true).open(path).unwrap().write_all_at(b"garbled", 12).unwrap();
+        }
+        files.len()
+    }
+
+    /// How it ended, if it has ended by itself.
+    pub fn exit(&mut self) -> Option<ExitStatus> {
+        let status = self.child.as_mut()?.try_wait().unwrap()?;
+        self.child = None;
+        Some(status)
+    }
+
+    /// The authority that its certificates are from, if it has any.
+    pub fn authority(&self) -> Option<&str> {
+        self.settings.get("tls.cluster_ca").map(String::as_str)
+    }
+
+    pub fn client_with(&self, token: Option<&str>) -> Client {
+        let Some(path) = self.authority() else { return Client::new(&self.public) };
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(std::fs::read(path).unwrap()));
+        Client::over(&kv_rpc::secure_endpoint(&self.public, tls).unwrap(), token)
+    }
+
+    pub fn client(&self) -> Client {
+        self.client_with(Some(crate::ADMIN))
+    }
+
+    /// A figure of its memory, such as `VmHWM`, in MiB.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(figure)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
     }
 
     pub fn disk_bytes(&self) -> u64 {
@@ -174,17 +232,30 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(self.dir.with_extension("log")).unwrap_or_default()
+        std::fs::read_to_string(&self.log_path).unwrap_or_default()
     }
 
     /// The status and body of a GET on the HTTP port.
     pub async fn http_get(&self, path: &str) -> Option<(u16, String)> {
+        if self.authority().is_some() {
+            return self.curl(path, &[]).await;
+        }
         let mut stream = tokio::net::TcpStream::connect(&self.http).await.ok()?;
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;
         Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+    }
+
+    /// The same over TLS, with more arguments for curl.
+    pub async fn curl(&self, path: &str, arguments: &[&str]) -> Option<(u16, String)> {
+        let mut curl = Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", "-w", "\n%{http_code}", "--cacert", self.authority()?]);
+        curl.args(arguments).arg(format!("https://{}{path}", self.http));
+        let output = Output::of(curl, b"").await;
+        let (body, status) = output.stdout.rsplit_once('\n').filter(|_| output.code == 0)?;
+        Some((status.parse().ok()?, body.to_owned()))
     }
 
     pub async fn is_ready(&mut self) -> bool {
@@ -209,4 +280,10 @@ impl Drop for Process {
             eprintln!("--- {}\n{}", self.name, lines[lines.len().saturating_sub(25)..].join("\n"));
         }
     }
+}
+
+/// A program that `scripts/setup` installs, or else one on the path.
+pub fn tool(name: &str) -> Command {
+    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/bin").join(name);
+    Command::new(if installed.exists() { installed } else { name.into() })
 }

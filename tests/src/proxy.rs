@@ -1,5 +1,7 @@
-//! A link between clusters that a test can slow down or cut.
+//! Stands between members, or between clusters, so that a test can slow a link down or cut it.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -10,35 +12,74 @@ use tokio::task::JoinSet;
 
 use crate::Cluster;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LinkState {
+    #[default]
     Open,
     /// Bytes a second, on each connection and in each direction.
     Throttled(u32),
+    Delayed(Duration),
+    /// Nothing moves and nothing fails; what was sent arrives when the link opens.
+    Stalled,
     Cut,
+}
+
+/// A caller and a callee, by their places in the cluster.
+type Pair = (Option<usize>, usize);
+
+#[derive(Default)]
+struct Links {
+    all: LinkState,
+    between: BTreeMap<Pair, LinkState>,
+    /// By process id.
+    callers: BTreeMap<u32, usize>,
+}
+
+impl Links {
+    fn state(&self, pair: Pair) -> LinkState {
+        self.between.get(&pair).copied().unwrap_or(self.all)
+    }
+
+    /// Which member a connection is from. All use one address, so the socket's owner has to tell.
+    fn caller(&self, from: SocketAddr, to: SocketAddr) -> Option<usize> {
+        self.callers.first_key_value()?;
+        let ends = format!("0100007F:{:04X} 0100007F:{:04X}", from.port(), to.port());
+        let sockets = std::fs::read_to_string("/proc/net/tcp").ok()?;
+        let inode = sockets.lines().find(|line| line.contains(&ends))?.split_whitespace().nth(9)?;
+        let socket = std::path::PathBuf::from(format!("socket:[{inode}]"));
+        let owns = |pid: &u32| {
+            let mut files =
+                std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+            files.any(|file| file.path().read_link().is_ok_and(|target| target == socket))
+        };
+        self.callers.iter().find(|(pid, _)| owns(pid)).map(|(_, node)| *node)
+    }
 }
 
 /// Stands in front of each member's cluster port.
 pub struct Proxy {
     pub addresses: Vec<String>,
-    state: watch::Sender<LinkState>,
+    links: watch::Sender<Links>,
     _listeners: JoinSet<()>,
 }
 
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
-    state: watch::Receiver<LinkState>,
+    pair: Pair,
+    mut links: watch::Receiver<Links>,
 ) -> std::io::Result<()> {
     let mut buffer = vec![0; 16 << 10];
     loop {
         let count = from.read(&mut buffer).await?;
-        if count == 0 {
-            return Ok(());
-        }
-        let now = *state.borrow();
-        if let LinkState::Throttled(rate) = now {
-            tokio::time::sleep(Duration::from_secs(count as u64) / rate).await;
+        let moving = links.wait_for(|links| links.state(pair) != LinkState::Stalled).await;
+        match moving.map(|links| links.state(pair)).map_err(std::io::Error::other)? {
+            _ if count == 0 => return Ok(()),
+            LinkState::Throttled(rate) => {
+                tokio::time::sleep(Duration::from_secs(count as u64) / rate).await
+            }
+            LinkState::Delayed(delay) => tokio::time::sleep(delay).await,
+            _ => {}
         }
         to.write_all(&buffer[..count]).await?;
     }
@@ -46,40 +87,73 @@ async fn pump(
 
 async fn carry(
     caller: TcpStream,
-    target: String,
-    state: watch::Receiver<LinkState>,
+    (node, target): (usize, String),
+    links: watch::Receiver<Links>,
 ) -> std::io::Result<()> {
+    let pair = (links.borrow().caller(caller.peer_addr()?, caller.local_addr()?), node);
     let callee = TcpStream::connect(target).await?;
     caller.set_nodelay(true).and(callee.set_nodelay(true))?;
     let ((from_caller, to_caller), (from_callee, to_callee)) =
         (caller.into_split(), callee.into_split());
-    let mut changes = state.clone();
+    let mut changes = links.clone();
     tokio::select! {
         biased;
-        _ = changes.wait_for(|state| *state == LinkState::Cut) => Ok(()),
-        ended = pump(from_caller, to_callee, state.clone()) => ended,
-        ended = pump(from_callee, to_caller, state) => ended,
+        () = async { drop(changes.wait_for(|links| links.state(pair) == LinkState::Cut).await) } => Ok(()),
+        ended = pump(from_caller, to_callee, pair, links.clone()) => ended,
+        ended = pump(from_callee, to_caller, pair, links) => ended,
     }
 }
 
 impl Proxy {
     pub async fn to(cluster: &Cluster) -> Self {
-        let (state, mut listeners, mut addresses) =
-            (watch::Sender::new(LinkState::Open), JoinSet::new(), Vec::new());
-        for node in &cluster.nodes {
+        let (links, mut listeners, mut addresses) =
+            (watch::Sender::default(), JoinSet::new(), Vec::new());
+        for (place, node) in cluster.nodes.iter().enumerate() {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             addresses.push(listener.local_addr().unwrap().to_string());
-            let (target, state) = (node.cluster.clone(), state.subscribe());
+            let (target, links) = ((place, node.cluster.clone()), links.subscribe());
             listeners.spawn(async move {
                 while let Ok((caller, _)) = listener.accept().await {
-                    tokio::spawn(carry(caller, target.clone(), state.clone()));
+                    tokio::spawn(carry(caller, target.clone(), links.clone()));
                 }
             });
         }
-        Self { addresses, state, _listeners: listeners }
+        Self { addresses, links, _listeners: listeners }
     }
 
+    /// Puts itself between the members of a cluster that has not started; the first `founders`
+    /// of them form it.
+    pub async fn within(cluster: &mut Cluster, founders: usize) -> Self {
+        let proxy = Self::to(cluster).await;
+        let named = cluster
+            .nodes
+            .iter()
+            .zip(&proxy.addresses)
+            .map(|(node, at)| format!("{}={at}", node.name));
+        let members = Vec::from_iter(named.take(founders)).join(",");
+        for (node, address) in cluster.nodes.iter_mut().zip(&proxy.addresses) {
+            node.set("cluster.initial_members", &members);
+            node.set("node.advertise", address);
+        }
+        proxy
+    }
+
+    /// Starts a member, so that its calls are known for its own.
+    pub fn spawn(&self, cluster: &mut Cluster, node: usize) {
+        self.links.send_modify(|links| {
+            cluster[node].spawn();
+            links.callers.retain(|_, known| *known != node);
+            links.callers.insert(cluster[node].pid(), node);
+        });
+    }
+
+    /// Sets every link.
     pub fn set(&self, state: LinkState) {
-        self.state.send_replace(state);
+        self.links.send_modify(|links| (links.all, links.between) = (state, BTreeMap::new()));
+    }
+
+    /// Sets the connections that one member makes to another.
+    pub fn set_between(&self, from: usize, to: usize, state: LinkState) {
+        self.links.send_modify(|links| _ = links.between.insert((Some(from), to), state));
     }
 }

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use proto::v1;
 
+use super::folds::JobFlags;
 use super::objects::Key;
 use crate::client::Client;
+use crate::exit::Failure;
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -13,11 +15,65 @@ pub enum Command {
     Status,
     /// Show what each replica holds of a key, repairing nothing
     Inspect(Key),
+    /// Show what would move if the nodes that have joined got their share; changes nothing
+    #[command(after_help = "Examples:\n  ebb cluster plan\n  ebb cluster plan --leave n4,n5")]
+    Plan {
+        /// Members that hand their data over and go
+        #[arg(long, value_delimiter = ',', value_name = "MEMBER")]
+        leave: Vec<String>,
+        /// Members that are down for good
+        #[arg(long, value_delimiter = ',', value_name = "MEMBER")]
+        evict: Vec<String>,
+    },
+    /// Carry a plan out
+    #[command(after_help = "Example:\n  ebb cluster commit PLAN_ID --wait")]
+    Commit {
+        /// From `ebb cluster plan`
+        plan_id: String,
+        #[command(flatten)]
+        job: JobFlags,
+    },
+    /// Exit with 0 if these members can be stopped without costing a quorum
+    #[command(after_help = "Example:\n  until ebb cluster safe-to-stop n2; do sleep 2; done")]
+    SafeToStop {
+        /// The members [default: the gateway itself]
+        #[arg(value_delimiter = ',')]
+        members: Vec<String>,
+    },
+}
+
+fn print_plan(plan: &v1::PlanResponse) -> Result<()> {
+    if plan.plan_id.is_empty() {
+        return output::line("There is nothing to change.");
+    }
+    let row = |share: &v1::Share| {
+        [share.node.clone(), share.replicas_before.to_string(), share.replicas_after.to_string()]
+    };
+    output::table(&["NODE", "REPLICAS NOW", "AFTER"], plan.shares.iter().map(row))?;
+    output::line("")?;
+    let fields = [
+        ("joining", plan.joining.join(", ")),
+        ("leaving", plan.leaving.join(", ")),
+        ("evicting", plan.evicting.join(", ")),
+        (
+            "moving",
+            format!(
+                "{} at n_val {}",
+                output::count(plan.replicas_moving.into(), "replica"),
+                plan.n_val
+            ),
+        ),
+    ];
+    output::fields(
+        fields.into_iter().chain(plan.warnings.iter().map(|text| ("warning", text.clone()))),
+    )?;
+    output::line(format_args!("\nTo go ahead: ebb cluster commit {} --wait", plan.plan_id))
 }
 
 fn print_status(status: &v1::GetStatusResponse) -> Result<()> {
     let row = |member: &v1::Member| {
         let state = match (member.up, member.ready) {
+            (_, true) if member.leaving => "leaving",
             (_, true) => "ready",
             (true, false) => "not ready",
             (false, false) => "down",
@@ -71,6 +127,27 @@ impl Command {
             Self::Status => client
                 .format
                 .print(cluster.get_status(v1::GetStatusRequest {}).await?.get_ref(), print_status),
+            Self::Plan { leave, evict } => client
+                .format
+                .print(cluster.plan(v1::PlanRequest { leave, evict }).await?.get_ref(), print_plan),
+            Self::Commit { plan_id, job } => {
+                let (rate_limit, reason, request_id) = job.fields();
+                let request = v1::CommitRequest { plan_id, rate_limit, reason, request_id };
+                let started = cluster.commit(request).await?.into_inner();
+                job.follow.started(client, &started, &started.job_id, 0).await
+            }
+            Self::SafeToStop { members } => {
+                let verdict =
+                    cluster.safe_to_stop(v1::SafeToStopRequest { members }).await?.into_inner();
+                client.format.print(&verdict, |verdict| {
+                    output::line(if verdict.safe { "safe" } else { "not safe" })
+                })?;
+                if verdict.safe {
+                    Ok(())
+                } else {
+                    Err(Failure::Refused(verdict.reasons.join("; ")).into())
+                }
+            }
             Self::Inspect(key) => {
                 let (bucket_type, bucket, key) = key.address();
                 let replicas =

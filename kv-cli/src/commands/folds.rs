@@ -75,7 +75,7 @@ pub struct JobFlags {
     #[arg(long, default_value = "", hide_default_value = true)]
     reason: String,
     #[command(flatten)]
-    follow: Follow,
+    pub follow: Follow,
 }
 
 #[derive(clap::Args)]
@@ -280,7 +280,7 @@ impl Removal {
 }
 
 impl JobFlags {
-    fn fields(&self) -> (Option<u32>, String, Option<String>) {
+    pub fn fields(&self) -> (Option<u32>, String, Option<String>) {
         (self.rate_limit, self.reason.clone(), self.follow.request_id.clone())
     }
 }

@@ -127,6 +127,8 @@ fn print(job: &v1::Job) -> Result<()> {
         ("end key", filter.end_key.unwrap_or_default()),
         ("modified from", output::time(filter.modified_from)),
         ("modified before", output::time(filter.modified_before)),
+        ("directory", job.directory.clone()),
+        ("started by", job.started_by.clone()),
         ("reason", job.reason.clone()),
         ("rate limit", job.rate_limit.map(|rate| format!("{rate}/s")).unwrap_or_default()),
         ("started", output::time(job.started_at)),

@@ -1,5 +1,6 @@
 //! The client commands.
 
+pub mod backup;
 pub mod buckets;
 pub mod cluster;
 pub mod folds;

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::dates::Dates;
 use super::rows::{Row, is_named};
+use crate::export;
 use crate::parse::{Bucket, Index};
 
 pub struct Mapping {
@@ -52,6 +53,9 @@ impl Mapping {
     }
 
     pub fn request(&self, row: &Row) -> Result<v1::PutRequest, String> {
+        if row.fields.contains_key(export::MARKER) {
+            return export::Line::request(&row.json, &self.bucket);
+        }
         let time = |name: &String| {
             self.dates.parse(&required(row, &[name])?).map_err(|error| format!("{name}: {error}"))
         };

@@ -9,7 +9,8 @@ use crate::exit::bad_input;
 
 /// The header is looked for in this much of the file, below any title.
 const PREAMBLE_LINES: usize = 50;
-const LINE_BYTES_MAX: u64 = kv_core::limits::VALUE_BYTES as u64;
+/// An exported line has the largest value in base64, and its indexes.
+const LINE_BYTES_MAX: u64 = 2 * kv_core::limits::VALUE_BYTES as u64;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const NOT_UTF8: &str = "it is not UTF-8; name the file's encoding with --encoding";
 
@@ -43,7 +44,7 @@ fn read_line(input: &mut impl BufRead, number: u64) -> Result<Vec<u8>> {
     let mut line = Vec::new();
     input.take(LINE_BYTES_MAX + 1).read_until(b'\n', &mut line)?;
     if line.len() as u64 > LINE_BYTES_MAX {
-        return Err(bad_input(format!("line {number} is over the limit of 16 MiB")));
+        return Err(bad_input(format!("line {number} is over the limit of 32 MiB")));
     }
     Ok(line)
 }
@@ -186,7 +187,7 @@ fn read_csv(
         let line = reader.get_mut().get_mut().line_of_text_from(offset);
         if is_cut_off {
             return Err(bad_input(format!(
-                "the row at line {line} is over 16 MiB; is a quote left open?"
+                "the row at line {line} is over 32 MiB; is a quote left open?"
             )));
         }
         let is_blank = record.iter().all(|field| field.trim_ascii().is_empty());

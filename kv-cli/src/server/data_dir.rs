@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
+use kv_core::backup::Manifest;
 use kv_core::encoding::FORMAT;
 use serde::{Deserialize, Serialize};
+
+use crate::exit::bad_input;
 
 const LABEL: &str = "ebb.json";
 
@@ -17,6 +20,20 @@ struct Label {
     #[serde(default)]
     name: Name,
     cluster_id: Option<String>,
+    /// The backup that it was made from, until the new cluster has formed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restored: Option<Manifest>,
+}
+
+/// The first thing in a directory that is not part of an empty volume.
+fn first_content(path: &Path) -> Result<Option<String>> {
+    for entry in std::fs::read_dir(path)? {
+        let found = entry?.file_name().to_string_lossy().into_owned();
+        if found != "lost+found" && !found.starts_with('.') {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
 }
 
 pub struct DataDir {
@@ -26,7 +43,51 @@ pub struct DataDir {
     directory: File,
 }
 
+impl Label {
+    fn new(name: &Name, restored: Option<Manifest>) -> Self {
+        Self { format: FORMAT.into(), name: name.clone(), cluster_id: None, restored }
+    }
+}
+
 impl DataDir {
+    pub fn check_is_new(path: &Path) -> Result<()> {
+        if path.exists() && first_content(path)?.is_some() {
+            return Err(bad_input(format!(
+                "{} is not empty; restore into a new directory",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Makes a directory from a backup. The label comes last, so no node starts on half a copy.
+    pub fn restore(
+        path: &Path,
+        name: &Name,
+        checkpoint: Option<&Path>,
+        manifest: &Manifest,
+    ) -> Result<()> {
+        std::fs::create_dir_all(path)?;
+        let label = Label::new(name, Some(manifest.clone()));
+        let dir = Self { path: path.to_owned(), label, directory: File::open(path)? };
+        if let Some(checkpoint) = checkpoint {
+            let store = dir.store("vnode");
+            std::fs::create_dir(&store)?;
+            for entry in std::fs::read_dir(checkpoint)? {
+                let entry = entry?;
+                let copy = store.join(entry.file_name());
+                std::fs::copy(entry.path(), &copy)?;
+                File::open(copy)?.sync_all()?;
+            }
+            File::open(store)?.sync_all()?;
+        }
+        dir.save()
+    }
+
+    pub fn restored(&self) -> Option<&Manifest> {
+        self.label.restored.as_ref()
+    }
+
     pub fn open(path: &Path, name: &Name) -> Result<Self> {
         Self::claim(path, name)
             .with_context(|| format!("cannot use the data directory {}", path.display()))
@@ -45,14 +106,12 @@ impl DataDir {
             Ok(json) => serde_json::from_slice(&json)
                 .with_context(|| format!("its {LABEL} is of an unknown format"))?,
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                for entry in std::fs::read_dir(path)? {
-                    let found = entry?.file_name().to_string_lossy().into_owned();
-                    ensure!(
-                        found == "lost+found" || found.starts_with('.'),
+                if let Some(found) = first_content(path)? {
+                    bail!(
                         "it is of an unknown format: it holds {found} and no {LABEL}; choose an empty directory"
                     );
                 }
-                let label = Label { format: FORMAT.into(), name: name.clone(), cluster_id: None };
+                let label = Label::new(name, None);
                 let created = Self { path: path.to_owned(), label, directory };
                 return created.save().map(|()| created);
             }
@@ -82,6 +141,7 @@ impl DataDir {
         if std::mem::replace(&mut self.label.cluster_id, id) == self.label.cluster_id {
             Ok(())
         } else {
+            self.label.restored = None;
             self.save()
         }
     }

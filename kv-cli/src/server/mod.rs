@@ -6,6 +6,7 @@
 
 mod data_dir;
 mod health;
+mod security;
 mod services;
 mod settings;
 
@@ -15,29 +16,54 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use kv_core::view::{Member, Role};
 use kv_gateway::Gateway;
-use kv_rpc::{Clock, Identity, Node, server};
+use kv_rpc::{Clock, Connection, Identity, Listener, Node, Protocol, server};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 use tracing_subscriber::EnvFilter;
 
-use self::data_dir::DataDir;
+pub use self::data_dir::DataDir;
 use self::health::Health;
+use self::security::{Port, Security};
 use self::services::Services;
 pub use self::settings::Flags;
 use self::settings::{LogFormat, LogSettings, Settings};
 use crate::exit::bad_input;
 
 struct Ports {
-    public: Option<TcpListener>,
-    cluster: TcpListener,
-    http: TcpListener,
+    public: Option<Listener>,
+    cluster: Listener,
+    http: Listener,
 }
 
-async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address} (choose another {flag})"))
+async fn bind(port: Port, settings: &Settings, security: &Security) -> Result<Listener> {
+    let (node, tls) = (&settings.node, security.tls.clone());
+    let (address, flag, tls, protocol) = match port {
+        Port::Public => (&node.listen, "--listen", tls, Protocol::Grpc),
+        Port::Http => (&node.http_listen, "--http-listen", tls, Protocol::Web),
+        Port::Cluster => {
+            (&node.cluster_listen, "--cluster-listen", security.cluster_tls.clone(), Protocol::Grpc)
+        }
+    };
+    let cannot = || format!("cannot listen on {address} (choose another {flag})");
+    let resolved: Vec<_> = tokio::net::lookup_host(address).await.with_context(cannot)?.collect();
+    resolved.iter().try_for_each(|&address| security.check(port, address))?;
+    Ok(Listener::new(TcpListener::bind(&*resolved).await.with_context(cannot)?, tls, protocol))
+}
+
+struct WebListener(Listener);
+
+impl axum::serve::Listener for WebListener {
+    type Io = Connection;
+    type Addr = std::net::SocketAddr;
+
+    async fn accept(&mut self) -> (Connection, Self::Addr) {
+        self.0.accept().await
+    }
+
+    fn local_addr(&self) -> std::io::Result<Self::Addr> {
+        self.0.address()
+    }
 }
 
 fn start_logging(settings: &LogSettings) -> Result<()> {
@@ -55,10 +81,10 @@ fn start_logging(settings: &LogSettings) -> Result<()> {
     Ok(())
 }
 
-fn identity(settings: &Settings, cluster_port: &TcpListener) -> Result<Identity> {
+fn identity(settings: &Settings, cluster_port: &Listener) -> Result<Identity> {
     let (name, roles, mut seeds) =
         (settings.node.name.clone(), settings.roles()?, settings.initial_members()?);
-    let listening = cluster_port.local_addr()?;
+    let listening = cluster_port.address()?;
     let address = match settings.node.advertise.as_ref().or(seeds.get(&name)) {
         Some(address) => address.clone(),
         None if listening.ip().is_unspecified() => {
@@ -75,6 +101,7 @@ fn identity(settings: &Settings, cluster_port: &TcpListener) -> Result<Identity>
         address,
         zone: settings.node.zone.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        protocol: kv_core::view::PROTOCOL,
         raft_id: None,
         aae_of: roles
             .contains(&Role::Aae)
@@ -86,6 +113,7 @@ fn identity(settings: &Settings, cluster_port: &TcpListener) -> Result<Identity>
         member,
         cluster_id: None,
         seeds,
+        tls: None,
         max_clock_offset: settings.cluster.max_clock_offset,
     })
 }
@@ -94,20 +122,26 @@ pub async fn serve(flags: Flags) -> Result<()> {
     let settings = Settings::load(&flags)?;
     start_logging(&settings.log)?;
     let (roles, addresses) = (settings.roles()?, &settings.node);
+    let is_gateway = roles.contains(&Role::Gateway);
+    let security = Security::load(&settings, is_gateway)?;
+    let bind = |port| bind(port, &settings, &security);
     let ports = Ports {
-        public: if roles.contains(&Role::Gateway) {
-            Some(bind(&addresses.listen, "--listen").await?)
-        } else {
-            None
-        },
-        cluster: bind(&addresses.cluster_listen, "--cluster-listen").await?,
-        http: bind(&addresses.http_listen, "--http-listen").await?,
+        public: if is_gateway { Some(bind(Port::Public).await?) } else { None },
+        cluster: bind(Port::Cluster).await?,
+        http: bind(Port::Http).await?,
     };
     let identity = identity(&settings, &ports.cluster)?;
     let mut dir = DataDir::open(&settings.node.data_dir, &settings.node.name)?;
     let clock = Clock::default();
     clock.set_offset(settings.clock_offset_micros()?);
-    let node = Node::new(Identity { cluster_id: dir.cluster_id(), ..identity }, clock);
+    let (cluster_id, tls) = (dir.cluster_id(), security.cluster_tls.clone());
+    let node = Node::new(Identity { cluster_id, tls, ..identity }, clock);
+    security.follow_files(&node);
+    let gateway = kv_gateway::Settings {
+        tokens: security.tokens.clone(),
+        calls_max: settings.gateway.max_calls.try_into()?,
+        request_bytes_max: settings.gateway.max_request_memory.0.try_into()?,
+    };
     watch_signals(&node, flags)?;
     tracing::info!(
         name = &*node.name,
@@ -119,7 +153,7 @@ pub async fn serve(flags: Flags) -> Result<()> {
 
     let mut services = Services::default();
     let served = match services.start(&node, &roles, &dir, &settings) {
-        Ok(internal) => run(&node, ports, internal, &mut dir).await,
+        Ok(internal) => run(&node, ports, internal, gateway, &mut dir).await,
         Err(error) => Err(error),
     };
     node.stopping.cancel();
@@ -128,26 +162,33 @@ pub async fn serve(flags: Flags) -> Result<()> {
     node.failure().map_or(Ok(()), |error| Err(error.into())).and(served).and(closed)
 }
 
-async fn run(node: &Arc<Node>, ports: Ports, internal: Routes, dir: &mut DataDir) -> Result<()> {
+async fn run(
+    node: &Arc<Node>,
+    ports: Ports,
+    internal: Routes,
+    gateway: kv_gateway::Settings,
+    dir: &mut DataDir,
+) -> Result<()> {
+    let gateway = ports.public.map(|port| (port, Gateway::start(node, gateway)));
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let health = Health::new(node, reporter).await;
     node.spawn_worker(health.clone());
 
     let public = async {
-        match ports.public {
-            Some(port) => {
-                let routes =
-                    Gateway::start(node).add_services(reflection()?.add_service(health_service));
-                server::serve_public(node.clone(), port, routes).await?;
+        match gateway {
+            Some((port, gateway)) => {
+                let door = gateway.serve_with(reflection()?.add_service(health_service));
+                server::serve(port, door, &node.draining).await?;
             }
             None => node.draining.cancelled().await,
         }
+        node.deregister().await;
         node.stopping.cancel();
         anyhow::Ok(())
     };
     let cluster = async { Ok(server::serve_cluster(node.clone(), ports.cluster, internal).await?) };
     let http = async {
-        let serving = axum::serve(ports.http, health.router()).into_future();
+        let serving = axum::serve(WebListener(ports.http), health.router()).into_future();
         Ok(node.stopping.run_until_cancelled(serving).await.transpose()?)
     };
     let lifetime = async {

@@ -33,6 +33,9 @@ impl Services {
     ) -> Result<Routes> {
         let Settings { cluster, storage, aae, .. } = settings;
         let (budget, mut routes) = (Budget::new(storage.memory.0.try_into()?), Routes::default());
+        node.edit_report(|report| {
+            report.restored_from = dir.restored().map(|manifest| manifest.id.clone())
+        });
         // The vnode comes first: a cluster forms from its members' reports, which name their stores.
         if roles.contains(&Role::Vnode) {
             let settings = kv_vnode::Settings {
@@ -48,6 +51,7 @@ impl Services {
         }
         if roles.contains(&Role::Control) {
             let settings = kv_control::Settings {
+                restored: dir.restored().cloned(),
                 ring_size: cluster.ring_size,
                 max_clock_offset: cluster.max_clock_offset,
                 if_restored: storage.if_restored,

@@ -52,6 +52,9 @@ pub struct Flags {
     /// For an AAE service in a process of its own: the storage member that it belongs to
     #[arg(long, value_name = "NAME")]
     vnode: Option<String>,
+    /// Listen beyond loopback without TLS and tokens
+    #[arg(long)]
+    insecure: bool,
     /// Stop when standard input closes, so as not to outlive a supervisor
     #[arg(long, hide = true)]
     pub stop_with_stdin: bool,
@@ -80,6 +83,10 @@ impl List {
 pub struct Settings {
     pub node: NodeSettings,
     pub cluster: ClusterSettings,
+    pub gateway: GatewaySettings,
+    #[serde(default)]
+    pub tls: TlsSettings,
+    pub security: SecuritySettings,
     pub storage: StorageSettings,
     pub aae: AaeSettings,
     pub repl: ReplSettings,
@@ -107,6 +114,30 @@ pub struct ClusterSettings {
     pub ring_size: u16,
     #[serde(with = "humantime_serde")]
     pub max_clock_offset: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GatewaySettings {
+    pub max_calls: u32,
+    pub max_request_memory: ByteSize,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsSettings {
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub cluster_cert: Option<PathBuf>,
+    pub cluster_key: Option<PathBuf>,
+    pub cluster_ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecuritySettings {
+    pub tokens_file: Option<PathBuf>,
+    pub insecure: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -194,11 +225,24 @@ impl Settings {
         ] {
             builder = builder.set_override_option(key, flag.clone())?;
         }
+        let builder =
+            builder.set_override_option("security.insecure", flags.insecure.then_some(true))?;
         builder.build()?.try_deserialize()
     }
 
     fn validate(&self) -> Result<()> {
         limits::check_name("node.name", &self.node.name)?;
+        // It names the member's directory in a backup.
+        let name = &self.node.name;
+        require(
+            !name.contains('/') && !name.starts_with('.'),
+            "node.name may not contain a slash or start with a dot",
+        )?;
+        require(self.gateway.max_calls > 0, "gateway.max_calls must be at least 1")?;
+        require(
+            self.gateway.max_request_memory >= ByteSize::mib(1),
+            "gateway.max_request_memory must be at least 1 MiB",
+        )?;
         Ring::check_size(self.cluster.ring_size)?;
         self.clock_offset_micros()?;
         let (roles, members) = (self.roles()?, self.initial_members()?);

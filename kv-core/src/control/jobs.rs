@@ -74,7 +74,9 @@ impl State {
             return Ok(job.id);
         }
         ensure!(
-            self.view.jobs.len() < limits::ACTIVE_JOBS || spec.task.is_sweep(),
+            self.view.jobs.len() < limits::ACTIVE_JOBS
+                || spec.task.is_sweep()
+                || spec.task == Task::Transfer,
             Overloaded,
             "{} jobs are active; wait for some to end, or cancel them",
             limits::ACTIVE_JOBS
@@ -114,6 +116,11 @@ impl State {
             return Ok(());
         }
         let job = self.view.jobs.get(&id).ok_or_else(|| Job::unknown(id))?;
+        ensure!(
+            (job.spec.task, steer) != (Task::Transfer, Steer::Cancel),
+            InvalidArgument,
+            "a transfer cannot be left half done; pause it, or commit another plan in its place"
+        );
         let state = match steer {
             Steer::Pause => JobState::Paused,
             Steer::Cancel => JobState::Cancelled,
@@ -122,6 +129,13 @@ impl State {
         };
         self.store_job(Job { state, updated_at: at, ..Job::clone(job) });
         Ok(())
+    }
+
+    pub(super) fn end_job(&mut self, id: JobId, state: JobState) {
+        if let Some(job) = self.view.jobs.get(&id) {
+            let updated_at = job.updated_at.max(self.view.times.agreed);
+            self.store_job(Job { state, updated_at, ..Job::clone(job) });
+        }
     }
 
     fn leased_job(&self, id: JobId, lease: u64) -> Result<Job> {

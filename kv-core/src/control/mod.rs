@@ -2,6 +2,7 @@
 //! A command that fails changes nothing.
 
 mod jobs;
+mod members;
 mod peers;
 mod stores;
 
@@ -13,12 +14,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::jobs::Steer;
 pub use self::stores::{IfRestored, Opening, StoreVerdict, Tick};
+use crate::backup::Manifest;
 use crate::catalog::{Change, Edit};
 use crate::filter::Scope;
 use crate::job::{Job, JobId, JobSpec, JobState, Progress};
+use crate::plan::Plan;
 use crate::reap::{Answer, Fence};
 use crate::ring::Ring;
-use crate::view::{Member, Role, Store, Topology};
+use crate::view::{Member, Store, Topology};
 use crate::{Name, Result, Stamp, View, ensure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +31,8 @@ pub struct Founding {
     pub max_clock_offset: Duration,
     pub members: BTreeMap<Name, Member>,
     pub store_ids: BTreeMap<Name, u64>,
+    /// The backup that the stores were made from.
+    pub restored: Option<Box<Manifest>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +49,9 @@ pub struct CatalogChange {
 pub enum Command {
     Form(Founding),
     Register { name: Name, member: Member },
+    Forget(Name),
+    CommitPlan(Box<(Option<Plan>, JobSpec)>),
+    AdvanceTransfer { topology: u64, answers: Vec<Answer> },
     Tick(Tick),
     OpenStore(Opening),
     StoreFilled { node: Name, epoch: u64 },
@@ -109,6 +117,13 @@ impl State {
             Command::Form(_) if formed => {}
             Command::Form(founding) => self.form(founding)?,
             Command::Register { name, member } => self.register(name, member)?,
+            Command::Forget(name) => self.forget(&name),
+            Command::CommitPlan(commit) => {
+                return self.commit_plan(commit.0, commit.1).map(Applied::Job);
+            }
+            Command::AdvanceTransfer { topology, answers } => {
+                self.advance_transfer(topology, &answers)?
+            }
             Command::Tick(tick) => self.tick(tick),
             Command::OpenStore(opening) => return Ok(Applied::Store(self.open_store(opening))),
             Command::StoreFilled { node, epoch } => self.store_filled(&node, epoch)?,
@@ -132,11 +147,28 @@ impl State {
     }
 
     fn form(&mut self, founding: Founding) -> Result<()> {
-        let Founding { cluster_id, ring_size, max_clock_offset, members, store_ids } = founding;
+        let Founding { cluster_id, ring_size, max_clock_offset, members, store_ids, restored } =
+            founding;
         Ring::check_size(ring_size)?;
         ensure!(!store_ids.is_empty(), InvalidArgument, "no initial member has the vnode role");
         let storing = members.iter().filter(|(name, _)| store_ids.contains_key(*name));
-        let ring = Ring::new(ring_size, storing.map(|(name, member)| (name, member.zone.as_str())));
+        let ring = match restored {
+            None => {
+                Ring::new(ring_size, storing.map(|(name, member)| (name, member.zone.as_str())))
+            }
+            Some(manifest) => {
+                let mut nodes = manifest.ring.nodes().to_vec();
+                nodes.sort();
+                ensure!(
+                    nodes.iter().eq(store_ids.keys()),
+                    InvalidArgument,
+                    "the backup's storage nodes are {}; give exactly those in --initial-members",
+                    nodes.join(", ")
+                );
+                *self.view.catalog.edit(self.view.version) = manifest.catalog;
+                manifest.ring
+            }
+        };
         let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None };
         let stores = store_ids.into_iter().map(|(name, id)| (name, filled(id))).collect();
         *self.topology() = Topology {
@@ -147,22 +179,6 @@ impl State {
             stores,
             ..Topology::default()
         };
-        Ok(())
-    }
-
-    fn register(&mut self, name: Name, member: Member) -> Result<()> {
-        let topology = &self.view.topology;
-        ensure!(
-            member.roles.contains(&Role::Vnode) || !topology.ring.contains(&name),
-            InvalidArgument,
-            "{name} owns partitions, so it must keep the vnode role"
-        );
-        if let Some(other) = member.aae_of.as_ref().and_then(|node| topology.aae_of(node)) {
-            ensure!(*other == name, InvalidArgument, "{other} already runs AAE for that vnode");
-        }
-        if topology.members.get(&name) != Some(&member) {
-            self.topology().members.insert(name, member);
-        }
         Ok(())
     }
 

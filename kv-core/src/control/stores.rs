@@ -1,13 +1,13 @@
 //! The control plane's record of time and of stores: ticks, fences, and the restore check.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::reap::{Answer, Fence, Marks};
 use crate::view::Store;
-use crate::{Name, Result, Stamp, ensure};
+use crate::{Name, Reason, Result, Stamp, View, ensure};
 
 /// What the leader has heard in the last second.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Tick {
     /// Each store's epoch and marks.
     pub marks: BTreeMap<Name, (u64, Marks)>,
     pub applied: BTreeMap<u64, u64>,
+    pub voters: BTreeSet<Name>,
 }
 
 /// What to do with an old copy of a store when other primaries cannot replace all of it.
@@ -63,7 +64,11 @@ impl State {
         }
         let closed = |node| times.marks.get(node).map_or(Stamp::MIN, |marks| marks.closed);
         let least = topology.ring.nodes().iter().map(closed).min().unwrap_or_default();
-        times.settled = times.settled.max(least);
+        // During a transfer, nodes outside the ring hold hints too.
+        if topology.transfer.is_none() {
+            times.settled = times.settled.max(least);
+        }
+        times.voters = tick.voters;
         times.applied.extend(tick.applied);
         times.applied.retain(|id, _| topology.members.values().any(|m| m.raft_id == Some(*id)));
     }
@@ -77,13 +82,13 @@ impl State {
         let was_unfilled = known.and_then(|store| store.unfilled_since);
         let now_unfilled = was_unfilled
             .or(Some(self.view.times.agreed))
-            .filter(|_| self.view.ring().contains(&node));
+            .filter(|_| self.view.topology.is_storage_node(&node));
 
         let (verdict, id, unfilled_since) = if is_current {
             (StoreVerdict::Serve, Some(id), was_unfilled)
         } else if durable.known().is_none() {
             (StoreVerdict::Serve, Some(id), now_unfilled)
-        } else if self.others_can_refill(&node) || if_restored == IfRestored::Discard {
+        } else if self.view.others_can_refill(&node) || if_restored == IfRestored::Discard {
             (StoreVerdict::SetAside, None, now_unfilled)
         } else if if_restored == IfRestored::Keep {
             (StoreVerdict::Serve, Some(id), was_unfilled)
@@ -95,16 +100,6 @@ impl State {
         }
         self.topology().stores.insert(node, Store { id, epoch, unfilled_since });
         verdict
-    }
-
-    fn others_can_refill(&self, node: &str) -> bool {
-        let (topology, ring) = (&self.view.topology, self.view.ring());
-        self.view.catalog.n_vals().into_iter().all(|n_val| {
-            ring.owned_by(node, n_val).into_iter().all(|partition| {
-                let mut primaries = ring.primaries(partition, n_val).iter();
-                primaries.any(|other| **other != *node && topology.is_filled(other))
-            })
-        })
     }
 
     fn check_epoch(&self, node: &str, epoch: u64) -> Result<()> {
@@ -127,15 +122,37 @@ impl State {
         fence: Fence,
         answers: &[Answer],
     ) -> Result<()> {
+        if let Some(job) = self.view.job_that_stops_reaping() {
+            return Err(Reason::Conflict.because(format!("reaping waits for job {}", job.id)));
+        }
+        self.commit_answers(topology, answers)?;
+        self.view.times.fence.raise(fence);
+        Ok(())
+    }
+
+    /// From now on, a copy of a store from before its answer is known for an old one.
+    pub(super) fn commit_answers(&mut self, topology: u64, answers: &[Answer]) -> Result<()> {
         let unchanged = self.view.topology.changed_at == topology;
-        ensure!(unchanged, Conflict, "members or stores changed during the reap");
+        ensure!(unchanged, Conflict, "members or stores changed after they had answered");
         answers.iter().try_for_each(|answer| self.check_epoch(&answer.node, answer.epoch))?;
         let times = &mut self.view.times;
-        times.fence.raise(fence);
         for answer in answers {
             let marks = times.marks.entry(answer.node.clone()).or_default();
             marks.durable = marks.durable.max(answer.clock);
         }
         Ok(())
+    }
+}
+
+impl View {
+    /// Whether everything that a store owns has another current replica.
+    pub fn others_can_refill(&self, node: &str) -> bool {
+        let (topology, ring) = (&self.topology, self.ring());
+        self.catalog.n_vals().into_iter().all(|n_val| {
+            ring.owned_by(node, n_val).into_iter().all(|partition| {
+                let mut primaries = ring.primaries(partition, n_val).iter();
+                primaries.any(|other| **other != *node && topology.is_filled(other))
+            })
+        })
     }
 }

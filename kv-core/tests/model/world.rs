@@ -112,6 +112,7 @@ impl World {
                 max_clock_offset: MAX_OFFSET,
                 members: (0..3).map(|node| (name(node), Member::default())).collect(),
                 store_ids: (0..3).map(|node| (name(node), 0)).collect(),
+                restored: None,
             };
             world.commit(cluster, Command::Form(founding)).unwrap();
             for node in 0..3 {
@@ -156,8 +157,9 @@ impl World {
     }
 
     pub fn read(&self, at: At) -> Replica {
+        let times = &self.stores[&at].view.times;
         Replica {
-            read_at: self.stamp(at),
+            read_at: reap::proof(self.stamp(at), times.agreed, times.fence),
             object: self.stores[&at].disk.record.clone().unwrap_or_default(),
         }
     }

@@ -1,0 +1,119 @@
+//! The control plane's record of members: who joins, who goes, and the steps of a transfer.
+
+use super::State;
+use crate::job::{JobId, JobSpec, JobState};
+use crate::plan::Plan;
+use crate::reap::{self, Answer};
+use crate::ring::Ring;
+use crate::transfer::{Phase, Transfer};
+use crate::view::{Member, Role, check_protocols};
+use crate::{Name, Reason, Result, ensure};
+
+impl State {
+    pub(super) fn register(&mut self, name: Name, member: Member) -> Result<()> {
+        let topology = &self.view.topology;
+        ensure!(
+            topology.members.contains_key(&name) || !topology.is_in_rings(&name),
+            Conflict,
+            "{name} was evicted, and can join again when its partitions have moved"
+        );
+        ensure!(
+            member.roles.contains(&Role::Vnode) || !topology.is_storage_node(&name),
+            InvalidArgument,
+            "{name} owns partitions, so it must keep the vnode role"
+        );
+        if let Some(other) = member.aae_of.as_ref().and_then(|node| topology.aae_of(node)) {
+            ensure!(*other == name, InvalidArgument, "{other} already runs AAE for that vnode");
+        }
+        for (other, known) in topology.members.iter().filter(|(other, _)| **other != name) {
+            check_protocols((&name, member.protocol), (other, known.protocol))?;
+        }
+        if topology.members.get(&name) != Some(&member) {
+            self.topology().members.insert(name, member);
+        }
+        Ok(())
+    }
+
+    /// Forgets a member that keeps no data. If it is running after all, it registers again.
+    pub(super) fn forget(&mut self, name: &Name) {
+        if self.view.topology.members.get(name).is_some_and(|member| !member.has_state()) {
+            self.remove_member(name);
+        }
+    }
+
+    /// With its store goes the proof that its disk is current, so it can come back only empty.
+    fn remove_member(&mut self, name: &Name) {
+        self.topology().members.remove(name);
+        self.topology().stores.remove(name);
+        self.view.times.marks.remove(name);
+    }
+
+    /// Starts a transfer, in place of any that is under way. `None` stands for an outdated plan.
+    pub(super) fn commit_plan(&mut self, plan: Option<Plan>, spec: JobSpec) -> Result<JobId> {
+        if let Some(id) = self.repeated_job(&spec)? {
+            return Ok(id);
+        }
+        let (topology, agreed) = (&self.view.topology, self.view.times.agreed);
+        let outdated = || {
+            Reason::Conflict.because("the members have changed since the plan was made; plan again")
+        };
+        let plan = plan.filter(|plan| plan.base == topology.layout).ok_or_else(outdated)?;
+        let replaced = topology.transfer.as_ref().map(|old| (old.job, old.lasts_until));
+        let mut lasts_until = replaced.map(|(_, until)| until).unwrap_or_default();
+        if !plan.evicted.is_empty() {
+            lasts_until = agreed.plus(reap::PROOF_LEASE + 2 * topology.max_clock_offset);
+        }
+        let job = self.start_job(spec)?;
+        if let Some((old, _)) = replaced {
+            self.end_job(old, JobState::Cancelled);
+        }
+        plan.evicted.iter().for_each(|name| self.remove_member(name));
+        let (other, leaving) = (plan.ring, plan.leaving);
+        let phase = Phase::Copy;
+        self.set_transfer(Some(Transfer {
+            job,
+            phase,
+            since: agreed,
+            other,
+            leaving,
+            lasts_until,
+        }));
+        Ok(job)
+    }
+
+    /// Ends a phase, on the word of every store that it has fsynced its part.
+    pub(super) fn advance_transfer(&mut self, topology: u64, answers: &[Answer]) -> Result<()> {
+        let none = || Reason::Conflict.because("no partitions are moving");
+        let mut transfer = self.view.topology.transfer.clone().ok_or_else(none)?;
+        let agreed = self.view.times.agreed;
+        ensure!(
+            transfer.phase != Phase::Drain || agreed > transfer.lasts_until,
+            Conflict,
+            "an evicted store could still pass for a current one"
+        );
+        self.commit_answers(topology, answers)?;
+        transfer.since = agreed;
+        match transfer.phase {
+            Phase::Copy => {
+                std::mem::swap(&mut self.topology().ring, &mut transfer.other);
+                self.set_transfer(Some(Transfer { phase: Phase::Switch, ..transfer }));
+            }
+            Phase::Switch => {
+                let other = Ring::default();
+                self.set_transfer(Some(Transfer { phase: Phase::Drain, other, ..transfer }));
+            }
+            Phase::Drain => {
+                transfer.leaving.iter().for_each(|name| self.remove_member(name));
+                self.set_transfer(None);
+                self.end_job(transfer.job, JobState::Done);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_transfer(&mut self, transfer: Option<Transfer>) {
+        let version = self.view.version;
+        let topology = self.topology();
+        (topology.transfer, topology.layout) = (transfer, version);
+    }
+}

@@ -1,0 +1,143 @@
+//! What every public call passes first: its token, its role, and the bounds on calls in progress
+//! and on the bytes of their requests. Nothing queues here; past a bound, a call is refused.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use http_body_util::{BodyStream, StreamBody};
+use kv_core::access::{Caller, Need};
+use kv_core::{Error, Reason, Result};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tonic::body::Body;
+use tonic::service::Routes;
+use tower::{Service, ServiceExt};
+
+use crate::tokens::{self, CALLER};
+use crate::{Gateway, Settings};
+
+/// Each can keep a disk thread of every storage node busy.
+const FOLDS_MAX: usize = 32;
+const OTHER_CALLS_MAX: usize = 1024;
+
+/// Each kind of call has its own room, so that an overloaded gateway can still be operated.
+pub struct Rooms {
+    key_value: Semaphore,
+    folds: Semaphore,
+    others: Semaphore,
+    request_bytes: Arc<AtomicUsize>,
+}
+
+impl Rooms {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            key_value: Semaphore::new(settings.calls_max),
+            folds: Semaphore::new(FOLDS_MAX),
+            others: Semaphore::new(OTHER_CALLS_MAX),
+            request_bytes: Arc::new(AtomicUsize::new(settings.request_bytes_max)),
+        }
+    }
+
+    pub fn enter(&self, service: &str) -> Result<SemaphorePermit<'_>> {
+        let room = match service {
+            proto::v1::key_value_server::SERVICE_NAME => &self.key_value,
+            proto::v1::aae_fold_server::SERVICE_NAME => &self.folds,
+            _ => &self.others,
+        };
+        room.try_acquire().map_err(|_| overloaded())
+    }
+}
+
+pub fn overloaded() -> Error {
+    Reason::Overloaded
+        .because("too many requests are in progress; nothing was done, so retry after a pause")
+}
+
+/// The bytes that one request has taken of what is free, until its call ends.
+struct Charge {
+    free: Arc<AtomicUsize>,
+    taken: AtomicUsize,
+}
+
+impl Charge {
+    fn add(&self, bytes: usize) -> Result<()> {
+        let take = |free: usize| free.checked_sub(bytes);
+        self.free
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
+            .map_err(|_| overloaded())?;
+        self.taken.fetch_add(bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn meter(self: Arc<Self>, body: Body) -> Body {
+        Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
+            let frame = frame?;
+            let bytes = frame.data_ref().map_or(0, bytes::Bytes::len);
+            self.add(bytes).map(|()| frame).map_err(proto::to_status)
+        })))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.free.fetch_add(*self.taken.get_mut(), Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone)]
+pub struct Door(pub(crate) Arc<(Gateway, Routes)>);
+
+impl Gateway {
+    pub(crate) fn identify(&self, token: Option<&[u8]>) -> Result<Arc<Caller>> {
+        match &self.tokens {
+            Some(tokens) => tokens.get().identify(token),
+            None => Ok(Arc::new(Caller::ANYONE)),
+        }
+    }
+}
+
+impl Door {
+    async fn pass(&self, request: http::Request<Body>) -> Result<http::Response<Body>> {
+        let (gateway, routes) = &*self.0;
+        let path = request.uri().path().trim_start_matches('/');
+        let (service, method) = path.split_once('/').unwrap_or_default();
+        // Health and reflection tell nothing of the data.
+        let caller = if service.starts_with("grpc.") {
+            Arc::new(Caller::ANYONE)
+        } else {
+            let caller = gateway.identify(tokens::credentials(request.headers(), "Bearer"))?;
+            caller.check(Need::of(method)).map(|()| caller)?
+        };
+        let _room = gateway.rooms.enter(service)?;
+        let free = gateway.rooms.request_bytes.clone();
+        let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0) });
+        let request = request.map(|body| charge.clone().meter(body));
+        let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
+        Ok(response)
+    }
+}
+
+impl Service<http::Request<Body>> for Door {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(
+        &mut self,
+        _: &mut std::task::Context,
+    ) -> std::task::Poll<Result<(), Infallible>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let door = self.clone();
+        Box::pin(async move {
+            Ok(door.pass(request).await.unwrap_or_else(|error| {
+                door.0.0.count(&error);
+                proto::to_status(error).into_http()
+            }))
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Plan, Commit, SafeToStop and Backup.
+
+use std::collections::BTreeSet;
+
+use kv_core::control::{Applied, Command};
+use kv_core::filter::{Filter, Scope};
+use kv_core::job::{JobSpec, Task};
+use kv_core::plan::{self, Plan};
+use kv_core::report::Report;
+use kv_core::{Name, Reason, Result, View, encoding, ensure, limits};
+use proto::page::Tokens;
+use proto::v1;
+use serde::{Deserialize, Serialize};
+
+use crate::Gateway;
+use crate::jobs::JobOptions;
+
+/// What a plan's id holds, so that no plan is stored: Commit makes it again, and compares.
+#[derive(Serialize, Deserialize)]
+struct PlanId {
+    leave: BTreeSet<Name>,
+    evict: BTreeSet<Name>,
+    digest: u64,
+}
+
+fn plan_ids() -> Tokens {
+    Tokens::of(&"plans")
+}
+
+fn names(list: &[String]) -> BTreeSet<Name> {
+    list.iter().map(|name| name.as_str().into()).collect()
+}
+
+fn texts<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<String> {
+    names.into_iter().map(ToString::to_string).collect()
+}
+
+fn whole_cluster() -> Filter {
+    Filter::over(Scope::new("", None))
+}
+
+impl Gateway {
+    fn make_plan(
+        &self,
+        view: &View,
+        leave: &BTreeSet<Name>,
+        evict: &BTreeSet<Name>,
+    ) -> Result<Plan> {
+        for name in evict {
+            ensure!(
+                view.topology.peer_named(name).is_err(),
+                InvalidArgument,
+                "{name} is a peer cluster; remove it with RemovePeer or `ebb peer remove`"
+            );
+        }
+        let plan = Plan::new(view, leave, evict)?;
+        for name in evict {
+            ensure!(
+                !self.node.is_storing(name),
+                InvalidArgument,
+                "{name} is up; let it leave, so that it hands its data over, or stop it first"
+            );
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn plan_members(&self, request: &v1::PlanRequest) -> Result<v1::PlanResponse> {
+        let (view, leave, evict) =
+            (self.node.serving()?.0, names(&request.leave), names(&request.evict));
+        let (plan, ring) = (self.make_plan(&view, &leave, &evict)?, view.ring());
+        let n_val = view.catalog.n_vals().last().copied().unwrap_or_default();
+        let nodes: BTreeSet<_> = ring.nodes().iter().chain(plan.ring.nodes()).collect();
+        let share = |name: &&Name| v1::Share {
+            node: name.to_string(),
+            replicas_before: ring.owned_by(name, n_val).len() as u32,
+            replicas_after: plan.ring.owned_by(name, n_val).len() as u32,
+        };
+        let mut warnings = plan.warnings(&view);
+        let is_down = |name: &&&Name| !plan.evicted.contains(**name) && !self.node.is_storing(name);
+        let waited_for = |name| format!("{name} is not serving, and the transfer waits for it");
+        warnings.extend(nodes.iter().filter(is_down).map(waited_for));
+        let id = PlanId { leave, evict, digest: encoding::digest(&plan) };
+        Ok(v1::PlanResponse {
+            plan_id: plan_ids().issue(Some(&id).filter(|_| !plan.changes_nothing(&view.topology))),
+            joining: texts(plan.ring.nodes().iter().filter(|name| !ring.contains(name))),
+            leaving: texts(&plan.leaving),
+            evicting: texts(&plan.evicted),
+            shares: nodes.iter().map(share).collect(),
+            replicas_moving: plan.moves(ring, n_val) as u32,
+            n_val,
+            warnings,
+        })
+    }
+
+    pub(crate) async fn commit_plan(
+        &self,
+        request: v1::CommitRequest,
+    ) -> Result<v1::CommitResponse> {
+        let unknown =
+            || Reason::InvalidArgument.because("plan_id is not one that Plan has returned");
+        let id: PlanId = plan_ids().read(&request.plan_id).ok().flatten().ok_or_else(unknown)?;
+        let (view, now) = self.node.serving()?;
+        let plan = self.make_plan(&view, &id.leave, &id.evict).ok();
+        let plan = plan.filter(|plan| encoding::digest(plan) == id.digest);
+        // A plan can be committed once, so it is its own request id.
+        let request_id = request.request_id.or(Some(format!("plan {:016x}", id.digest)));
+        let options =
+            JobOptions { rate_limit: request.rate_limit, reason: request.reason, request_id };
+        let job = JobSpec {
+            fingerprint: id.digest,
+            ..options.spec(Task::Transfer, whole_cluster(), now)?
+        };
+        let applied = self.node.propose(Command::CommitPlan(Box::new((plan, job)))).await?;
+        self.node.spread_view().await;
+        let job_id = if let Applied::Job(id) = applied { id.to_string() } else { String::new() };
+        Ok(v1::CommitResponse { job_id })
+    }
+
+    pub(crate) fn judge_stop(
+        &self,
+        request: &v1::SafeToStopRequest,
+    ) -> Result<v1::SafeToStopResponse> {
+        let (view, mut stopping) = (self.node.serving()?.0, names(&request.members));
+        if stopping.is_empty() {
+            stopping.insert(self.node.name.clone());
+        }
+        stopping.iter().try_for_each(|name| view.topology.member(name).map(drop))?;
+        let contacts: Vec<_> =
+            view.topology.storage_nodes().map(|name| self.node.contact(name)).collect();
+        let mut stores = contacts.iter().filter_map(|contact| contact.current()?.store.as_ref());
+        let awaiting_hints: BTreeSet<_> =
+            stores.by_ref().flat_map(|store| store.hints.keys()).collect();
+        let is_healthy = |name: &Name| {
+            self.node.contact(name).current().is_some_and(Report::is_ready)
+                && (!view.topology.is_storage_node(name) || view.topology.is_filled(name))
+                && !awaiting_hints.contains(name)
+        };
+        let reasons = plan::objections_to_stopping(&view, &stopping, is_healthy);
+        Ok(v1::SafeToStopResponse { safe: reasons.is_empty(), reasons })
+    }
+
+    pub(crate) async fn start_backup(
+        &self,
+        request: v1::BackupRequest,
+    ) -> Result<v1::BackupResponse> {
+        let v1::BackupRequest { directory, reason, request_id } = request;
+        limits::at_most("the directory's length in bytes", directory.len(), limits::KEY_BYTES)?;
+        ensure!(
+            std::path::Path::new(&directory).is_absolute(),
+            InvalidArgument,
+            "directory must be an absolute path, as the storage nodes see it"
+        );
+        let options = JobOptions { rate_limit: None, reason, request_id };
+        let spec = options.spec(Task::Backup, whole_cluster(), self.node.serving()?.1)?;
+        let fingerprint = encoding::digest(&directory);
+        let job_id = self.start_job(JobSpec { fingerprint, directory, ..spec }).await?;
+        Ok(v1::BackupResponse { job_id })
+    }
+}

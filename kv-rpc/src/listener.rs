@@ -1,0 +1,140 @@
+//! Accepts a bounded number of connections, with TLS if the port has it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tonic::transport::server::Connected;
+
+use crate::{Reloading, Tls};
+
+const CONNECTIONS_MAX: usize = 4096;
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+/// Accepting fails when file descriptors run out, and would then spin.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Protocol {
+    Grpc,
+    Web,
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<Arc<Reloading<Tls>>>,
+    protocol: Protocol,
+    room: Arc<Semaphore>,
+    handshakes: JoinSet<io::Result<(Connection, SocketAddr)>>,
+}
+
+impl Listener {
+    pub fn new(socket: TcpListener, tls: Option<Arc<Reloading<Tls>>>, protocol: Protocol) -> Self {
+        let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        Self { socket, tls, protocol, room, handshakes: JoinSet::new() }
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    pub async fn accept(&mut self) -> (Connection, SocketAddr) {
+        loop {
+            tokio::select! {
+                accepted = self.socket.accept() => match accepted {
+                    Ok((stream, caller)) => self.greet(stream, caller),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ACCEPT_RETRY).await;
+                    }
+                },
+                Some(shaken) = self.handshakes.join_next() => match shaken.map_err(io::Error::other).flatten() {
+                    Ok(connection) => return connection,
+                    Err(error) => tracing::debug!(%error, "a caller was turned away"),
+                },
+            }
+        }
+    }
+
+    fn greet(&mut self, stream: TcpStream, caller: SocketAddr) {
+        let room = self.room.clone().try_acquire_owned();
+        let acceptor: Option<TlsAcceptor> = self.tls.as_ref().map(|tls| match self.protocol {
+            Protocol::Grpc => tls.get().grpc.clone(),
+            Protocol::Web => tls.get().web.clone(),
+        });
+        self.handshakes.spawn(async move {
+            let _room = room.map_err(|_| io::Error::other("there are too many connections"))?;
+            stream.set_nodelay(true)?;
+            let stream: Pin<Box<dyn Stream>> = match acceptor {
+                Some(tls) => {
+                    Box::pin(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??)
+                }
+                None => Box::pin(stream),
+            };
+            Ok((Connection { stream, _room }, caller))
+        });
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> Stream for T {}
+
+/// A stream that counts against its listener's limit.
+pub struct Connection {
+    stream: Pin<Box<dyn Stream>>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Connected for Connection {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        into: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.stream.as_mut().poll_read(cx, into)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.stream.as_mut().poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.stream.as_mut().poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.stream.as_mut().poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.stream.as_mut().poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,65 @@
+//! Takes a backup.
+//!
+//! 1. Wait until every store is current, no partition is moving and no hint is waiting.
+//! 2. Have each store write a checkpoint, and then the manifest.
+//!
+//! Invariant: from the first checkpoint to the last, no write from before the job changes stores
+//! and no tombstone is reaped. So together they hold every such write, and every such delete.
+
+use kv_core::backup::{Manifest, Request};
+use kv_core::encoding::FORMAT;
+use kv_core::{Error, Name, Reason, Result, Stamp, View};
+use kv_rpc::unlimited;
+use proto::internal::Document;
+use proto::internal::vnode_client::VnodeClient;
+
+use crate::run::{LONG_CALL, Run, SAVE_INTERVAL};
+
+impl Run {
+    pub async fn back_up(&self) -> Result<()> {
+        loop {
+            let view = self.node.view();
+            let mut blockers = self.hints_before(&view, Stamp::MAX).await;
+            blockers.extend(self.node.transfer_blocker(&view));
+            self.block(blockers.clone());
+            if blockers.is_empty() {
+                match self.write_backup(&view).await {
+                    Ok(()) => return Ok(()),
+                    Err((_, error)) if error.reason == Reason::InvalidArgument => {
+                        return Err(error);
+                    }
+                    Err((name, error)) => self.block(vec![self.failure_blocker(&name, &error)]),
+                }
+            }
+            tokio::time::sleep(SAVE_INTERVAL).await;
+        }
+    }
+
+    async fn write_backup(&self, view: &View) -> Result<(), (Name, Error)> {
+        let id = format!("{}-{}", self.node.cluster_id().unwrap_or_default(), self.id);
+        let request =
+            Request { id: id.clone(), directory: self.spec.directory.clone(), manifest: None };
+        self.ask_each_store(view, &request).await?;
+        let after = self.node.view();
+        if after.topology.layout != view.topology.layout {
+            return Err((
+                self.node.name.clone(),
+                Reason::Conflict.because("partitions began to move"),
+            ));
+        }
+        // The later catalog has the type of every record in the checkpoints.
+        let (ring, catalog) = (view.ring().clone(), (*after.catalog).clone());
+        let manifest = Some(Manifest { format: FORMAT, id, began: self.spec.start, ring, catalog });
+        self.ask_each_store(view, &Request { manifest, ..request }).await
+    }
+
+    async fn ask_each_store(&self, view: &View, request: &Request) -> Result<(), (Name, Error)> {
+        for name in view.topology.storage_nodes() {
+            let request = Document::of(request);
+            let ask =
+                |link| async move { unlimited!(VnodeClient::new(link)).backup(request).await };
+            self.node.call(name, LONG_CALL, ask).await.map_err(|error| (name.clone(), error))?;
+        }
+        Ok(())
+    }
+}

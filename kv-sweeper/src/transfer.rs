@@ -1,0 +1,140 @@
+//! Carries out a transfer; [`kv_core::transfer`] has the protocol.
+//!
+//! In each phase every store in turn sends what it must, a page at a time. Then all of them fsync
+//! and answer, and the control plane moves on.
+//!
+//! Invariant: a phase ends only if no store was lost since its first page.
+
+use std::time::Instant;
+
+use kv_core::control::Command;
+use kv_core::fold::{Order, Position};
+use kv_core::job::Cursor;
+use kv_core::report::Blocker;
+use kv_core::transfer::{Phase, Transfer};
+use kv_core::{Name, Result, Stamp, View, encoding};
+use proto::internal::TransferRequest;
+
+use crate::run::{POLL, Run};
+
+const PAGE_KEYS: usize = 1024;
+
+/// A restart keeps a store's id, and so the progress.
+fn layout(view: &View) -> u64 {
+    let store = |name| view.topology.stores.get(name).map(|store| store.id);
+    encoding::subject(&(
+        view.topology.layout,
+        Vec::from_iter(view.topology.storage_nodes().map(store)),
+    ))
+}
+
+impl Run {
+    /// The last phase ends the job in the control plane.
+    pub async fn transfer(&self) -> Result<()> {
+        loop {
+            let view = self.node.view();
+            let Some(transfer) = view.topology.transfer.as_ref().filter(|t| t.job == self.id)
+            else {
+                return Ok(());
+            };
+            let blockers = self.work_on_phase(&view, transfer).await.err().unwrap_or_default();
+            self.block(blockers);
+            if self.node.layout() == view.topology.layout {
+                tokio::time::sleep(POLL).await;
+            }
+        }
+    }
+
+    async fn work_on_phase(&self, view: &View, transfer: &Transfer) -> Result<(), Vec<Blocker>> {
+        let mut blockers = self.node.store_blockers(view);
+        let stores: Vec<_> = view.topology.storage_nodes().collect();
+        if transfer.phase != Phase::Switch {
+            let layout = layout(view);
+            let saved =
+                self.progress.lock().cursor.clone().filter(|cursor| cursor.layout == layout);
+            self.progress.lock().cursor =
+                Some(saved.unwrap_or(Cursor { layout, ..Cursor::default() }));
+            for name in stores.iter().filter(|name| self.node.is_readable(name, view)) {
+                if let Err(error) = self.send_from(name, view).await
+                    && blockers.is_empty()
+                {
+                    blockers.push(self.failure_blocker(name, &error));
+                }
+            }
+        }
+        if transfer.phase == Phase::Drain && blockers.is_empty() {
+            blockers = self.release_leavers(view, transfer).await;
+        }
+        // Stores that have restarted meanwhile answer under their new epochs.
+        let now = self.node.view();
+        let is_unfinished = |name: &&Name| {
+            transfer.phase != Phase::Switch && self.lane_position(name) != Some(None)
+        };
+        let is_early = transfer.phase == Phase::Drain && now.times.agreed <= transfer.lasts_until;
+        if !blockers.is_empty()
+            || layout(&now) != layout(view)
+            || stores.iter().any(is_unfinished)
+            || is_early
+        {
+            return Err(blockers);
+        }
+        let advanced = async {
+            let answers = self.node.answers(&now).await?;
+            self.save(kv_core::job::JobState::Running).await?;
+            self.node
+                .propose(Command::AdvanceTransfer { topology: now.topology.changed_at, answers })
+                .await
+        };
+        advanced.await.map_err(|error| vec![self.failure_blocker(&self.node.name, &error)])?;
+        self.node.spread_view().await;
+        Ok(())
+    }
+
+    async fn send_from(&self, name: &Name, view: &View) -> Result<()> {
+        let limit = self.pace.page_keys(PAGE_KEYS);
+        let mut position = self.lane_position(name).unwrap_or(Some(Position::start(Order::Key)));
+        let mut owed = 0;
+        while let Some(Position { from, .. }) = position {
+            let (turn, began) = (self.pace.admit(owed).await?, Instant::now());
+            let request = TransferRequest {
+                from: from.into(),
+                limit: limit as u32,
+                layout: view.topology.layout,
+            };
+            let page = self
+                .node
+                .vnode(name, |mut vnode| async move { vnode.transfer(request).await })
+                .await?;
+            position =
+                page.next.map(|from| Position { from: from.into(), ..Position::start(Order::Key) });
+            self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), position.clone())));
+            {
+                let progress = &mut *self.progress.lock();
+                progress.blockers.retain(|blocker| !self.node.is_readable(&blocker.holder, view));
+                progress.counts.examined += page.examined;
+                progress.counts.matched += page.moved;
+                progress.counts.changed += page.moved;
+            }
+            owed = page.moved as usize;
+            turn.finish(began.elapsed(), page.busy).await;
+        }
+        Ok(())
+    }
+
+    /// A member that leaves takes no write with it, no vote, and no value in its files.
+    async fn release_leavers(&self, view: &View, transfer: &Transfer) -> Vec<Blocker> {
+        let leaving = &transfer.leaving;
+        let votes = |name| {
+            Blocker::new(name, transfer.since, "it still has a vote", "keep the control members up")
+        };
+        let mut blockers: Vec<_> = leaving.intersection(&view.times.voters).map(votes).collect();
+        let hints = self.hints_before(view, Stamp::MAX).await;
+        blockers.extend(hints.into_iter().filter(|blocker| leaving.contains(&blocker.holder)));
+        for name in view.topology.storage_nodes().filter(|name| leaving.contains(*name)) {
+            if blockers.is_empty() && !self.progress.lock().clean.contains_key(name) {
+                blockers.extend(self.scrub_store(name, None, view).await);
+            }
+        }
+        blockers
+    }
+}

@@ -1,0 +1,61 @@
+//! A short run of the fault harness, and what it has found.
+
+use std::time::Duration;
+
+use ebb_tests::*;
+use proto::v1::{Props, ReplicaState};
+
+use crate::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_seed_finds_no_violation() {
+    let dir = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
+    let seen = ebb_tests::faults::run(1, Duration::from_secs(60), &dir)
+        .await
+        .unwrap_or_else(|violation| panic!("{violation}; see {}", dir.display()));
+    assert!(seen.faults.len() > 5 && seen.reaped > 0, "{seen:?}");
+}
+
+#[tokio::test]
+async fn a_corrupt_store_of_any_kind_is_replaced() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load_with(0..2000, |_, put| on_all_replicas(put)).await;
+    for store in ["vnode", "aae", "control"] {
+        // Opening a store moves what its write-ahead log holds into tables.
+        cluster[2].kill();
+        cluster.start_all().await;
+        cluster[2].kill();
+        assert!(cluster[2].corrupt(store, "sst") > 0);
+        let seen = cluster[2].log().len();
+        cluster[2].spawn();
+        eventually!({
+            if cluster[2].exit().is_some() {
+                cluster[2].spawn();
+            }
+            cluster[2].log()[seen..].contains("cannot be used")
+        });
+        cluster.await_views().await;
+        eventually_eq!(bucket.agreeing(0..2000, ReplicaState::Live).await, 2000);
+    }
+    cluster.kill(&[0]).await;
+    assert_eq!(cluster.client().create("after", Props::default()).await.keys().await.len(), 0);
+    assert_eq!(bucket.via(cluster.client()).census().await, [2000, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_node_whose_disk_runs_full_stops_and_loses_nothing() {
+    let mut cluster = Cluster::of(3).stopped();
+    let disk = SmallDisk::under(&mut cluster[2], 64);
+    cluster.start_all().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load_with(0..100, |_, put| on_all_replicas(put)).await;
+    disk.fill();
+    eventually_eq!(cluster[2].exit().map(|status| status.code()), Some(Some(1)));
+    assert!(cluster[2].log().contains("No space left"));
+    cluster.await_views().await;
+    bucket.load(100..200).await;
+    disk.free();
+    cluster.start_all().await;
+    eventually_eq!(bucket.agreeing(0..200, ReplicaState::Live).await, 200);
+}

@@ -1,0 +1,193 @@
+//! Judges a history against P1, P2 and P3. It knows nothing of how Ebb works.
+//!
+//! A value must be shown once its write is acknowledged, unless something may have removed it; and
+//! must not be shown once something has removed it for certain. A call whose outcome is unknown
+//! counts as possible for ever, and never as certain.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kv_core::Stamp;
+
+use super::history::{Event, Op, Outcome, Place, Quorum, Value, time};
+use super::workload::kind_of;
+
+/// The default `max_clock_offset`.
+const SLACK: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct Violation {
+    pub place: Place,
+    pub what: String,
+}
+
+pub fn check(events: &[Event]) -> Result<(), Violation> {
+    let (mut by_key, mut wider) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for event in events {
+        match event.place.key.is_empty() {
+            true => wider.push(event),
+            false => by_key.entry(&event.place).or_default().push(event),
+        }
+    }
+    for (place, mut events) in by_key {
+        events.extend(wider.iter().filter(|event| event.bears_on(place)));
+        events.retain(|event| event.outcome != Outcome::Refused);
+        events.sort_by_key(|event| event.began);
+        let key = Key { events, has_siblings: kind_of(place.bucket_type).allow_mult };
+        key.check().map_err(|what| Violation { place: place.clone(), what })?;
+    }
+    Ok(())
+}
+
+impl Event {
+    /// The latest time at which it can have taken effect.
+    fn over_by(&self) -> Stamp {
+        if self.outcome == Outcome::Done { self.ended } else { Stamp::MAX }
+    }
+
+    fn is_seen_by(&self, read: &Event) -> bool {
+        let quorums_meet = read.quorum == Quorum::Final
+            || (self.quorum, read.quorum) == (Quorum::Strict, Quorum::Strict)
+            || matches!(self.op, Op::Clear { .. });
+        quorums_meet && self.over_by() < read.began
+    }
+
+    fn written(&self) -> Option<Value> {
+        if let Op::Put { value, .. } = self.op { Some(value) } else { None }
+    }
+}
+
+struct Key<'a> {
+    events: Vec<&'a Event>,
+    has_siblings: bool,
+}
+
+impl Key<'_> {
+    fn check(&self) -> Result<(), String> {
+        for read in self.events.iter().filter(|event| event.outcome == Outcome::Done) {
+            let at = |what| {
+                format!("{what}, in the read at {} through {}", time(read.began), read.gateway)
+            };
+            match &read.op {
+                Op::Get { shown } => {
+                    for &(value, modified) in shown {
+                        self.check_shown(value, Some(modified), read).map_err(at)?;
+                    }
+                    self.check_none_missing(shown, read).map_err(at)?;
+                }
+                Op::Listed { value } => self.check_shown(*value, None, read).map_err(at)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn touches(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter().copied().filter(|event| matches!(event.op, Op::Touch))
+    }
+
+    fn check_shown(
+        &self,
+        value: Value,
+        modified: Option<Stamp>,
+        read: &Event,
+    ) -> Result<(), String> {
+        let put = self.events.iter().copied().find(|event| event.written() == Some(value));
+        let put =
+            put.ok_or(format!("value {value} was never written, or its write was refused"))?;
+        let writes = || self.touches().filter(|touch| touch.began < read.ended).chain([put]);
+        let made = |at: Stamp, write: &Event| {
+            write.began.minus(SLACK) <= at && at <= write.over_by().plus(SLACK)
+        };
+        if modified.is_some_and(|at| !writes().any(|write| made(at, write))) {
+            return Err(format!("P2: value {value} has a date that no write or touch gave it"));
+        }
+        let last_written = writes().map(Event::over_by).max().unwrap_or_default();
+        if self.must_have_expired(modified.unwrap_or(last_written.plus(SLACK)), read.began) {
+            return Err(format!("P2: value {value} was shown past its TTL"));
+        }
+        let is_untouched_since =
+            |time: Stamp| writes().all(|write| write.written().is_some() || write.over_by() < time);
+        let removes = |event: &Event| match &event.op {
+            Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) } => {
+                // A touch that the read missed leaves a copy that the context does not cover.
+                basis.values.contains(&value) && is_untouched_since(put.began)
+            }
+            Op::Delete { over: None } | Op::Clear { .. } => {
+                last_written.plus(2 * SLACK) < event.began
+            }
+            _ => false,
+        };
+        match self.events.iter().find(|event| event.is_seen_by(read) && removes(event)) {
+            Some(removal) => Err(format!(
+                "P3: value {value} is back after its removal at {}",
+                time(removal.began)
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check_none_missing(&self, shown: &[(Value, Stamp)], read: &Event) -> Result<(), String> {
+        for put in self.events.iter().filter(|event| event.is_seen_by(read)) {
+            let Some(value) =
+                put.written().filter(|value| shown.iter().all(|(shown, _)| shown != value))
+            else {
+                continue;
+            };
+            let may_remove = |event: &Event| match &event.op {
+                Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) }
+                    if basis.values.contains(&value) =>
+                {
+                    true
+                }
+                Op::Delete { over: None } => put.began < event.over_by(),
+                Op::Clear { up_to } => put.began < up_to.plus(SLACK),
+                Op::Put { value: other, .. } if *other == value => false,
+                Op::Put { .. } | Op::Touch => {
+                    !self.has_siblings && put.began < event.over_by().plus(SLACK)
+                }
+                _ => false,
+            };
+            let is_excused = self.may_have_expired(put.began, read.ended)
+                || self.events.iter().any(|event| event.began < read.ended && may_remove(event));
+            if !is_excused {
+                return Err(format!(
+                    "P1: the acknowledged value {value} is lost, or was hidden early"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each TTL with the change that set it and the one that replaced it.
+    fn ttls(&self) -> Vec<(Duration, &Event, Option<&Event>)> {
+        let ttl = |event: &Event| {
+            if let Op::SetTtl { seconds } = event.op {
+                Some(Duration::from_secs(seconds))
+            } else {
+                None
+            }
+        };
+        let changes: Vec<_> =
+            self.events.iter().filter_map(|&event| Some((ttl(event)?, event))).collect();
+        let next = |at: usize| changes.get(at + 1).map(|(_, change)| *change);
+        changes.iter().enumerate().map(|(at, &(ttl, change))| (ttl, change, next(at))).collect()
+    }
+
+    fn must_have_expired(&self, modified: Stamp, now: Stamp) -> bool {
+        let ttls = self.ttls();
+        let has_outlived = |ttl: Duration, time: Stamp| modified.plus(ttl + SLACK) < time;
+        ttls.iter().map(|(ttl, ..)| *ttl).max().is_some_and(|longest| has_outlived(longest, now))
+            || ttls.iter().any(|&(ttl, set, replaced)| {
+                set.over_by() < now
+                    && has_outlived(ttl, replaced.map_or(now, |next| next.began.min(now)))
+            })
+    }
+
+    fn may_have_expired(&self, written: Stamp, now: Stamp) -> bool {
+        self.ttls().into_iter().any(|(ttl, set, replaced)| {
+            let until = replaced.map_or(now, |next| next.over_by().min(now));
+            set.began < now && written.plus(ttl) < until.plus(2 * SLACK)
+        })
+    }
+}

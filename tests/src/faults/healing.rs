@@ -1,0 +1,185 @@
+//! What must become true by itself once the faults and the workload have stopped.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use proto::v1::{self, DeleteMode, JobKind, ReplicaState};
+use tonic::Status;
+
+use super::history::{History, Place, Quorum};
+use super::nemesis::World;
+use super::workload::{BUCKETS, Gateway, INDEX, KINDS, kind_of, value_of};
+use crate::{Client, PATIENCE, number};
+
+type Checked<T = ()> = Result<T, Status>;
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(Status::failed_precondition(otherwise())) }
+}
+
+/// Tries a check until it holds, and fails with its last complaint if it never does.
+async fn in_the_end<T, F: Future<Output = Checked<T>>>(
+    world: &mut World,
+    check: impl Fn() -> F,
+) -> Result<T, String> {
+    let tried = world.attend(async {
+        let began = Instant::now();
+        loop {
+            match check().await {
+                Err(_) if began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
+                outcome => {
+                    return outcome
+                        .map_err(|status| format!("after healing, {}", status.message()));
+                }
+            }
+        }
+    });
+    tried.await?
+}
+
+async fn jobs(client: &Client) -> Checked<Vec<v1::Job>> {
+    let request = v1::ListJobsRequest { page_size: 10_000, ..Default::default() };
+    Ok(client.jobs().list_jobs(request).await?.into_inner().jobs)
+}
+
+async fn check_no_work_is_left(client: &Client) -> Checked {
+    let status = client.cluster().get_status(v1::GetStatusRequest {}).await?.into_inner();
+    require(status.blockers.is_empty(), || format!("there are blockers: {:?}", status.blockers))?;
+    require(status.members.iter().all(|member| member.hints_for.is_empty()), || {
+        "hints are left".to_owned()
+    })?;
+    let unfinished = jobs(client).await?.into_iter().find(|job| !job.state().has_ended());
+    require(unfinished.is_none(), || format!("P7: a job does not end: {unfinished:?}"))
+}
+
+/// No client read does the repair here: InspectKey changes nothing.
+async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
+    for place in places {
+        let (bucket_type, bucket, key) =
+            (place.bucket_type.to_owned(), place.bucket.to_owned(), place.key.clone());
+        let replicas = client
+            .cluster()
+            .inspect_key(v1::InspectKeyRequest { bucket_type, bucket, key })
+            .await?
+            .into_inner()
+            .replicas;
+        let held =
+            |replica: &v1::Replica| (replica.state(), replica.sibling_count, replica.last_modified);
+        let is_clean = |replica: &v1::Replica| {
+            let is_short_lived = kind_of(place.bucket_type).ttls.len() > 1;
+            replica.state() == ReplicaState::Absent
+                || (replica.state() == ReplicaState::Live && !is_short_lived)
+        };
+        let agree = replicas.iter().all(|replica| {
+            replica.primary && held(replica) == held(&replicas[0]) && is_clean(replica)
+        });
+        require(agree, || {
+            format!(
+                "the replicas of {place} differ, or hold what should be gone: {:?}",
+                Vec::from_iter(replicas.iter().map(|r| (&r.node, held(r))))
+            )
+        })?;
+    }
+    Ok(())
+}
+
+/// Reads every key, and checks that the index lists exactly what the reads show.
+async fn read_all(
+    gateway: &Gateway,
+    places: &BTreeSet<Place>,
+    history: &History,
+) -> Checked<BTreeSet<(Place, u64)>> {
+    let (mut read, mut listed) = (BTreeSet::new(), BTreeSet::new());
+    for place in places {
+        let (basis, _) = gateway.get(place, Quorum::Final, history).await?;
+        read.extend(basis.values.into_iter().map(|value| (place.clone(), value)));
+    }
+    for (kind, bucket) in KINDS.iter().flat_map(|kind| BUCKETS.map(|bucket| (kind, bucket))) {
+        let query = gateway.client.bucket(kind.name, bucket).query_request(INDEX);
+        let query = v1::QueryRequest { from: number(0), page_size: 10_000, ..query };
+        for found in gateway.client.key_value().query(query).await?.into_inner().matches {
+            listed.insert((
+                Place { bucket_type: kind.name, bucket, key: found.key.clone() },
+                value_of(&found),
+            ));
+        }
+    }
+    require(read == listed, || {
+        format!("an index differs from its objects: {:?}", read.symmetric_difference(&listed))
+    })?;
+    Ok(read)
+}
+
+async fn root(client: &Client) -> Checked<Vec<u32>> {
+    Ok(client
+        .folds()
+        .merge_root_nval(v1::MergeRootNvalRequest { n_val: 3 })
+        .await?
+        .into_inner()
+        .root)
+}
+
+/// Returns the number of tombstones that the remembered jobs have reaped.
+pub async fn check(world: &mut World, history: &History) -> Result<u64, String> {
+    let keys =
+        history.events().into_iter().map(|event| event.place).filter(|place| !place.key.is_empty());
+    let places = &keys.collect::<BTreeSet<_>>();
+    let gateway = |name: &str, client, is_peer| Gateway { name: name.to_owned(), client, is_peer };
+    let (main, peer) =
+        (&gateway("main", world.client(), false), &gateway("peer", world.peer.client(), true));
+    world.calm().await?;
+    in_the_end(world, || async {
+        for kind in KINDS.iter().filter(|kind| kind.delete_mode == DeleteMode::Keep) {
+            let filter = Some(main.client.bucket(kind.name, "").filter());
+            let request = v1::ReapTombsRequest {
+                filter,
+                change_method: v1::ChangeMethod::Job.into(),
+                ..Default::default()
+            };
+            for client in [&main.client, &peer.client] {
+                let job_id = client.folds().reap_tombs(request.clone()).await?.into_inner().job_id;
+                client
+                    .jobs()
+                    .wait_job(v1::WaitJobRequest { job_id, timeout: crate::seconds(20) })
+                    .await?;
+            }
+        }
+        check_replicas(&main.client, places).await?;
+        check_replicas(&peer.client, places).await?;
+        check_no_work_is_left(&main.client).await?;
+        check_no_work_is_left(&peer.client).await?;
+        let (ours, theirs) = (root(&main.client).await?, root(&peer.client).await?);
+        require(ours == theirs, || "the clusters' trees differ".to_owned())
+    })
+    .await?;
+    in_the_end(world, || async {
+        let (ours, theirs) =
+            (read_all(main, places, history).await?, read_all(peer, places, history).await?);
+        require(ours == theirs, || {
+            format!("the clusters differ: {:?}", ours.symmetric_difference(&theirs))
+        })
+    })
+    .await?;
+
+    let kept_up = in_the_end(world, || root(&main.client)).await?;
+    for node in world
+        .main
+        .nodes
+        .iter_mut()
+        .filter(|node| node.is_running() && node.dir.join("aae").exists())
+    {
+        node.kill();
+        node.wipe("aae");
+    }
+    world.calm().await?;
+    if in_the_end(world, || root(&main.client)).await? != kept_up {
+        return Err("the trees differ from a rebuild".to_owned());
+    }
+    let reaps = in_the_end(world, || jobs(&main.client))
+        .await?
+        .into_iter()
+        .filter(|job| job.kind() == JobKind::ReapTombs);
+    Ok(reaps.map(|job| job.changed).sum())
+}
