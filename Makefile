@@ -1,10 +1,23 @@
 # scripts/setup says what it installs, and does nothing when that is there.
-export PATH := $(PATH):$(CURDIR)/.tools/bin
+export PATH := $(CURDIR)/.tools/python/bin:$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: setup build run test lint measure
+RUNS ?= 3
+SEED ?= 1
+SEEDS ?= 1
+AT_ONCE ?= 1
+MINUTES ?= 3
+CASES ?= 5000000
+
+RELEASE := EBB_BINARY=$(CURDIR)/target/release/ebb
+STUBS := target/python
+
+.PHONY: setup setup-tests build run dist test lint api-image bench faults planted fuzz
 
 setup:
 	@scripts/setup
+
+setup-tests:
+	@scripts/setup tests
 
 build: setup
 	cargo build --release --locked --bin ebb
@@ -12,14 +25,43 @@ build: setup
 run: build
 	@target/release/ebb dev
 
-test: setup
+dist: setup
+	@scripts/dist
+
+test: setup-tests
 	@# The cluster tests mostly wait, so more of them run at once than there are cores.
 	cargo test --workspace --locked -- --test-threads 4
 
-lint: setup
+lint: setup-tests
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --locked --features planted-bugs -- -D warnings
 	buf lint
+	buf breaking --against proto/released.binpb
+	ruff format --check examples
+	ruff check examples
+	@mkdir -p $(STUBS)
+	python -m grpc_tools.protoc -I proto --python_out $(STUBS) --pyi_out $(STUBS) \
+		--grpc_python_out $(STUBS) proto/ebb/v1/*.proto
+	MYPYPATH=$(STUBS) mypy --config-file examples/python/pyproject.toml examples/python/sessions.py
 
-measure: build
-	EBB_BINARY=$(CURDIR)/target/release/ebb cargo run --locked --bin measure -- $(ONLY)
+# Run this with each release: no later API may break the image.
+api-image: setup
+	buf build --exclude-source-info -o proto/released.binpb
+
+# ONLY names parts, such as serving; `target/release/bench --help` lists them.
+bench: setup
+	cargo build --release --locked --bin ebb --bin bench
+	$(RELEASE) target/release/bench --runs $(RUNS) $(ONLY)
+
+faults: build
+	$(RELEASE) cargo run --locked --bin faults -- \
+		--seed $(SEED) --seeds $(SEEDS) --at-once $(AT_ONCE) --minutes $(MINUTES)
+
+planted: setup
+	cargo build --locked --features planted-bugs --bin ebb-under-test --bin faults
+	EBB_BINARY=$(CURDIR)/target/debug/ebb-under-test target/debug/faults --planted \
+		--seed $(SEED) --seeds 6 --at-once $(AT_ONCE) --minutes 1
+
+fuzz: setup
+	FUZZ_SEED=$(SEED) FUZZ_CASES=$(CASES) cargo test --workspace --locked --lib fuzz

@@ -4,6 +4,11 @@ modules:
 lint:
   use:
     - STANDARD
+    # These make `grpcurl describe` a manual.
+    - COMMENT_SERVICE
+    - COMMENT_RPC
+    - COMMENT_FIELD
+    - COMMENT_ONEOF
   except:
     # Services are plain nouns, and calls that are about a job return the Job.
     - SERVICE_SUFFIX
@@ -12,3 +17,8 @@ lint:
   ignore_only:
     RPC_REQUEST_STANDARD_NAME:
       - proto/ebb/internal
+    COMMENTS:
+      - proto/ebb/internal
+breaking:
+  use:
+    - FILE

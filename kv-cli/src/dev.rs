@@ -112,11 +112,11 @@ fn greet(args: &Args, processes: &[Process]) -> Result<()> {
         [
             process.name.clone(),
             process.endpoint.clone(),
-            format!("http://{}/metrics", args.address(node, 2)),
+            format!("http://{}", args.address(node, 2)),
             pid,
         ]
     };
-    output::table(&["NODE", "GRPC", "METRICS", "PID"], (1..).zip(processes).map(row))?;
+    output::table(&["NODE", "GRPC", "STATUS PAGE", "PID"], (1..).zip(processes).map(row))?;
     let (ebb, endpoint) = (std::env::args().next().unwrap_or_default(), args.address(1, 0));
     let export = if args.port == 7700 {
         String::new()

@@ -1,10 +1,13 @@
 //! The `ebb` command: it composes the services into a server, and is the operator's client.
 
+mod bench;
 mod client;
 mod commands;
 mod dev;
 mod exit;
 mod export;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod output;
 mod parse;
@@ -17,6 +20,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
 use crate::commands::{backup, buckets, cluster, folds, jobs, objects, peers};
+
+pub use crate::bench::load;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -84,13 +89,16 @@ enum Command {
     /// Replicate to other clusters
     #[command(subcommand)]
     Peer(peers::Command),
+    /// Measure a cluster
+    Bench(bench::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
-async fn run(Cli { client, command }: Cli) -> Result<()> {
-    let client = || Client::new(&client);
+async fn run(Cli { client: options, command }: Cli) -> Result<()> {
+    let client = || Client::new(&options);
     match command {
+        Command::Bench(args) => args.run(&options).await,
         Command::Serve(flags) => server::serve(flags).await,
         Command::Dev(args) => dev::run(args).await,
         Command::Get(args) => args.run(&client()?).await,
@@ -118,8 +126,11 @@ async fn run(Cli { client, command }: Cli) -> Result<()> {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let endpoint = cli.client.endpoint.clone();
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(64).build();
+    let mut runtime = match cli.command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().max_blocking_threads(64).build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A thread that is reading standard input would never end.

@@ -10,6 +10,8 @@ use comfy_table::Table;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use proto::v1;
 
+pub use proto::words::word;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -101,11 +103,6 @@ pub fn count(count: u64, noun: &str) -> String {
 
 pub fn base64(bytes: &[u8]) -> String {
     base64::engine::general_purpose::STANDARD.encode(bytes)
-}
-
-/// An enum value as a word: `JOB_STATE_DONE` as `done`.
-pub fn word(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).to_lowercase().replace('_', " ")
 }
 
 pub fn term(term: Option<&v1::Term>) -> String {

@@ -92,7 +92,10 @@ pub fn decode_record(bytes: &Bytes) -> Result<(Object, Option<Actor>)> {
 
 /// Encodes a value that clients hand back, with a checksum that also binds it to `subject`.
 pub fn seal(value: &impl Serialize, subject: u64) -> Vec<u8> {
-    let mut bytes = encode(value);
+    with_checksum(encode(value), subject)
+}
+
+pub fn with_checksum(mut bytes: Vec<u8>, subject: u64) -> Vec<u8> {
     bytes.extend(checksum(&bytes, subject));
     bytes
 }

@@ -62,15 +62,41 @@ impl Gateway {
         Ok(examined)
     }
 
-    async fn stats(&self, request: v1::ObjectStatsRequest) -> Result<v1::ObjectStatsResponse> {
-        let (filter, mut stats) = (self.filter(request.filter)?, Stats::default());
+    /// With the number of entries examined.
+    pub(crate) async fn stats_of(&self, filter: Filter) -> Result<(Stats, u64)> {
+        let mut stats = Stats::default();
         let add = |page: &Page| {
             stats.add(&page.stats);
             true
         };
         let examined = self.fold(filter.clone(), Select::Stored, Output::Stats, add).await?;
         let (tombstones, also_examined) = self.node.count(filter, Select::Tombstones).await?;
-        Ok(v1::ObjectStatsResponse::of(&Stats { tombstones, ..stats }, examined + also_examined))
+        Ok((Stats { tombstones, ..stats }, examined + also_examined))
+    }
+
+    async fn stats(&self, request: v1::ObjectStatsRequest) -> Result<v1::ObjectStatsResponse> {
+        let (stats, examined) = self.stats_of(self.filter(request.filter)?).await?;
+        Ok(v1::ObjectStatsResponse::of(&stats, examined))
+    }
+
+    /// At most `count` of the buckets that hold something selected, and the entries examined.
+    pub(crate) async fn first_buckets(
+        &self,
+        filter: Filter,
+        select: Select,
+        count: usize,
+    ) -> Result<(BTreeSet<String>, u64)> {
+        let mut first = BTreeSet::new();
+        let keep_first = |page: &Page| {
+            first.extend(page.heads.iter().map(|(address, _)| address.bucket().to_owned()));
+            while first.len() > count {
+                first.pop_last();
+            }
+            let reached = page.heads.last().map(|(address, _)| address.bucket());
+            first.len() < count || reached < first.last().map(String::as_str)
+        };
+        let examined = self.fold(filter, select, Output::Buckets(count), keep_first).await?;
+        Ok((first, examined))
     }
 
     async fn erase(&self, request: v1::EraseKeysRequest) -> Result<v1::EraseKeysResponse> {
@@ -201,17 +227,7 @@ impl Gateway {
         let tokens = Tokens::of(&scope);
         let filter =
             Filter { after_bucket: tokens.read(&request.page_token)?, ..Filter::over(scope) };
-        let mut first = BTreeSet::new();
-        let keep_first = |page: &Page| {
-            first.extend(page.heads.iter().map(|(address, _)| address.bucket().to_owned()));
-            while first.len() > size + 1 {
-                first.pop_last();
-            }
-            let reached = page.heads.last().map(|(address, _)| address.bucket());
-            first.len() <= size || reached < first.last().map(String::as_str)
-        };
-        let examined =
-            self.fold(filter, Select::Live, Output::Buckets(size + 1), keep_first).await?;
+        let (first, examined) = self.first_buckets(filter, Select::Live, size + 1).await?;
         let mut buckets: Vec<_> = first.into_iter().collect();
         let next_page_token = tokens.cut(&mut buckets, size, String::len, String::clone);
         Ok(v1::ListBucketsResponse { buckets, next_page_token, examined })

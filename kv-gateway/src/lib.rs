@@ -9,6 +9,7 @@ mod jobs;
 mod key_streams;
 mod key_value;
 mod membership;
+mod page;
 mod peers;
 mod put;
 mod query;

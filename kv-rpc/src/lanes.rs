@@ -11,6 +11,7 @@ use proto::internal::{Origin, Outcome, Read, ReadRequest, Write, WriteRequest};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::Node;
+use crate::pipe::Pipe;
 
 const BATCH_ITEMS: usize = 512;
 /// What may wait for one slow node.
@@ -35,22 +36,59 @@ pub(crate) struct Lanes {
     synced_writes: Lane<Write>,
 }
 
-impl<T: Message + Clone + 'static> Lane<T> {
-    /// `send` answers a prefix of the items that it is given.
-    fn spawn<F>(node: &Node, send: impl Fn(Vec<T>) -> F + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<Vec<Outcome>>> + Send,
-    {
+/// What a lane carries.
+trait Item: Message + Clone + 'static {
+    /// Answers the first few items at least.
+    fn send(items: Vec<Self>, end: &mut End) -> impl Future<Output = Result<Vec<Outcome>>> + Send;
+}
+
+struct End {
+    node: Arc<Node>,
+    name: Name,
+    sync: bool,
+    pipe: Pipe,
+}
+
+impl Item for Read {
+    async fn send(reads: Vec<Self>, end: &mut End) -> Result<Vec<Outcome>> {
+        let request = ReadRequest { reads, for_client: true, ..ReadRequest::default() };
+        end.node.read_some(&end.name, request, Some(&mut end.pipe)).await
+    }
+}
+
+impl Item for Write {
+    async fn send(writes: Vec<Self>, end: &mut End) -> Result<Vec<Outcome>> {
+        let (origin, view_version) = (Origin::Client.into(), end.node.view().rules_version());
+        let request = WriteRequest {
+            writes,
+            origin,
+            sync: end.sync,
+            view_version,
+            ..WriteRequest::default()
+        };
+        Ok(end.node.write_some(&end.name, request, Some(&mut end.pipe)).await?.outcomes)
+    }
+}
+
+impl<T: Item> Lane<T> {
+    fn spawn(node: &Arc<Node>, name: &Name, sync: bool) -> Self {
         let (queue, mut arrivals) = mpsc::unbounded_channel::<(T, Waiter)>();
+        let mut end = End { node: node.clone(), name: name.clone(), sync, pipe: Pipe::default() };
         node.spawn(async move {
             let mut batch = Vec::new();
-            while !batch.is_empty() || arrivals.recv_many(&mut batch, BATCH_ITEMS).await > 0 {
+            while !batch.is_empty() || arrivals.recv_many(&mut batch, 1).await > 0 {
+                // The requests that are ready to run get to add their items first.
+                tokio::task::yield_now().await;
+                let room = BATCH_ITEMS - batch.len();
+                batch.extend(std::iter::from_fn(|| arrivals.try_recv().ok()).take(room));
                 batch.retain(|(_, waiter)| !waiter.reply.is_closed());
                 if batch.is_empty() {
                     continue;
                 }
                 let results: Vec<_> =
-                    match send(batch.iter().map(|(item, _)| item.clone()).collect()).await {
+                    match T::send(batch.iter().map(|(item, _)| item.clone()).collect(), &mut end)
+                        .await
+                    {
                         Ok(outcomes) => outcomes.into_iter().map(Outcome::into_result).collect(),
                         Err(error) => vec![Err(error); batch.len()],
                     };
@@ -86,24 +124,11 @@ impl<T: Message + Clone + 'static> Lane<T> {
 
 impl Lanes {
     fn new(node: &Arc<Node>, name: &Name) -> Self {
-        let ends = (node.clone(), name.clone());
-        let writes = |sync| {
-            let ends = ends.clone();
-            Lane::spawn(node, move |writes| {
-                let (node, name) = ends.clone();
-                let (origin, view_version) = (Origin::Client.into(), node.view().rules_version());
-                let request =
-                    WriteRequest { writes, origin, sync, view_version, ..WriteRequest::default() };
-                async move { Ok(node.write_some(&name, request).await?.outcomes) }
-            })
-        };
-        let (writes, synced_writes) = (writes(false), writes(true));
-        let reads = Lane::spawn(node, move |reads| {
-            let (node, name) = ends.clone();
-            let request = ReadRequest { reads, for_client: true, ..ReadRequest::default() };
-            async move { node.read_some(&name, request).await }
-        });
-        Self { reads, writes, synced_writes }
+        Self {
+            reads: Lane::spawn(node, name, false),
+            writes: Lane::spawn(node, name, false),
+            synced_writes: Lane::spawn(node, name, true),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod membership;
 mod metrics;
 mod node;
 pub mod peers;
+mod pipe;
 pub mod planted;
 mod primaries;
 pub mod reconcile;

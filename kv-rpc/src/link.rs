@@ -77,6 +77,8 @@ pub(crate) enum Route {
 pub struct Link {
     pub(crate) route: Route,
     pub(crate) cluster: Option<HeaderValue>,
+    /// Changes when the member is dialled afresh.
+    pub(crate) connection: u64,
 }
 
 impl Link {
@@ -84,6 +86,7 @@ impl Link {
     pub fn to_cluster(channel: Channel, id: &str) -> Self {
         Self {
             route: Route::Remote(channel),
+            connection: 0,
             cluster: HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()),
         }
     }

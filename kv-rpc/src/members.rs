@@ -51,6 +51,7 @@ impl Contact {
 /// Pings have a connection to themselves, so that bulk data never makes a member look dead.
 struct Channels {
     address: String,
+    id: u64,
     dialer: Dialer,
     pings: Channel,
     data: Channel,
@@ -145,7 +146,7 @@ impl Node {
     }
 
     pub(crate) fn link_over(&self, route: Route) -> Link {
-        Link { route, cluster: self.cluster.get().cloned() }
+        Link { route, cluster: self.cluster.get().cloned(), connection: 0 }
     }
 
     pub(crate) fn link(&self, name: &Name, for_pings: bool) -> Result<Link> {
@@ -162,6 +163,7 @@ impl Node {
         let channels = match slot.take() {
             Some(channels) if channels.address == address && channels.dialer == dialer => channels,
             _ => Channels {
+                id: rand::random(),
                 pings: dialer.dial(&address)?,
                 data: dialer.dial(&address)?,
                 address,
@@ -169,8 +171,7 @@ impl Node {
             },
         };
         let channel = if for_pings { channels.pings.clone() } else { channels.data.clone() };
-        *slot = Some(channels);
-        Ok(self.link_over(Route::Remote(channel)))
+        Ok(Link { connection: slot.insert(channels).id, ..self.link_over(Route::Remote(channel)) })
     }
 
     /// Calls a member, giving up when the time is over or the member is found to be down.

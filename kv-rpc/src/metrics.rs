@@ -49,6 +49,7 @@ metrics! {
     erased: Counter, "Keys that this sweeper has erased";
     reaped: Counter, "Tombstones that this sweeper has reaped";
     sweeps: Counter, "Scheduled sweeps that this sweeper has run";
+    sweep_seconds: Counter<f64, AtomicU64>, "Time that sweeps took to find out what is due";
     sweep_examined: Counter, "Entries that sweeps read to find out what is due";
     fold_examined: Counter, "Entries that folds have read on this node";
     exchanges: Counter, "Tree exchanges that this node has completed";

@@ -9,14 +9,20 @@ use proto::internal::aae_client::AaeClient;
 use proto::internal::vnode_client::VnodeClient;
 use proto::internal::{
     AdvanceRequest, AdvanceResponse, Outcome, Read, ReadRequest, WriteRequest, WriteResponse,
+    pipe_request, pipe_response,
 };
 use tonic::{Response, Status};
 
+use crate::pipe::Pipe;
 use crate::{Link, Node, unlimited};
 
 /// A request or reply takes no further item once it is this large.
 pub const BATCH_BYTES: usize = 4 << 20;
-const CALL_LIMIT: Duration = Duration::from_secs(30);
+pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(30);
+
+fn mismatched() -> kv_core::Error {
+    Reason::Internal.because("a vnode answered another kind of request")
+}
 
 impl Node {
     pub async fn vnode<T, F>(
@@ -46,10 +52,16 @@ impl Node {
         &self,
         name: &Name,
         mut request: ReadRequest,
+        pipe: Option<&mut Pipe>,
     ) -> Result<Vec<Outcome>> {
         request.rules_version = self.view().rules_version();
-        let response =
-            self.vnode(name, |mut vnode| async move { vnode.read(request).await }).await?;
+        let response = match pipe {
+            None => self.vnode(name, |mut vnode| async move { vnode.read(request).await }).await?,
+            Some(pipe) => match pipe.call(self, name, pipe_request::Kind::Read(request)).await? {
+                pipe_response::Kind::Read(response) => response,
+                _ => return Err(mismatched()),
+            },
+        };
         ensure!(!response.outcomes.is_empty(), Internal, "{name} answered no read");
         // What was read must not be shown by older rules or owners than the replica's.
         self.view_from(response.rules_version).await?;
@@ -67,8 +79,12 @@ impl Node {
         while outcomes.len() < reads.len() {
             let reads = reads[outcomes.len()..].to_vec();
             outcomes.extend(
-                self.read_some(name, ReadRequest { reads, inspect, ..ReadRequest::default() })
-                    .await?,
+                self.read_some(
+                    name,
+                    ReadRequest { reads, inspect, ..ReadRequest::default() },
+                    None,
+                )
+                .await?,
             );
         }
         Ok(outcomes)
@@ -79,6 +95,7 @@ impl Node {
         &self,
         name: &Name,
         mut request: WriteRequest,
+        pipe: Option<&mut Pipe>,
     ) -> Result<WriteResponse> {
         let mut bytes = 0;
         request.writes.retain(|write| {
@@ -87,8 +104,13 @@ impl Node {
             has_room
         });
         let is_empty = request.writes.is_empty();
-        let response =
-            self.vnode(name, |mut vnode| async move { vnode.write(request).await }).await?;
+        let response = match pipe {
+            None => self.vnode(name, |mut vnode| async move { vnode.write(request).await }).await?,
+            Some(pipe) => match pipe.call(self, name, pipe_request::Kind::Write(request)).await? {
+                pipe_response::Kind::Write(response) => response,
+                _ => return Err(mismatched()),
+            },
+        };
         ensure!(is_empty || !response.outcomes.is_empty(), Internal, "{name} answered no write");
         // Nor may a write be acknowledged by older owners than the replica's.
         let learnt = self.view_from(response.layout).await;
@@ -103,7 +125,7 @@ impl Node {
         loop {
             let rest =
                 WriteRequest { writes: writes[outcomes.len()..].to_vec(), ..request.clone() };
-            let response = self.write_some(name, rest).await?;
+            let response = self.write_some(name, rest, None).await?;
             let restarted =
                 epoch.replace(response.epoch).is_some_and(|epoch| epoch != response.epoch);
             ensure!(!restarted, Conflict, "{name} restarted in the middle of a batch");

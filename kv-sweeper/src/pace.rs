@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 /// While clients are about, a job works on one page at a time and rests this much longer.
 const REST_FACTOR: u32 = 3;
+/// It then also writes only this many keys at once, as a client's write waits behind them.
+const BUSY_KEYS: usize = 64;
 const PAGES_PER_SECOND: u32 = 10;
 
 pub struct Pace {
@@ -38,6 +40,11 @@ impl Pace {
     pub fn page_keys(&self, unlimited: usize) -> usize {
         self.rate_limit
             .map_or(unlimited, |rate| unlimited.min(rate.div_ceil(PAGES_PER_SECOND) as usize))
+    }
+
+    /// How many keys of a page to write in one turn.
+    pub fn turn_keys(&self) -> usize {
+        if *self.was_busy.lock() { BUSY_KEYS } else { usize::MAX }
     }
 
     pub async fn admit(&self, keys: usize) -> Result<Turn> {

@@ -17,7 +17,6 @@ use proto::internal::{Origin, Outcome, Write, WriteRequest};
 
 use crate::run::Run;
 
-/// Short enough that a client's write never waits long behind one.
 const PAGE_KEYS: usize = 512;
 /// A reap costs an fsync on each primary and a Raft entry, however many tombstones it takes.
 const REAP_PAGE_KEYS: usize = 4096;
@@ -164,20 +163,26 @@ impl Run {
 
     async fn work_on(&self, page: &Page, rank: usize) -> Result<()> {
         self.progress.lock().counts.examined += page.examined;
-        if page.heads.is_empty() {
-            return Ok(());
+        let reaps = matches!(self.spec.task, Task::Reap | Task::SweepTombstones);
+        let keys = if reaps { REAP_PAGE_KEYS } else { self.pace.turn_keys() };
+        for heads in page.heads.chunks(keys) {
+            self.take_turn(heads, rank).await?;
         }
-        let turn = self.pace.admit(page.heads.len()).await?;
+        Ok(())
+    }
+
+    async fn take_turn(&self, heads: &Heads, rank: usize) -> Result<()> {
+        let turn = self.pace.admit(heads.len()).await?;
         let (began, (view, _)) = (Instant::now(), self.node.serving()?);
         let tally = match self.spec.task {
-            Task::Erase { .. } => self.erase(&view, &page.heads).await?,
+            Task::Erase { .. } => self.erase(&view, heads).await?,
             Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
-                self.expire(&view, &page.heads).await?
+                self.expire(&view, heads).await?
             }
-            Task::Reap | Task::SweepTombstones => self.reap(&view, &page.heads).await?,
-            Task::Repair => self.repair(&page.heads).await?,
+            Task::Reap | Task::SweepTombstones => self.reap(&view, heads).await?,
+            Task::Repair => self.repair(heads).await?,
             Task::Transfer | Task::Backup => return Ok(()),
-            Task::Replicate => self.replicate(&view, &page.heads).await?,
+            Task::Replicate => self.replicate(&view, heads).await?,
         };
         self.count(&tally, rank);
         turn.finish(began.elapsed(), tally.busy).await;

@@ -171,6 +171,7 @@ impl Schedule {
             }
         }
         sweep.last = Some(now);
+        let took = self.node.clock.unchecked().since(now);
         if !is_complete {
             sweep.next = now.plus(sweep.period.min(FIRST_WITHIN));
         }
@@ -179,10 +180,11 @@ impl Schedule {
             && self.is_reaping_blocked(view)
         {
             // It would only read the same tombstones again; the more there are, the longer it rests.
-            let took = self.node.clock.unchecked().since(now);
+
             sweep.next = sweep.next.max(now.plus(BLOCKED_REST.max(took * 50)));
         }
         self.node.metrics.sweeps.inc();
+        self.node.metrics.sweep_seconds.inc_by(took.as_secs_f64());
         self.node.metrics.sweep_examined.inc_by(sweep.examined);
         if sweep.backlog > 0 {
             let reason = "scheduled sweep".to_owned();

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::{Result, Stamp};
+use futures::FutureExt;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use kv_core::{Reason, Result, Stamp};
 use kv_store::on_disk;
-use proto::internal::vnode_server;
 use proto::internal::{
     AdvanceRequest, AdvanceResponse, Document, Done, ExportRequest, ExportResponse, FoldRequest,
     FoldResponse, OutboxRequest, OutboxResponse, QueryRequest, ReadLogRequest, ReadLogResponse,
     ReadRequest, ReadResponse, TransferRequest, TransferResponse, WriteRequest, WriteResponse,
 };
-use tonic::{Request, Response, Status};
+use proto::internal::{PipeRequest, PipeResponse, pipe_request, pipe_response, vnode_server};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::Vnode;
 use crate::store::Store;
 
+#[derive(Clone)]
 pub struct Service(pub Arc<Vnode>);
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -26,17 +29,49 @@ impl Service {
         view_version: u64,
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let done = async {
-            let store = self.0.store()?;
-            self.0.node.view_from(view_version).await?;
-            on_disk(move || work(&store)).await
+        proto::respond(self.with_store(view_version, work).await)
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        view_version: u64,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.0.store()?;
+        self.0.node.view_from(view_version).await?;
+        on_disk(move || work(&store)).await
+    }
+
+    async fn answer(self, request: PipeRequest) -> PipeResponse {
+        let answer = match request.kind {
+            Some(pipe_request::Kind::Read(read)) => self
+                .with_store(read.rules_version, move |store| store.read(&read))
+                .await
+                .map(pipe_response::Kind::Read),
+            Some(pipe_request::Kind::Write(write)) => self
+                .with_store(write.view_version, move |store| store.write(&write))
+                .await
+                .map(pipe_response::Kind::Write),
+            None => Err(Reason::InvalidArgument.because("a request is of no known kind")),
         };
-        proto::respond(done.await)
+        PipeResponse {
+            kind: Some(answer.unwrap_or_else(|error| pipe_response::Kind::Error(error.into()))),
+        }
     }
 }
 
 #[tonic::async_trait]
 impl vnode_server::Vnode for Service {
+    type PipeStream = BoxStream<'static, Result<PipeResponse, Status>>;
+
+    async fn pipe(&self, requests: Request<Streaming<PipeRequest>>) -> Reply<Self::PipeStream> {
+        let (service, stopping) = (self.clone(), self.0.node.stopping.clone());
+        let requests = requests.into_inner().take_until(stopping.cancelled_owned());
+        Ok(Response::new(
+            requests.and_then(move |request| service.clone().answer(request).map(Ok)).boxed(),
+        ))
+    }
+
     async fn read(&self, request: Request<ReadRequest>) -> Reply<ReadResponse> {
         let request = request.into_inner();
         self.run(request.rules_version, move |store| store.read(&request)).await

@@ -8,6 +8,7 @@ mod objects;
 pub mod page;
 mod props;
 pub mod time;
+pub mod words;
 
 mod generated {
     pub mod v1 {

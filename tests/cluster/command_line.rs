@@ -160,7 +160,7 @@ async fn the_client_commands_work_together() {
     cluster
         .ebb("fold erase t/b --key-prefix k")
         .await
-        .fails(5, "would erase 1 keys of t/b; add --yes");
+        .fails(5, "would erase 1 key of t/b; add --yes");
     cluster.ebb("bucket drop t/b").await.fails(5, "would drop the 2 objects of t/b");
     assert_eq!(cluster.ebb("fold erase t/b --count").await.ok(), "2\n");
     let purged = cluster.ebb("fold erase t/b --key-prefix k --purge --yes --wait").await.ok();

@@ -10,9 +10,15 @@ use crate::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_seed_finds_no_violation() {
     let dir = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
-    let seen = ebb_tests::faults::run(1, Duration::from_secs(60), &dir)
-        .await
-        .unwrap_or_else(|violation| panic!("{violation}; see {}", dir.display()));
+    let seen = ebb_tests::faults::Trial {
+        seed: 1,
+        length: Duration::from_secs(60),
+        dir: dir.clone(),
+        planted: None,
+    }
+    .run()
+    .await
+    .unwrap_or_else(|violation| panic!("{violation}; see {}", dir.display()));
     assert!(seen.faults.len() > 5 && seen.reaped > 0, "{seen:?}");
 }
 

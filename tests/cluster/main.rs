@@ -15,6 +15,7 @@ mod folds;
 mod format;
 mod indexes;
 mod key_epochs;
+mod manual;
 mod membership;
 mod objects;
 mod properties;
@@ -22,6 +23,7 @@ mod reaping;
 mod replication;
 mod security;
 mod serving;
+mod status_page;
 
 use std::time::Duration;
 

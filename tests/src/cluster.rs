@@ -216,13 +216,17 @@ impl Cluster {
         }
     }
 
-    /// The sum over the running nodes.
     pub async fn metric(&self, name: &str) -> u64 {
+        self.sum(name).await as u64
+    }
+
+    /// A metric's sum over the running nodes.
+    pub async fn sum(&self, name: &str) -> f64 {
         let mut sum = 0.0;
         for node in self.nodes.iter().filter(|node| node.is_running()) {
             sum += node.metric(name).await;
         }
-        sum as u64
+        sum
     }
 
     /// Waits until each node that leads exchanges has completed a whole round that began after now.

@@ -47,6 +47,7 @@ pub struct Process {
     home: PathBuf,
     /// Written to its configuration file at each start.
     pub settings: BTreeMap<String, String>,
+    pub planted: Option<String>,
     child: Option<Child>,
 }
 
@@ -71,6 +72,7 @@ impl Process {
             log_path: root.join(format!("{name}.log")),
             home: root.join(name),
             settings: BTreeMap::new(),
+            planted: None,
             child: None,
         }
     }
@@ -89,6 +91,7 @@ impl Process {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(binary());
+        command.envs(self.planted.iter().map(|bug| ("EBB_PLANTED", bug)));
         command.args(["serve", "--name", &self.name, "--listen", &self.public]);
         command.args(["--cluster-listen", &self.cluster, "--http-listen", &self.http]);
         command.arg("--data-dir").arg(&self.dir).arg("--config").arg(self.write_settings());
@@ -215,6 +218,13 @@ impl Process {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix(figure)).unwrap();
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
+    }
+
+    /// What all of its threads have used, in ticks of a hundredth of a second.
+    pub fn processor_time(&self) -> std::time::Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+        std::time::Duration::from_millis(10 * ticks.sum::<u64>())
     }
 
     pub fn disk_bytes(&self) -> u64 {

@@ -65,7 +65,10 @@ impl Update {
             let preview = v1::UpdateTypeRequest { validate_only: true, ..request.clone() };
             let count = send(client, preview, &bucket).await?.would_expire;
             if count > 0 {
-                confirm(&format!("expire {count} objects of {bucket}, for good"), false)?;
+                confirm(
+                    &format!("expire {} of {bucket}, for good", output::count(count, "object")),
+                    false,
+                )?;
                 // More come of age while the question is open.
                 request.confirm_expiry = Some(count + count / 100 + 100);
             }
@@ -75,11 +78,13 @@ impl Update {
             props::print(&updated.props, &updated.sources)?;
             match (self.validate_only, updated.would_expire) {
                 (true, count) => output::line(format_args!(
-                    "\nThis would expire {count} objects. Nothing was changed."
+                    "\nThis would expire {}. Nothing was changed.",
+                    output::count(count, "object")
                 )),
                 (false, 0) => Ok(()),
                 (false, count) => output::line(format_args!(
-                    "\nExpired {count} objects; job {} sees it through.",
+                    "\nExpired {}; job {} sees it through.",
+                    output::count(count, "object"),
                     updated.job_id
                 )),
             }
@@ -246,8 +251,10 @@ impl BucketCommand {
                 };
                 if validate_only || !yes {
                     let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();
-                    let what =
-                        format!("drop the {} objects of {bucket}, for good", preview.would_drop);
+                    let what = format!(
+                        "drop the {} of {bucket}, for good",
+                        output::count(preview.would_drop, "object")
+                    );
                     if validate_only {
                         return client.format.print(&preview, |_| {
                             output::line(output::plain(&format!("This would {what}.")))

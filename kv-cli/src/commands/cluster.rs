@@ -72,22 +72,13 @@ fn print_plan(plan: &v1::PlanResponse) -> Result<()> {
 
 fn print_status(status: &v1::GetStatusResponse) -> Result<()> {
     let row = |member: &v1::Member| {
-        let state = match (member.up, member.ready) {
-            (_, true) if member.leaving => "leaving",
-            (_, true) => "ready",
-            (true, false) => "not ready",
-            (false, false) => "down",
-        };
-        let offset = member
-            .clock_offset
-            .map(|by| format!("{:+.3}s", by.seconds as f64 + f64::from(by.nanos) / 1e9));
         [
             member.name.clone(),
-            state.to_owned(),
+            member.state().to_owned(),
             member.address.clone(),
             member.zone.clone(),
             member.partitions.to_string(),
-            offset.unwrap_or_default(),
+            member.clock_offset_text(),
             member.version.clone(),
             member.roles.join(","),
         ]

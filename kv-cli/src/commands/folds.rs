@@ -236,7 +236,14 @@ impl Removal {
         if self.count {
             return client.format.print(&counted, |_| output::line(count));
         }
-        confirm(&format!("{verb} {count} keys of {}", self.filter.buckets.resolve()?), self.yes)?;
+        confirm(
+            &format!(
+                "{verb} {} of {}",
+                output::count(count, "key"),
+                self.filter.buckets.resolve()?
+            ),
+            self.yes,
+        )?;
         let started = call(ChangeMethod::Job).await?;
         self.job.follow.started(client, &started, read(&started).1, count).await
     }

@@ -44,7 +44,8 @@ impl Follow {
     }
 }
 
-async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
+/// Shows a job's progress and blockers until it ends.
+pub async fn await_end(client: &Client, job_id: &str, expected: u64) -> Result<v1::Job> {
     let template = match expected {
         0 => "{spinner} {human_pos} keys, {rate}/s {wide_msg}",
         _ => "{bar:30} {human_pos}/{human_len} keys, {rate}/s {wide_msg}",
@@ -70,7 +71,7 @@ async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
         let holders: Vec<_> =
             job.blockers.iter().map(|blocker| output::plain(&blocker.holder)).collect();
         bar.set_message(if holders.is_empty() {
-            state(&job)
+            job.state().word()
         } else {
             format!("blocked by {}", holders.join(", "))
         });
@@ -84,27 +85,16 @@ async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
         told = job.blockers;
     };
     bar.finish_and_clear();
+    Ok(job)
+}
+
+async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
+    let job = await_end(client, job_id, expected).await?;
     client.format.print(&job, print)?;
     if job.state() != JobState::Done {
-        bail!("job {job_id} ended as {}", state(&job));
+        bail!("job {job_id} ended as {}", job.state().word());
     }
     Ok(())
-}
-
-fn state(job: &v1::Job) -> String {
-    output::word(job.state().as_str_name(), "JOB_STATE_")
-}
-
-fn kind(kind: v1::JobKind) -> String {
-    output::word(kind.as_str_name(), "JOB_KIND_")
-}
-
-fn scope(bucket_type: &str, bucket: &str) -> String {
-    format!("{bucket_type}/{}", if bucket.is_empty() { "*" } else { bucket })
-}
-
-fn job_scope(job: &v1::Job) -> String {
-    job.filter.as_ref().map(|filter| scope(&filter.bucket_type, &filter.bucket)).unwrap_or_default()
 }
 
 fn print(job: &v1::Job) -> Result<()> {
@@ -117,10 +107,10 @@ fn print(job: &v1::Job) -> Result<()> {
         .map(|purged| ("clean", format!("{} at {}", purged.holder, output::time(purged.clean_at))));
     let fields = [
         ("job", job.job_id.clone()),
-        ("kind", if job.purge { "purge".to_owned() } else { kind(job.kind()) }),
-        ("state", state(job)),
+        ("kind", job.kind_text()),
+        ("state", job.state().word()),
         ("error", job.error.clone()),
-        ("bucket", job_scope(job)),
+        ("bucket", job.scope()),
         ("index", index.unwrap_or_default()),
         ("key prefix", filter.key_prefix.unwrap_or_default()),
         ("start key", filter.start_key.unwrap_or_default()),
@@ -178,9 +168,9 @@ async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
         let (started, changed) = (output::time(job.started_at), job.changed.to_string());
         [
             job.job_id.clone(),
-            kind(job.kind()),
-            job_scope(job),
-            state(job),
+            job.kind_text(),
+            job.scope(),
+            job.state().word(),
             started,
             changed,
             job.reason.clone(),
@@ -205,8 +195,8 @@ async fn sweeps(client: &Client) -> Result<()> {
         let (period, last, next) =
             (output::span(sweep.period), output::time(sweep.last), output::time(sweep.next));
         [
-            scope(&sweep.bucket_type, &sweep.bucket),
-            kind(sweep.kind()),
+            proto::words::scope(&sweep.bucket_type, &sweep.bucket),
+            sweep.kind().word(),
             period,
             last,
             next,

@@ -52,26 +52,11 @@ pub enum Command {
 
 pub fn print(peers: &[v1::Peer]) -> Result<()> {
     let row = |peer: &v1::Peer| {
-        let state =
-            [(peer.paused, "paused"), (!peer.up, "unreachable"), (peer.resending, "resending")];
-        let direction = [(peer.sending && peer.receiving, "both"), (peer.sending, "to it")];
         [
             peer.name.clone(),
-            state
-                .into_iter()
-                .find_map(|(holds, word)| holds.then_some(word))
-                .unwrap_or("up")
-                .to_owned(),
-            direction
-                .into_iter()
-                .find_map(|(holds, word)| holds.then_some(word))
-                .unwrap_or("from it")
-                .to_owned(),
-            if peer.bucket_types.is_empty() && peer.sending {
-                "all".to_owned()
-            } else {
-                peer.bucket_types.join(",")
-            },
+            peer.state().to_owned(),
+            peer.direction().to_owned(),
+            peer.types(),
             output::span(peer.lag.map(|lag| prost_types::Duration { nanos: 0, ..lag })),
             bytesize::ByteSize(peer.backlog_bytes).to_string(),
             peer.addresses.join(","),

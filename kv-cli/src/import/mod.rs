@@ -4,8 +4,8 @@
 //! undated row is written, its key is read, and it is skipped or replaces what is there.
 
 pub mod dates;
-mod records;
-mod rows;
+pub mod records;
+pub mod rows;
 mod send;
 
 use std::fs::File;
@@ -133,7 +133,8 @@ impl Args {
         match totals.bad {
             0 => Ok(()),
             bad => Err(bad_input(format!(
-                "{bad} bad rows were left out; correct them and import the file again"
+                "{} left out; correct the file and import it again",
+                output::count(bad, "bad row")
             ))),
         }
     }
@@ -176,5 +177,5 @@ fn print_totals(totals: Totals, format: Format) -> Result<()> {
         .filter(|(count, _)| *count > 0)
         .map(|(count, what)| format!(", {count} {what}"))
         .collect();
-    output::line(format_args!("Imported {} rows{others}.", totals.stored))
+    output::line(format_args!("Imported {}{others}.", output::count(totals.stored, "row")))
 }

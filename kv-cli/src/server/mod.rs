@@ -14,6 +14,8 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use axum::extract::{RawQuery, State};
+use http::StatusCode;
 use kv_core::view::{Member, Role};
 use kv_gateway::Gateway;
 use kv_rpc::{Clock, Connection, Identity, Listener, Node, Protocol, server};
@@ -174,6 +176,11 @@ async fn run(
     let health = Health::new(node, reporter).await;
     node.spawn_worker(health.clone());
 
+    let web = health.router().route(
+        "/",
+        axum::routing::get(status_page)
+            .with_state(gateway.as_ref().map(|(_, gateway)| gateway.clone())),
+    );
     let public = async {
         match gateway {
             Some((port, gateway)) => {
@@ -188,7 +195,7 @@ async fn run(
     };
     let cluster = async { Ok(server::serve_cluster(node.clone(), ports.cluster, internal).await?) };
     let http = async {
-        let serving = axum::serve(WebListener(ports.http), health.router()).into_future();
+        let serving = axum::serve(WebListener(ports.http), web).into_future();
         Ok(node.stopping.run_until_cancelled(serving).await.transpose()?)
     };
     let lifetime = async {
@@ -201,6 +208,19 @@ async fn run(
         Ok(())
     };
     tokio::try_join!(public, cluster, http, lifetime).map(drop)
+}
+
+async fn status_page(
+    State(gateway): State<Option<Gateway>>,
+    RawQuery(query): RawQuery,
+    headers: http::HeaderMap,
+) -> Result<http::Response<String>, (StatusCode, String)> {
+    let gateway = gateway.ok_or((
+        StatusCode::NOT_FOUND,
+        "The status page is at the members that have the gateway role.\n".to_owned(),
+    ))?;
+    let page = gateway.status_page(&headers, &query.unwrap_or_default()).await;
+    page.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
 fn reflection() -> Result<Routes> {

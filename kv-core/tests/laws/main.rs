@@ -3,6 +3,7 @@
 
 mod formats;
 mod objects;
+mod placement;
 mod props;
 mod rules;
 

@@ -9,7 +9,7 @@ mod schedule;
 mod workload;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,15 +26,21 @@ pub struct Coverage {
     pub reaped: u64,
 }
 
-async fn exercise(
-    seed: u64,
-    length: Duration,
-    dir: PathBuf,
-    history: Arc<History>,
-) -> Result<Coverage, String> {
+#[derive(Clone)]
+pub struct Trial {
+    pub seed: u64,
+    pub length: Duration,
+    /// Gets the schedule and the logs and, on a violation, the histories.
+    pub dir: PathBuf,
+    /// The bug to switch on, in a build that has them.
+    pub planted: Option<String>,
+}
+
+async fn exercise(trial: Trial, history: Arc<History>) -> Result<Coverage, String> {
+    let Trial { seed, length, dir, planted } = trial;
     let storms = schedule::draw(seed, length);
     std::fs::write(dir.join("schedule.txt"), schedule::describe(&storms)).unwrap();
-    let mut world = World::start(&dir).await;
+    let mut world = World::start(&dir, planted).await;
     let workload = Workload::start(seed, &world, history.clone()).await;
     for storm in &storms {
         world.endure(storm).await?;
@@ -51,25 +57,27 @@ async fn exercise(
     Ok(Coverage { faults: world.fired.clone(), operations: events.len() as u64, succeeded, reaped })
 }
 
-/// Runs one seed. `dir` gets the schedule and the logs and, on a violation, the histories.
-pub async fn run(seed: u64, length: Duration, dir: &Path) -> Result<Coverage, String> {
-    kv_store::remove_dir(dir).unwrap();
-    std::fs::create_dir_all(dir).unwrap();
-    let history = Arc::new(History::default());
-    let exercised = tokio::spawn(exercise(seed, length, dir.to_owned(), history.clone())).await;
-    let (events, exercised) =
-        (history.events(), exercised.map_err(|error| error.to_string()).flatten());
-    let outcome = match checker::check(&events) {
-        Ok(()) => exercised,
-        Err(violation) => {
-            let related = events.iter().filter(|event| event.bears_on(&violation.place));
-            history::save(&dir.join("key-history.txt"), related);
-            Err(format!("{}: {}", violation.place, violation.what))
+impl Trial {
+    pub async fn run(&self) -> Result<Coverage, String> {
+        let dir = &self.dir;
+        kv_store::remove_dir(dir).unwrap();
+        std::fs::create_dir_all(dir).unwrap();
+        let history = Arc::new(History::default());
+        let exercised = tokio::spawn(exercise(self.clone(), history.clone())).await;
+        let (events, exercised) =
+            (history.events(), exercised.map_err(|error| error.to_string()).flatten());
+        let outcome = match checker::check(&events) {
+            Ok(()) => exercised,
+            Err(violation) => {
+                let related = events.iter().filter(|event| event.bears_on(&violation.place));
+                history::save(&dir.join("key-history.txt"), related);
+                Err(format!("{}: {}", violation.place, violation.what))
+            }
+        };
+        if let Err(violation) = &outcome {
+            history::save(&dir.join("history.txt"), events.iter());
+            std::fs::write(dir.join("violation.txt"), violation).unwrap();
         }
-    };
-    if let Err(violation) = &outcome {
-        history::save(&dir.join("history.txt"), events.iter());
-        std::fs::write(dir.join("violation.txt"), violation).unwrap();
+        outcome
     }
-    outcome
 }

@@ -37,7 +37,7 @@ pub struct World {
 }
 
 impl World {
-    pub async fn start(dir: &Path) -> Self {
+    pub async fn start(dir: &Path, planted: Option<String>) -> Self {
         let small = |builder: crate::Builder| {
             let timed =
                 builder.set("aae.exchange_interval", "2s").set("repl.full_sync_interval", "10s");
@@ -53,6 +53,7 @@ impl World {
         let mut peer = small(Cluster::of(0).member("peer", &[]));
         for node in main.nodes.iter_mut().chain(&mut peer.nodes) {
             node.log_path = dir.join(format!("{}.log", node.name));
+            node.planted = planted.clone();
         }
         let disks =
             main.nodes.iter_mut().take(AAE).map(|node| SmallDisk::under(node, 96)).collect();

@@ -1,0 +1,76 @@
+//! Rings are balanced, spread over zones, and change little.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kv_core::Name;
+use kv_core::Stamp;
+use kv_core::placement::place;
+use kv_core::reap::{Fence, PROOF_LEASE, proof};
+use kv_core::ring::Ring;
+use kv_core::view::check_protocols;
+
+const SIZE: u16 = 64;
+
+fn nodes(count: usize, zones: usize) -> BTreeMap<Name, String> {
+    (0..count).map(|node| (format!("n{node}").into(), (node % zones).to_string())).collect()
+}
+
+fn next(old: &Ring, nodes: &BTreeMap<Name, String>) -> Ring {
+    place(SIZE, old, nodes, &[3].into())
+}
+
+fn spread(ring: &Ring, n_val: u32) -> usize {
+    let shares = || ring.nodes().iter().map(|node| ring.owned_by(node, n_val).len());
+    shares().max().unwrap() - shares().min().unwrap()
+}
+
+fn moves(from: &Ring, to: &Ring) -> usize {
+    let gained = |p| to.primaries(p, 3).iter().filter(|node| !from.is_primary(node, p, 3)).count();
+    to.partitions().map(gained).sum()
+}
+
+#[test]
+fn growing_and_shrinking_keep_the_shares_equal_and_move_only_one_share() {
+    let mut ring = next(&Ring::default(), &nodes(3, 1));
+    for count in (4..=16).chain((3..16).rev()) {
+        let after = next(&ring, &nodes(count, 1));
+        let larger = if count > ring.nodes().len() { &after } else { &ring };
+        let share = larger.owned_by(&format!("n{}", larger.nodes().len() - 1), 3).len();
+        assert!(spread(&after, 3) <= 1, "{count} nodes");
+        assert!((share..=share + 2).contains(&moves(&ring, &after)), "{count} nodes");
+        assert_eq!(next(&after, &nodes(count, 1)), after);
+        ring = after;
+    }
+}
+
+#[test]
+fn replicas_lie_in_as_many_zones_as_there_are() {
+    for zones in 2..=4 {
+        let mut ring = Ring::default();
+        for count in 4..=12 {
+            let nodes = nodes(count, zones);
+            ring = next(&ring, &nodes);
+            for partition in ring.partitions() {
+                let used = BTreeSet::from_iter(
+                    ring.primaries(partition, 3).iter().map(|node| &nodes[node]),
+                );
+                assert_eq!(used.len(), zones.min(3), "{count} nodes in {zones} zones");
+            }
+            assert!(count % zones != 0 || spread(&ring, 3) <= 1, "{count} nodes in {zones} zones");
+        }
+    }
+}
+
+#[test]
+fn a_store_that_is_cut_off_cannot_vouch_beyond_its_lease() {
+    let (agreed, later) = (Stamp(0), Stamp(0).plus(2 * PROOF_LEASE));
+    let reap_without_it = Fence { clock: agreed.plus(PROOF_LEASE), settled: agreed };
+    assert!(reap_without_it.refuses(proof(later, agreed, Fence::default()), agreed.previous()));
+    assert!(!reap_without_it.refuses(proof(later, agreed, reap_without_it), agreed.previous()));
+}
+
+#[test]
+fn only_neighbouring_protocols_work_together() {
+    let agree = |theirs| check_protocols(("a", 3), ("b", theirs)).is_ok();
+    assert_eq!([1, 2, 3, 4, 5].map(agree), [false, true, true, true, false]);
+}

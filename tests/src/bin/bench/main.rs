@@ -1,0 +1,61 @@
+//! Measures the figures in docs/performance.md, on processes with default settings.
+#![expect(clippy::unwrap_used, reason = "a measurement that cannot go on should stop")]
+
+mod cleaning;
+mod etcd;
+mod figures;
+mod replication;
+mod rig;
+mod scale;
+mod serving;
+mod space;
+
+use clap::{Parser, ValueEnum};
+
+use crate::figures::Figures;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Part {
+    /// Against etcd
+    Serving,
+    Foreground,
+    Scale,
+    Sweeps,
+    Tombstones,
+    Disk,
+    Memory,
+    Soak,
+    Replication,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// All of them if none is named
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let Args { parts, runs } = Args::parse();
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        let figures = &mut Figures::default();
+        for _ in 0..runs {
+            match part {
+                Part::Serving => serving::against_etcd(figures).await,
+                Part::Foreground => cleaning::foreground(figures).await,
+                Part::Scale => scale::grow(figures).await,
+                Part::Sweeps => cleaning::idle_sweep(figures).await,
+                Part::Tombstones => cleaning::tombstones(figures).await,
+                Part::Disk => space::disk(figures).await,
+                Part::Memory => space::memory(figures).await,
+                Part::Soak => space::soak(figures).await,
+                Part::Replication => replication::lag_and_full_sync(figures).await,
+            }
+        }
+        println!("\n{part:?}\n{figures}");
+    }
+}
