@@ -48,7 +48,12 @@ pub struct Heads {
 impl Heads {
     pub fn open(path: &Path, budget: &Budget) -> Result<Self> {
         let by_segment = FamilySpec { point_reads: true, ..FamilySpec::named(BY_SEGMENT) };
-        let db = Db::open(path, budget, &[by_segment, FamilySpec::named(BY_TIME)])?;
+        let db = Db::open(
+            path,
+            budget,
+            &[by_segment, FamilySpec::named(BY_TIME)],
+            kv_store::LogDamage::LosesTheRest,
+        )?;
         let trees = Mutex::new(Trees { by_n_val: BTreeMap::new(), unloaded: Some(Vec::new()) });
         let removed = AtomicU64::new(db.meta("removed")?.unwrap_or(0));
         Ok(Self { db, trees, commits: AtomicU64::new(0), removed })

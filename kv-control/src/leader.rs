@@ -171,7 +171,12 @@ impl Voters {
         candidates.sort_by_key(|(_, name)| (!name_votes(name), Name::clone(name)));
         let count = (candidates.len().clamp(1, VOTERS_MAX) - 1) | 1;
         let voters: BTreeSet<_> = candidates.into_iter().take(count).map(|(id, _)| *id).collect();
-        if !voters.is_empty() && !voters.iter().eq(present.keys().filter(|id| votes(id))) {
+        // A change has two steps, and whoever began it may not have lived to take the second.
+        let is_joint =
+            raft.metrics().borrow_watched().membership_config.get_joint_config().len() > 1;
+        if !voters.is_empty()
+            && (is_joint || !voters.iter().eq(present.keys().filter(|id| votes(id))))
+        {
             raft.change_membership(voters, true).await.map_err(raft_failed)?;
         }
         let gone: BTreeSet<_> =

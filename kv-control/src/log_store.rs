@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use kv_core::Result;
 use kv_core::keys::KeyRange;
-use kv_store::{Budget, Db, Family, FamilySpec, Flow, on_disk};
+use kv_store::{Budget, Db, Family, FamilySpec, Flow, LogDamage, on_disk};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, OptionalSend, RaftLogReader};
@@ -52,8 +52,15 @@ fn log_state(db: &Db) -> Result<LogState<Types>> {
 }
 
 impl LogStore {
-    pub fn open(path: &Path, budget: &Budget) -> Result<Self> {
-        let db = Db::open(path, budget, &[FamilySpec::named(LOG)])?;
+    pub fn open(
+        path: &Path,
+        budget: &Budget,
+        if_restored: kv_core::control::IfRestored,
+    ) -> Result<Self> {
+        // A lone member has nobody to tell it that committed entries are missing.
+        let keeps = if_restored == kv_core::control::IfRestored::Keep;
+        let damage = if keeps { LogDamage::LosesTheRest } else { LogDamage::IsCorruption };
+        let db = Db::open(path, budget, &[FamilySpec::named(LOG)], damage)?;
         let raft_id = db.meta("raft id")?.unwrap_or_else(rand::random);
         db.set_meta("raft id", &raft_id)?;
         db.sync()?;
@@ -178,7 +185,8 @@ mod tests {
     impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
         async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
             let dir = TempDir::new().unwrap();
-            let log = LogStore::open(dir.path(), &Budget::new(16 << 20)).unwrap();
+            let log =
+                LogStore::open(dir.path(), &Budget::new(16 << 20), Default::default()).unwrap();
             let machine = Machine::open(log.clone(), Arc::new(|_| {})).unwrap();
             Ok((dir, log, machine))
         }

@@ -38,6 +38,8 @@ fn raft_config() -> Result<Config> {
         enable_pre_vote: Some(true),
         // A rollback too recent for step 1 to see must not take the leader down.
         allow_log_reversion: Some(true),
+        // Nor may a leader resume its term: it could give other commands the ids that it has lost.
+        enable_leader_restore: Some(false),
         ..Config::default()
     };
     config.validate().map_err(raft_failed)
@@ -46,7 +48,7 @@ fn raft_config() -> Result<Config> {
 impl Control {
     pub(crate) fn open(&self) -> Result<(LogStore, Machine)> {
         self.node.edit_report(|report| report.awaits_seat = true);
-        let log = LogStore::open(&self.path, &self.budget)?;
+        let log = LogStore::open(&self.path, &self.budget, self.settings.if_restored)?;
         self.node.edit_report(|report| {
             report.member.raft_id = Some(log.raft_id);
             report.has_log = log.durable_len() > 0;

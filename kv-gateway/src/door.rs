@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use http_body_util::{BodyStream, StreamBody};
 use kv_core::access::{Caller, Need};
 use kv_core::{Error, Reason, Result};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tower::{Service, ServiceExt};
@@ -24,29 +24,29 @@ const OTHER_CALLS_MAX: usize = 1024;
 
 /// Each kind of call has its own room, so that an overloaded gateway can still be operated.
 pub struct Rooms {
-    key_value: Semaphore,
-    folds: Semaphore,
-    others: Semaphore,
+    key_value: Arc<Semaphore>,
+    folds: Arc<Semaphore>,
+    others: Arc<Semaphore>,
     request_bytes: Arc<AtomicUsize>,
 }
 
 impl Rooms {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            key_value: Semaphore::new(settings.calls_max),
-            folds: Semaphore::new(FOLDS_MAX),
-            others: Semaphore::new(OTHER_CALLS_MAX),
+            key_value: Semaphore::new(settings.calls_max).into(),
+            folds: Semaphore::new(FOLDS_MAX).into(),
+            others: Semaphore::new(OTHER_CALLS_MAX).into(),
             request_bytes: Arc::new(AtomicUsize::new(settings.request_bytes_max)),
         }
     }
 
-    pub fn enter(&self, service: &str) -> Result<SemaphorePermit<'_>> {
+    pub fn enter(&self, service: &str) -> Result<OwnedSemaphorePermit> {
         let room = match service {
             proto::v1::key_value_server::SERVICE_NAME => &self.key_value,
             proto::v1::aae_fold_server::SERVICE_NAME => &self.folds,
             _ => &self.others,
         };
-        room.try_acquire().map_err(|_| overloaded())
+        room.clone().try_acquire_owned().map_err(|_| overloaded())
     }
 }
 
@@ -110,12 +110,20 @@ impl Door {
             let caller = gateway.identify(tokens::credentials(request.headers(), "Bearer"))?;
             caller.check(Need::of(method)).map(|()| caller)?
         };
-        let _room = gateway.rooms.enter(service)?;
+        let room = gateway.rooms.enter(service)?;
         let free = gateway.rooms.request_bytes.clone();
         let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0) });
         let request = request.map(|body| charge.clone().meter(body));
         let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
-        Ok(response)
+        if service != proto::v1::aae_fold_server::SERVICE_NAME {
+            return Ok(response);
+        }
+        // A streamed fold does its work as its response is read.
+        let keep_room = move |frame| {
+            let _kept = &room;
+            frame
+        };
+        Ok(response.map(|body| Body::new(http_body_util::BodyExt::map_frame(body, keep_room))))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -17,6 +18,7 @@ use tonic::transport::server::Connected;
 use crate::{Reloading, Tls};
 
 const CONNECTIONS_MAX: usize = 4096;
+const SILENCE: Duration = Duration::from_secs(60);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Accepting fails when file descriptors run out, and would then spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -72,6 +74,10 @@ impl Listener {
         self.handshakes.spawn(async move {
             let _room = room.map_err(|_| io::Error::other("there are too many connections"))?;
             stream.set_nodelay(true)?;
+            // HTTP/2 pings only a caller that has spoken, so one that vanished would keep its room.
+            SockRef::from(&stream).set_tcp_keepalive(
+                &TcpKeepalive::new().with_time(SILENCE).with_interval(SILENCE / 6),
+            )?;
             let stream: Pin<Box<dyn Stream>> = match acceptor {
                 Some(tls) => {
                     Box::pin(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??)

@@ -11,6 +11,9 @@ use tonic::{Response, Status, Streaming};
 use crate::replicas::CALL_LIMIT;
 use crate::{Link, Node, unlimited};
 
+/// Both ends of a stream keep a buffer for its largest message, so a larger one ends it.
+const KEPT_BYTES_MAX: usize = 2 << 20;
+
 struct Open {
     connection: u64,
     requests: mpsc::Sender<PipeRequest>,
@@ -50,7 +53,7 @@ impl Pipe {
         request: pipe_request::Kind,
     ) -> Result<pipe_response::Kind> {
         // It is put back only with its answer, so a late answer is never taken for the next.
-        let mut kept = self.0.take();
+        let (mut kept, sent) = (self.0.take(), request.encoded_len());
         let exchange = async |link: Link| {
             let mut open = match kept.take_if(|open| open.is_usable_for(&link)) {
                 Some(open) => open,
@@ -67,7 +70,7 @@ impl Pipe {
             Ok(Response::new((open, answer)))
         };
         let (open, answer) = node.call(name, CALL_LIMIT, exchange).await?;
-        self.0 = Some(open);
+        self.0 = Some(open).filter(|_| sent.max(answer.encoded_len()) <= KEPT_BYTES_MAX);
         match answer {
             pipe_response::Kind::Error(error) => Err(error.into()),
             answer => Ok(answer),

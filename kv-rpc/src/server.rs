@@ -19,6 +19,8 @@ use crate::{Listener, Node};
 /// Open streams would hold a graceful shutdown up for ever.
 const DRAIN: Duration = Duration::from_secs(3);
 
+const STREAMS_MAX: u32 = 1024;
+
 /// Serves until `stop`, and then finishes the calls in progress.
 pub async fn serve<S>(listener: Listener, service: S, stop: &CancellationToken) -> Result<()>
 where
@@ -33,7 +35,9 @@ where
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
-        .max_concurrent_streams(1024)
+        .max_concurrent_streams(STREAMS_MAX)
+        // Otherwise a few calls whose deadlines passed during a pause would end their connection.
+        .http2_max_pending_accept_reset_streams(Some(STREAMS_MAX as usize))
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
         .serve_with_incoming_shutdown(service, incoming, stop.cancelled());
     let deadline = async {

@@ -79,7 +79,12 @@ fn io_failed(path: &Path, error: &std::io::Error) -> Error {
 }
 
 impl Db {
-    pub fn open(path: &Path, budget: &Budget, specs: &[FamilySpec]) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        budget: &Budget,
+        specs: &[FamilySpec],
+        damage: crate::LogDamage,
+    ) -> Result<Self> {
         ensure!(
             !path.join(CONDEMNED).exists(),
             Corrupt,
@@ -90,8 +95,11 @@ impl Db {
         let specs = || specs.iter().chain(&meta);
         let families =
             specs().map(|spec| ColumnFamilyDescriptor::new(spec.name, budget.family_options(spec)));
-        let db = DB::open_cf_descriptors(&budget.db_options().map_err(failed)?, path, families)
-            .map_err(|error| failed(error).and(&format!("it was opening {}", path.display())))?;
+        let db =
+            DB::open_cf_descriptors(&budget.db_options(damage).map_err(failed)?, path, families)
+                .map_err(|error| {
+                    failed(error).and(&format!("it was opening {}", path.display()))
+                })?;
         Ok(Self { db, families: specs().map(|spec| spec.name).collect(), fault: OnceLock::new() })
     }
 
@@ -264,7 +272,7 @@ impl Db {
                 .map_err(|error| self.failed(error))
         };
         let before = errors()?;
-        self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized, false);
+        self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized);
         ensure!(
             errors()? == before,
             Internal,
@@ -274,16 +282,11 @@ impl Db {
         Ok(())
     }
 
-    fn compact_with(
-        &self,
-        family: Family,
-        range: &KeyRange,
-        last: BottommostLevelCompaction,
-        alone: bool,
-    ) {
+    fn compact_with(&self, family: Family, range: &KeyRange, last: BottommostLevelCompaction) {
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(last);
-        options.set_exclusive_manual_compaction(alone);
+        // Holding other compactions back would stall writes.
+        options.set_exclusive_manual_compaction(false);
         self.db.compact_range_cf_opt(
             self.handle(family),
             Some(&range.start),
@@ -305,7 +308,7 @@ impl Db {
         // A snapshot that is older than the erasure would keep its values through the compaction.
         self.await_older_snapshots()?;
         for (family, range) in ranges {
-            self.compact_with(family, range, BottommostLevelCompaction::Force, true);
+            self.compact_with(family, range, BottommostLevelCompaction::Force);
         }
 
         let live = self.db.live_files().map_err(|error| self.failed(error))?;

@@ -8,6 +8,6 @@ mod pace;
 
 pub use db::{Batch, Db, Family, Flow, on_disk, pardon, remove_dir};
 pub use filter::Removes;
-pub use options::{Budget, FamilySpec};
+pub use options::{Budget, FamilySpec, LogDamage};
 
 pub use pace::Pace;

@@ -1,8 +1,8 @@
 //! Options, chosen for small memory and for space that comes back.
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, Options,
-    WriteBufferManager,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel,
+    Options, WriteBufferManager,
 };
 
 use crate::filter::{Factory, Removes};
@@ -26,9 +26,13 @@ impl Budget {
         }
     }
 
-    pub(crate) fn db_options(&self) -> Result<Options, rocksdb::Error> {
+    pub(crate) fn db_options(&self, damage: LogDamage) -> Result<Options, rocksdb::Error> {
         // Otherwise each write-ahead log holds tens of megabytes, however little is in it.
         let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
+        options.set_wal_recovery_mode(match damage {
+            LogDamage::LosesTheRest => DBRecoveryMode::PointInTime,
+            LogDamage::IsCorruption => DBRecoveryMode::TolerateCorruptedTailRecords,
+        });
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_write_buffer_manager(&self.write_buffers);
@@ -60,6 +64,8 @@ impl Budget {
         options.set_block_based_table_factory(&table);
         options.set_write_buffer_size(if spec.holds_values { 48 * MIB } else { 12 * MIB });
         options.set_max_write_buffer_number(3);
+        // Each family takes a whole block at its first write, which a small budget cannot afford.
+        options.set_arena_block_size(128 << 10);
         options.set_compression_type(DBCompressionType::Lz4);
         // Seeks crawl over runs of deleted entries, which is what the old end of an index is.
         options.add_compact_on_deletion_collector_factory(32_768, 24_576, 0.0);
@@ -73,6 +79,14 @@ impl Budget {
         }
         options
     }
+}
+
+/// What a bad record in the write-ahead log means, unless it is a last one that was cut short.
+#[derive(Clone, Copy, Debug)]
+pub enum LogDamage {
+    /// The store opens as it was before that record, like an old copy. A power cut can cause it.
+    LosesTheRest,
+    IsCorruption,
 }
 
 /// A column family, and how it is used.

@@ -99,7 +99,8 @@ impl Store {
         budget: &Budget,
         settings: &Settings,
     ) -> Result<Self> {
-        let db = Db::open(path, budget, &schema::families(node))?;
+        let db =
+            Db::open(path, budget, &schema::families(node), kv_store::LogDamage::LosesTheRest)?;
         let (id, epoch) = (db.meta("id")?.unwrap_or_else(rand::random), rand::random());
         db.set_meta("id", &id)?;
         let writer = Writer {

@@ -164,6 +164,7 @@ async fn a_scheduled_rebuild_finds_what_a_store_lost_silently() {
             &cluster[2].dir.join("vnode"),
             &kv_store::Budget::new(16 << 20),
             &families,
+            kv_store::LogDamage::LosesTheRest,
         )
         .unwrap();
         let mut batch = db.batch();

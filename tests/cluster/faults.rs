@@ -65,3 +65,14 @@ async fn a_node_whose_disk_runs_full_stops_and_loses_nothing() {
     cluster.start_all().await;
     eventually_eq!(bucket.agreeing(0..200, ReplicaState::Live).await, 200);
 }
+
+#[tokio::test]
+async fn a_damaged_raft_log_is_not_taken_for_a_shorter_one() {
+    let mut cluster = Cluster::of(1).start().await;
+    cluster.client().create("t", Props::default()).await;
+    cluster[0].kill();
+    assert!(cluster[0].corrupt("control", "log") > 0);
+    cluster[0].spawn();
+    eventually!(cluster[0].log().contains("the control store cannot be used"));
+    assert!(!cluster[0].is_ready().await);
+}

@@ -352,3 +352,21 @@ async fn past_its_bounds_a_gateway_refuses_at_once_and_recovers() {
         bucket.client.key_value().put(bucket.put_request("k", vec![0; 900 << 10])).await.is_ok()
     );
 }
+
+#[tokio::test]
+async fn a_streamed_fold_keeps_its_room_until_it_is_read() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    bucket.load(0..100).await;
+    // With no window to send into, no stream can end.
+    let endpoint = kv_rpc::endpoint(&cluster[0].public).unwrap().initial_stream_window_size(1);
+    let (slow, mut streams) = (Client::over(&endpoint, None), Vec::new());
+    let request =
+        v1::FindKeysRequest { filter: Some(bucket.filter()), page_size: 1, ..Default::default() };
+    for _ in 0..32 {
+        streams.push(slow.folds().find_keys(request.clone()).await.unwrap());
+    }
+    assert_eq!(reason(bucket.client.folds().find_keys(request.clone()).await), "OVERLOADED");
+    drop(streams);
+    eventually!(bucket.client.folds().find_keys(request.clone()).await.is_ok());
+}

@@ -45,7 +45,9 @@ impl Gateway {
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
         let error = match self.render(headers, query).await {
             Ok(html) => {
-                return response.header(header::CONTENT_TYPE, "text/html; charset=utf-8").body(html);
+                return response
+                    .header(header::CONTENT_TYPE, "text/html; charset=utf-8")
+                    .body(html);
             }
             Err(error) => error,
         };
