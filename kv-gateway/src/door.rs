@@ -111,11 +111,12 @@ impl Door {
             caller.check(Need::of(method)).map(|()| caller)?
         };
         let room = gateway.rooms.enter(service)?;
+        let is_fold = service == proto::v1::aae_fold_server::SERVICE_NAME;
         let free = gateway.rooms.request_bytes.clone();
         let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0) });
         let request = request.map(|body| charge.clone().meter(body));
         let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
-        if service != proto::v1::aae_fold_server::SERVICE_NAME {
+        if !is_fold {
             return Ok(response);
         }
         // A streamed fold does its work as its response is read.
