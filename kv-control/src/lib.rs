@@ -102,10 +102,11 @@ impl Control {
 
     pub async fn close(&self) -> Result<()> {
         self.log.lock().as_ref().map_or(Ok(()), |log| log.db.condemn_if_corrupt())?;
-        if let Some(running) = self.running.get() {
-            running.raft.shutdown().await.map_err(raft_failed)?;
-        }
-        self.log.lock().as_ref().map_or(Ok(()), |log| log.db.close())
+        let stopped = match self.running.get() {
+            Some(running) => running.raft.shutdown().await.map_err(raft_failed),
+            None => Ok(()),
+        };
+        stopped.and(self.log.lock().as_ref().map_or(Ok(()), |log| log.db.close()))
     }
 }
 

@@ -43,6 +43,14 @@ pub fn place(
     Ring::from_preferences(orders.into_iter().map(named).collect())
 }
 
+#[derive(Clone, Copy)]
+struct Swap {
+    partition: usize,
+    place: usize,
+    from: usize,
+    to: usize,
+}
+
 struct Step<'a> {
     zones: &'a [usize],
     /// What each list may take.
@@ -70,10 +78,13 @@ impl Step<'_> {
         }
         // Later ranks are only ever fallbacks, whose balance matters little.
         while length <= limits::N_VAL as usize
-            && let Some((partition, place, node)) = self.best_swap(lists, fixed, &load)
+            && let Some(swaps) = self.evening_swaps(lists, fixed, &load)
         {
-            load[std::mem::replace(&mut lists[partition][place], node)] -= 1;
-            load[node] += 1;
+            for Swap { partition, place, from, to } in swaps {
+                lists[partition][place] = to;
+                load[from] -= 1;
+                load[to] += 1;
+            }
         }
     }
 
@@ -94,28 +105,40 @@ impl Step<'_> {
         })
     }
 
-    /// The exchange that evens the load out most and moves least, without crowding a zone.
-    fn best_swap(
-        &self,
-        lists: &Lists,
-        fixed: usize,
-        load: &[usize],
-    ) -> Option<(usize, usize, usize)> {
-        let mut best = None;
+    /// Every exchange for a node with less load that crowds no zone.
+    fn swaps(&self, lists: &Lists, fixed: usize, load: &[usize]) -> Vec<Swap> {
+        let mut swaps = Vec::new();
         for (partition, list) in lists.iter().enumerate() {
-            let is_new = |node: &usize| !self.had[partition].contains(node);
-            let moved = list.iter().filter(|node| is_new(node)).count();
             for (place, &from) in list.iter().enumerate().skip(fixed) {
-                for to in self.outside(partition, list).filter(|&to| load[from] > load[to] + 1) {
+                for to in self.outside(partition, list).filter(|&to| load[from] > load[to]) {
                     if self.zones[to] == self.zones[from]
                         || self.in_zone_of(to, list) < self.in_zone_of(from, list)
                     {
-                        let gain = (load[from] - load[to], is_new(&from), !is_new(&to));
-                        best = best.max(Some((gain, Reverse(moved), (partition, place, to))));
+                        swaps.push(Swap { partition, place, from, to });
                     }
                 }
             }
         }
-        best.map(|(.., swap)| swap)
+        swaps
+    }
+
+    /// The exchange that evens the load out most and moves least. Where zones allow none, a
+    /// partition may still be passed on through a third node.
+    fn evening_swaps(&self, lists: &Lists, fixed: usize, load: &[usize]) -> Option<Vec<Swap>> {
+        let swaps = self.swaps(lists, fixed, load);
+        let gain = |swap: &Swap| load[swap.from] - load[swap.to];
+        let merit = |swap: &&Swap| {
+            let is_new = |node: &usize| !self.had[swap.partition].contains(node);
+            let moved = lists[swap.partition].iter().filter(|node| is_new(node)).count();
+            (gain(swap), is_new(&swap.from), !is_new(&swap.to), Reverse(moved))
+        };
+        if let Some(best) = swaps.iter().filter(|swap| gain(swap) > 1).max_by_key(merit) {
+            return Some(vec![*best]);
+        }
+        let onward: BTreeMap<_, _> = swaps.iter().map(|swap| (swap.from, *swap)).collect();
+        swaps.iter().find_map(|first| {
+            let second = onward.get(&first.to).filter(|next| next.partition != first.partition)?;
+            Some(vec![*first, *second])
+        })
     }
 }

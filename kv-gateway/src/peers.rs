@@ -5,7 +5,6 @@ use kv_core::catalog::Catalog;
 use kv_core::control::Command;
 use kv_core::fold::Select;
 use kv_core::peer::{self, Call, Peer, PeerChange, Standing, Synced, Types};
-use kv_core::view::Role;
 use kv_core::{Result, Stamp, View, ensure, limits};
 use proto::internal::Document;
 use proto::page::{self, Tokens};
@@ -114,12 +113,9 @@ impl Gateway {
         self.check_rules(&view, &peer, &theirs, &types, now).await?;
 
         // The peer learns of the link first, so that no reap there leaves this cluster out.
-        let members =
-            view.topology.members.values().filter(|member| member.roles.contains(&Role::Repl));
-        let own_addresses = members.map(|member| member.address.clone()).collect();
         let receive = PeerChange::Receive {
             id: ours.id,
-            addresses: own_addresses,
+            addresses: view.topology.addresses_for_peers(),
             types: types.clone(),
             at: now,
         };

@@ -90,6 +90,7 @@ impl Watcher {
             )
             .await?;
         }
+        self.share_addresses(peer, &standing, now).await?;
         let refused = self.share_types(peer, &standing).await?;
 
         let at_peer =
@@ -108,6 +109,20 @@ impl Watcher {
         let (settled, differing) =
             (standing.settled.min(standing.delivered), refused.into_keys().collect());
         Ok(LinkReport { checked_at: now, up: true, settled, differing, blockers, at_peer })
+    }
+
+    /// A peer that only receives finds this cluster by its members, and those change.
+    async fn share_addresses(&self, peer: &Peer, standing: &Standing, at: Stamp) -> Result<()> {
+        let addresses = self.node.view().topology.addresses_for_peers();
+        let ours = standing.peers.iter().find(|known| Some(&*known.id) == self.node.cluster_id());
+        if let Some(Peer { id, sends: None, receives: Some(types), addresses: known, .. }) = ours
+            && *known != addresses
+        {
+            let change =
+                PeerChange::Receive { id: id.clone(), addresses, types: types.clone(), at };
+            self.node.ask_peer::<()>(peer, &Call::Change(change), Vec::new()).await?;
+        }
+        Ok(())
     }
 
     /// Has each side adopt the other's types where they differ. Returns those that one refuses.

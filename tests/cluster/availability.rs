@@ -17,10 +17,16 @@ pub async fn primaries(cluster: &Cluster, bucket: &Bucket, key: &str) -> Vec<usi
 }
 
 /// The nodes that are not, in the order in which they stand in.
-pub fn fallbacks(cluster: &Cluster, primaries: &[usize]) -> Vec<usize> {
-    (primaries.len()..cluster.nodes.len())
-        .map(|step| (primaries[0] + step) % cluster.nodes.len())
-        .collect()
+pub async fn fallbacks(cluster: &Cluster, bucket: &Bucket, key: &str) -> Vec<usize> {
+    let status = bucket.client.status().await;
+    let storing = status.members.iter().filter(|member| member.partitions > 0);
+    let names = Vec::from_iter(storing.map(|member| kv_core::Name::from(&*member.name)));
+    let ring =
+        kv_core::ring::Ring::new(status.ring_size as u16, names.iter().map(|name| (name, "")));
+    let address = kv_core::Address::new(&bucket.bucket_type, &bucket.name, key).unwrap();
+    let n_val = primaries(cluster, bucket, key).await.len() as u32;
+    let standing_in = ring.fallbacks(ring.partition(&address), n_val);
+    standing_in.iter().map(|name| cluster.index_of(name)).collect()
 }
 
 async fn converges_without_a_read(mut cluster: Cluster, victims: &[usize]) {
@@ -149,7 +155,7 @@ async fn fallbacks_never_outvote_the_one_primary() {
     let mut cluster = Cluster::of(5).without_exchanges().start().await;
     let bucket = cluster.client().create("t", Props::default()).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
-    let fallbacks = fallbacks(&cluster, &primaries);
+    let fallbacks = fallbacks(&cluster, &bucket, "k").await;
     let bucket = bucket.via(cluster.client_at(fallbacks[0]));
     bucket.try_put("k", "v1", on_all_replicas).await.unwrap();
     cluster.kill(&primaries[..2]).await;

@@ -154,10 +154,12 @@ async fn switching_the_kind_of_ttl_loses_nothing_live() {
         let dated = |number, put: &mut _| aged(put, if number % 2 == 0 { 5 * DAY } else { HOUR });
         bucket.load_with(loaded..loaded + 500, dated).await;
         loaded += 500;
-        assert_eq!(bucket.update(props).await.would_expire, 0);
+        let updated = bucket.update(props).await;
+        assert_eq!(updated.would_expire, 0);
         bucket.touch(&key(2 * step + 1)).await;
         assert_eq!((bucket.readable(0..loaded).await, bucket.keys().await.len()), (loaded, loaded));
         assert_eq!(bucket.census().await, [loaded as u64, 0, 0]);
+        assert_eq!(bucket.client.await_done(&updated.job_id).await.changed, 0);
     }
     // The sweeper finds what was written while the bucket was outside the AAE store.
     let shortened = bucket.update(Ttl::Sweeper.of(DAY)).await;

@@ -30,7 +30,7 @@ async fn a_late_tombstone_does_not_swallow_a_new_value() {
     let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
     let (bucket, fallback) =
-        (bucket.via(cluster.client_at(primaries[0])), fallbacks(&cluster, &primaries)[0]);
+        (bucket.via(cluster.client_at(primaries[0])), fallbacks(&cluster, &bucket, "k").await[0]);
     for wipes_coordinator in [false, true] {
         for value in ["a", "b", "c"] {
             bucket.replace("k", value).await;
@@ -117,7 +117,7 @@ async fn a_coordinator_that_sees_only_stale_fallbacks_makes_a_sibling() {
     let mut cluster = stores(6).start().await;
     let bucket = cluster.client().create("t", Props::default()).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
-    let fallbacks: Vec<_> = (3..6).map(|step| (primaries[0] + step) % 6).collect();
+    let fallbacks = fallbacks(&cluster, &bucket, "k").await;
     let (coordinator, others) = (primaries[0], &primaries[1..]);
     let bucket = bucket.via(cluster.client_at(coordinator));
     let write = async |value| {
@@ -155,7 +155,7 @@ async fn old_copies_on_fallbacks_return_in_any_order() {
     let mut cluster = stores(5).start().await;
     let bucket = cluster.client().create("t", Props { n_val: Some(2), ..Props::default() }).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
-    let [first, second, third] = [2, 3, 4].map(|step| (primaries[0] + step) % 5);
+    let [first, second, third] = fallbacks(&cluster, &bucket, "k").await.try_into().unwrap();
     let bucket = bucket.via(cluster.client_at(primaries[0]));
     cluster.kill(&primaries[1..]).await;
     bucket.replace("k", "w1").await;

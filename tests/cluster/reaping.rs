@@ -145,7 +145,7 @@ async fn a_reap_waits_for_a_value_that_a_stopped_fallback_holds() {
     let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
     let (bucket, fallback) =
-        (bucket.via(cluster.client_at(primaries[0])), fallbacks(&cluster, &primaries)[0]);
+        (bucket.via(cluster.client_at(primaries[0])), fallbacks(&cluster, &bucket, "k").await[0]);
     cluster.kill(&primaries[2..]).await;
     bucket.try_put("k", "v", on_all_replicas).await.unwrap();
     eventually!(bucket.client.is_blocked_by(&cluster[fallback].name, "holds writes for").await);

@@ -323,6 +323,7 @@ async fn bad_peers_are_refused_and_nothing_changes() {
     );
 
     add(y.addresses(), &["t"]).await.unwrap();
+    at_peer(&here, &y).await;
     y.client().try_add_peer("x", x.addresses(), &["t"]).await.unwrap();
     here.load(0..100).await;
     eventually_eq!(at_peer(&here, &y).await.readable(0..100).await, 100);

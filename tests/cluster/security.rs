@@ -230,6 +230,8 @@ async fn members_and_peers_need_a_certificate_from_the_authority() {
 async fn certificates_and_tokens_are_reloaded_while_the_nodes_run() {
     let mut cluster = Cluster::of(2).secured_by(&Authority::named("first")).start().await;
     let (tokens, old_client) = (cluster.dir().join("security.tokens_file"), cluster.client());
+    // It connects now, and keeps its connection.
+    assert_eq!(old_client.ready_members().await.len(), 2);
     Authority::named("second").issue_into(cluster.dir());
     // A member that restarts knows only the new authority.
     cluster[1].kill();

@@ -55,6 +55,7 @@ async fn the_page_shows_what_is_stored_and_what_holds_it_up() {
     let ledger = client.create("ledger", deleting(DeleteMode::Keep)).await;
     ledger.delete_all(0..30).await;
     client.bucket("", HOSTILE).put("k", "v").await;
+    client.await_settled().await;
     cluster.kill(&[2]).await;
     let purge = records
         .erase(|request, filter| {

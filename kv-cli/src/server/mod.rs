@@ -161,7 +161,12 @@ pub async fn serve(flags: Flags) -> Result<()> {
     node.stopping.cancel();
     let closed = services.close().await;
     tracing::info!("stopped");
-    node.failure().map_or(Ok(()), |error| Err(error.into())).and(served).and(closed)
+    // The exit codes of refusals and outages are for clients; a node has simply failed.
+    let failed = |error: kv_core::Error| match error.reason {
+        kv_core::Reason::InvalidArgument => bad_input(error.message),
+        _ => anyhow::anyhow!(error.message),
+    };
+    node.failure().map(failed).map_or(served, Err).and(closed)
 }
 
 async fn run(

@@ -15,6 +15,13 @@ impl Topology {
         self.peers.values().find(|peer| *peer.name == *name).ok_or_else(unknown)
     }
 
+    /// Where this cluster tells its peers to find it.
+    pub fn addresses_for_peers(&self) -> Vec<String> {
+        let members =
+            self.members.values().filter(|member| member.roles.contains(&crate::view::Role::Repl));
+        members.map(|member| member.address.clone()).collect()
+    }
+
     pub fn check_not_removed(&self, id: &str) -> Result<()> {
         if self.removed_peers.contains(id) { Err(crate::view::removed(id)) } else { Ok(()) }
     }
@@ -95,7 +102,8 @@ impl State {
                 // Addresses that an operator gave are better than those that the peer advertises.
                 let addresses =
                     if peer.sends.is_some() { peer.addresses.clone() } else { addresses };
-                Peer { receives: Some(types), addresses, ..peer }
+                let wider = peer.receives.clone().filter(|known| known.includes(&types));
+                Peer { receives: wider.or(Some(types)), addresses, ..peer }
             }
             PeerChange::Pause { id, paused } => Peer { paused, ..topology.peer(&id)?.clone() },
             PeerChange::Remove(mut ids) => {

@@ -128,7 +128,7 @@ pub async fn check(world: &mut World, history: &History) -> Result<u64, String> 
     let places = &keys.collect::<BTreeSet<_>>();
     let gateway = |name: &str, client, is_peer| Gateway { name: name.to_owned(), client, is_peer };
     let (main, peer) =
-        (&gateway("main", world.client(), false), &gateway("peer", world.peer.client(), true));
+        (&gateway("main", world.client(), false), &gateway("peer", world.peer.client_at(0), true));
     world.calm().await?;
     in_the_end(world, || async {
         for kind in KINDS.iter().filter(|kind| kind.delete_mode == DeleteMode::Keep) {

@@ -76,7 +76,7 @@ impl World {
         world.calm().await.unwrap();
         let [to_main, to_peer] = world.links.each_ref().map(|link| link.addresses.clone());
         world.main.client().add_peer("peer", to_peer).await;
-        world.peer.client().add_peer("main", to_main[..AAE].to_vec()).await;
+        world.peer.client_at(0).add_peer("main", to_main[..AAE].to_vec()).await;
         world.members().for_each(|node| world.save_copy(node));
         world.calm().await.unwrap();
         world
@@ -170,7 +170,7 @@ impl World {
     /// Waits until every member is ready, and no write from before then is waiting anywhere.
     pub async fn calm(&mut self) -> Result<(), String> {
         let (client, peer, expected) =
-            (self.client(), self.peer.client(), self.members().count() + 2);
+            (self.client(), self.peer.client_at(0), self.members().count() + 2);
         self.attend(async {
             let mut ready_since = None::<Stamp>;
             loop {

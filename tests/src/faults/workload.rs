@@ -151,7 +151,7 @@ impl Workload {
                 ..kind.ttls.first().copied().map(ttl_props).unwrap_or_default()
             };
             let at_peer =
-                gateways[0].client.create(kind.name, props).await.via(world.peer.client());
+                gateways[0].client.create(kind.name, props).await.via(world.peer.client_at(0));
             eventually!(at_peer.try_get("k", |_| {}).await.is_ok());
             for &(seconds, _) in kind.ttls.iter().take(1) {
                 let place = Place { bucket_type: kind.name, bucket: "", key: String::new() };
