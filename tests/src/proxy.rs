@@ -27,6 +27,14 @@ pub enum LinkState {
 /// A caller and a callee, by their places in the cluster.
 type Pair = (Option<usize>, usize);
 
+struct Connection {
+    from: SocketAddr,
+    to: SocketAddr,
+    callee: usize,
+    /// Finding it out is slow, so that waits until it matters.
+    caller: std::sync::OnceLock<Option<usize>>,
+}
+
 #[derive(Default)]
 struct Links {
     all: LinkState,
@@ -36,7 +44,11 @@ struct Links {
 }
 
 impl Links {
-    fn state(&self, pair: Pair) -> LinkState {
+    fn state(&self, Connection { from, to, callee, caller }: &Connection) -> LinkState {
+        if self.between.keys().all(|(_, node)| node != callee) {
+            return self.all;
+        }
+        let pair = (*caller.get_or_init(|| self.caller(*from, *to)), *callee);
         self.between.get(&pair).copied().unwrap_or(self.all)
     }
 
@@ -66,14 +78,14 @@ pub struct Proxy {
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
-    pair: Pair,
+    connection: &Connection,
     mut links: watch::Receiver<Links>,
 ) -> std::io::Result<()> {
     let mut buffer = vec![0; 16 << 10];
     loop {
         let count = from.read(&mut buffer).await?;
-        let moving = links.wait_for(|links| links.state(pair) != LinkState::Stalled).await;
-        match moving.map(|links| links.state(pair)).map_err(std::io::Error::other)? {
+        let moving = links.wait_for(|links| links.state(connection) != LinkState::Stalled).await;
+        match moving.map(|links| links.state(connection)).map_err(std::io::Error::other)? {
             _ if count == 0 => return Ok(()),
             LinkState::Throttled(rate) => {
                 tokio::time::sleep(Duration::from_secs(count as u64) / rate).await
@@ -90,7 +102,8 @@ async fn carry(
     (node, target): (usize, String),
     links: watch::Receiver<Links>,
 ) -> std::io::Result<()> {
-    let pair = (links.borrow().caller(caller.peer_addr()?, caller.local_addr()?), node);
+    let (from, to) = (caller.peer_addr()?, caller.local_addr()?);
+    let connection = &Connection { from, to, callee: node, caller: Default::default() };
     let callee = TcpStream::connect(target).await?;
     caller.set_nodelay(true).and(callee.set_nodelay(true))?;
     let ((from_caller, to_caller), (from_callee, to_callee)) =
@@ -98,9 +111,9 @@ async fn carry(
     let mut changes = links.clone();
     tokio::select! {
         biased;
-        () = async { drop(changes.wait_for(|links| links.state(pair) == LinkState::Cut).await) } => Ok(()),
-        ended = pump(from_caller, to_callee, pair, links.clone()) => ended,
-        ended = pump(from_callee, to_caller, pair, links) => ended,
+        () = async { drop(changes.wait_for(|links| links.state(connection) == LinkState::Cut).await) } => Ok(()),
+        ended = pump(from_caller, to_callee, connection, links.clone()) => ended,
+        ended = pump(from_callee, to_caller, connection, links) => ended,
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{Client, Cluster, LinkState, Proxy, SmallDisk, eventually, now};
 const SPLIT: usize = 3;
 const SPARE: usize = 4;
 const STEP: Duration = Duration::from_millis(100);
+const RESTART_DELAY: Duration = Duration::from_secs(2);
 /// What a cluster gets to heal in, on a machine that runs several of them.
 const HEAL_LIMIT: Duration = Duration::from_secs(180);
 
@@ -30,6 +31,7 @@ pub struct World {
     active: Vec<Fault>,
     /// Those whose disks have been tampered with, and which may therefore exit.
     may_exit: BTreeSet<usize>,
+    exited_at: BTreeMap<usize, Instant>,
     network: Proxy,
     links: [Proxy; 2],
     disks: Vec<SmallDisk>,
@@ -60,7 +62,7 @@ impl World {
         let network = Proxy::within(&mut main, SPARE).await;
         let links = [Proxy::to(&main).await, Proxy::to(&peer).await];
         let journal = File::create(dir.join("faults.log")).unwrap();
-        let (fired, active, may_exit) = Default::default();
+        let (fired, active, may_exit, exited_at) = Default::default();
         let mut world = Self {
             main,
             peer,
@@ -68,6 +70,7 @@ impl World {
             absent: Some(SPARE),
             active,
             may_exit,
+            exited_at,
             network,
             links,
             disks,
@@ -125,6 +128,7 @@ impl World {
             {
                 let name = self.main[node].name.clone();
                 self.note(format_args!("{name} has exited: {status}"));
+                self.exited_at.insert(node, Instant::now());
                 if status.code() != Some(1) || !self.may_exit.contains(&node) {
                     return Err(format!("{name} ended by itself: {status}"));
                 }
@@ -133,7 +137,8 @@ impl World {
                 .active
                 .iter()
                 .any(|fault| matches!(fault, Fault::Kill(n) | Fault::KillService(n) if *n == node));
-            if !self.main[node].is_running() && !is_killed && self.absent != Some(node) {
+            let rests = self.exited_at.get(&node).is_some_and(|at| at.elapsed() < RESTART_DELAY);
+            if !self.main[node].is_running() && !is_killed && !rests && self.absent != Some(node) {
                 self.network.spawn(&mut self.main, node);
             }
         }
