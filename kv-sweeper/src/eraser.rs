@@ -17,8 +17,9 @@ impl Run {
     pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {
         self.send_each(view, heads, |address, head, now| {
             let erased = head.erased_up_to(self.spec.start, now);
-kv_rpc::planted!("unconditional-erase", let erased = Object { deleted_before: now, ..head.erased(now) });
-Write::merge(address, &Replica::unproven(erased))
+            kv_rpc::planted!("unconditional-erase",
+                let erased = Object { deleted_before: now, ..head.erased(now) });
+            Write::merge(address, &Replica::unproven(erased))
         })
         .await
     }
