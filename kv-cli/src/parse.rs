@@ -116,8 +116,12 @@ impl From<&str> for Index {
 impl Index {
     pub fn term(&self, text: &str) -> Parsed<v1::Term> {
         let not_whole = |_| format!("{} is {text:?}, which is not a whole number", self.name);
+        // Spreadsheets save 7 as 7.0 or 7.00; but 7.000 may be seven thousand.
+        let digits = [".0", ".00"].iter().find_map(|zeros| text.trim().strip_suffix(zeros));
         let kind = match self.numeric {
-            true => v1::term::Kind::Number(text.trim().parse().map_err(not_whole)?),
+            true => {
+                v1::term::Kind::Number(digits.unwrap_or(text.trim()).parse().map_err(not_whole)?)
+            }
             false => v1::term::Kind::Text(text.to_owned()),
         };
         Ok(v1::Term { kind: Some(kind) })
@@ -132,4 +136,20 @@ impl Index {
 pub fn index_entry(text: &str) -> Parsed<v1::IndexEntry> {
     let (name, term) = pair(text)?;
     Index::from(name.as_str()).entry(&term)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_number_may_have_a_point_unless_that_is_ambiguous() {
+        let term = |text| Index::from("n:number").term(text).ok().and_then(|term| term.kind);
+        for text in ["31", " 31 ", "31.0", "31.00"] {
+            assert_eq!(term(text), Some(v1::term::Kind::Number(31)), "{text}");
+        }
+        for text in ["31.000", "31,000", "31.5", "3.1E+11", ".0"] {
+            assert_eq!(term(text), None, "{text}");
+        }
+    }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::clock_guard::{Verdict, agreed_time};
-use kv_core::control::{Command, Founding, Proposal, Tick};
+use kv_core::control::{Command, Founding, Proposal, Tick, voter_count};
+use kv_core::view::Role;
 use kv_core::{Name, Reason, Result, View};
 use kv_rpc::Worker;
 use openraft::async_runtime::WatchReceiver;
@@ -17,7 +18,6 @@ use crate::{Control, Raft, raft_failed};
 const TICK: Duration = Duration::from_secs(1);
 /// A member that keeps no data is forgotten after this long down; pods get new names.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
-const VOTERS_MAX: usize = 5;
 const CHANGE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Every Raft node's id, with its member's name and whether it votes.
@@ -146,8 +146,8 @@ impl Worker for Voters {
 impl Voters {
     /// Every control member has the log, and an odd number of them vote.
     async fn follow_members(&self, raft: &Raft, view: &View) -> Result<()> {
-        let members =
-            view.topology.members.iter().filter(|(name, _)| !view.topology.is_leaving(name));
+        let stays = |name: &&Name| !view.topology.is_leaving(name);
+        let members = view.topology.members.iter().filter(|(name, _)| stays(name));
         let wanted: BTreeMap<_, _> =
             members.filter_map(|(name, m)| Some((m.raft_id?, name))).collect();
         let present = raft_nodes(raft);
@@ -169,7 +169,10 @@ impl Voters {
         let mut candidates: Vec<_> =
             wanted.iter().filter(|(id, name)| votes(id) || has_caught_up(name)).collect();
         candidates.sort_by_key(|(_, name)| (!name_votes(name), Name::clone(name)));
-        let count = (candidates.len().clamp(1, VOTERS_MAX) - 1) | 1;
+        let count = voter_count(
+            view.topology.with_role(Role::Control).filter(stays).count(),
+            candidates.len(),
+        );
         let voters: BTreeSet<_> = candidates.into_iter().take(count).map(|(id, _)| *id).collect();
         // A change has two steps, and whoever began it may not have lived to take the second.
         let is_joint =

@@ -147,16 +147,11 @@ impl Control {
         tracing::warn!("replacing a control store that is an old copy or corrupt");
         *self.log.lock() = None;
         let control = self.clone();
-        let opened = on_disk(move || {
+        on_disk(move || {
             kv_store::remove_dir(&control.path)?;
             control.open()
         })
-        .await?;
-        while let Err(error) = self.node.register().await {
-            tracing::warn!(%error, "waiting to register a new Raft id");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-        Ok(opened)
+        .await
     }
 
     /// The reports of the initial members, once all of them are up.

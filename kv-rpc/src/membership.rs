@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::control::Command;
-use kv_core::{Name, Reason, Result};
+use kv_core::{Name, Reason, Result, View};
 
 use crate::Node;
 
@@ -29,7 +29,12 @@ impl Node {
             self.ping_all();
             tracing::info!(cluster = self.cluster_id(), "joined the cluster");
 
-            self.view_where(|view| !view.topology.members.contains_key(&self.name)).await;
+            // An earlier registration, such as one with another Raft id, may be committed late.
+            let is_outdated =
+                |view: &View| view.topology.members.get(&self.name) != Some(&self.report().member);
+            if self.view_where(is_outdated).await.topology.members.contains_key(&self.name) {
+                continue;
+            }
             self.edit_report(|report| report.joined = false);
             // If it exited, its supervisor would start it again, and it would join as a new node.
             if self.report().member.has_state() {
@@ -38,7 +43,7 @@ impl Node {
         }
     }
 
-    pub async fn register(&self) -> Result<()> {
+    async fn register(&self) -> Result<()> {
         let (name, member) = (self.name.clone(), self.report().member);
         if let Some(known) = self.view().topology.members.get(&name)
             && known.address != member.address

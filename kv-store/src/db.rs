@@ -30,7 +30,12 @@ pub async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let stopped = |error| Reason::Internal.because(format!("a disk thread stopped: {error}"));
-    tokio::task::spawn_blocking(work).await.map_err(stopped)?
+    let uncounted = || {
+        // Each thread otherwise counts every comparison, for statistics that nothing reads.
+        rocksdb::perf::set_perf_stats(rocksdb::PerfStatsLevel::Disable);
+        work()
+    };
+    tokio::task::spawn_blocking(uncounted).await.map_err(stopped)?
 }
 
 fn failed(error: rocksdb::Error) -> Error {

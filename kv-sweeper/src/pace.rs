@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-/// While clients are about, a job works on one page at a time and rests this much longer.
-const REST_FACTOR: u32 = 3;
-/// It then also writes only this many keys at once, as a client's write waits behind them.
-const BUSY_KEYS: usize = 64;
+/// While clients are about, a job writes only this many keys at once, as a client's write waits
+/// behind them, and then rests for as long as that took.
+const BUSY_KEYS: usize = 96;
 const PAGES_PER_SECOND: u32 = 10;
 
 pub struct Pace {
@@ -33,7 +32,9 @@ pub struct Turn {
 impl Pace {
     pub fn new(rate_limit: Option<u32>, turns: Arc<Semaphore>) -> Self {
         let paid_until = Mutex::new(Instant::now());
-        Self { rate_limit, paid_until, turns, was_busy: Arc::default(), alone: Arc::default() }
+        // Until a first answer says otherwise, so that a job does not open with a burst.
+        let was_busy = Arc::new(Mutex::new(true));
+        Self { rate_limit, paid_until, turns, was_busy, alone: Arc::default() }
     }
 
     /// A limited job takes small pages, so that it moves evenly.
@@ -70,7 +71,7 @@ impl Turn {
         drop(self.permit);
         *self.was_busy.lock() = busy;
         if busy {
-            tokio::time::sleep(took * REST_FACTOR).await;
+            tokio::time::sleep(took).await;
         }
     }
 }

@@ -9,6 +9,7 @@ mod log;
 mod marks;
 mod opening;
 mod outbox;
+mod preload;
 mod query;
 mod reads;
 mod refill;

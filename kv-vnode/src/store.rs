@@ -20,6 +20,7 @@ use crate::hints::HintAges;
 use crate::ledgers::Ledgers;
 use crate::log::Log;
 use crate::outbox::Outboxes;
+use crate::preload::Stripes;
 use crate::schema::{self, EXPIRING, HINTS, MAIN};
 
 /// A client's call within this time means that clients are using the node.
@@ -83,6 +84,7 @@ pub struct Store {
     pub id: u64,
     pub epoch: u64,
     pub writer: Mutex<Writer>,
+    pub stripes: Stripes,
     pub log_grew: Notify,
     pub disk_is_low: AtomicBool,
     /// Written since the free space was last measured.
@@ -120,6 +122,7 @@ impl Store {
             id,
             epoch,
             writer: Mutex::new(writer),
+            stripes: Stripes::default(),
             log_grew: Notify::new(),
             disk_is_low: AtomicBool::new(false),
             unmeasured_bytes: AtomicU64::new(0),

@@ -10,6 +10,7 @@ use kv_core::{Address, Object, Result, View, keys, reap};
 use kv_store::Batch;
 use proto::internal::{Changes, Entry};
 
+use crate::preload::Preloaded;
 use crate::schema::{INDEX, TOMBSTONES};
 use crate::store::{Record, Slot, Store, Writer};
 
@@ -45,6 +46,14 @@ impl<'a> Txn<'a> {
         self.staged
             .get(slot)
             .map_or_else(|| self.store.load(slot, self.view), |staged| Ok(staged.clone()))
+    }
+
+    /// Like [`Txn::load`], but with no read if the record has not changed since it was preloaded.
+    pub fn reload(&self, slot: &Slot, preloaded: Option<Preloaded>) -> Result<Option<Record>> {
+        let is_current = |preloaded: &Preloaded| {
+            self.store.stripes.is_current(slot, preloaded) && !self.staged.contains_key(slot)
+        };
+        preloaded.filter(is_current).map_or_else(|| self.load(slot), |current| Ok(current.record))
     }
 
     /// Replaces `old`, which [`Txn::load`] gave. If it fails, the batch is as it was.
@@ -156,7 +165,9 @@ impl<'a> Txn<'a> {
         if changes.origin() == proto::internal::Origin::Job {
             self.writer.ledgers.save(&mut self.batch);
         }
-        self.batch.commit()?;
+        let committed = self.batch.commit();
+        self.staged.keys().for_each(|slot| self.store.stripes.note_commit(slot));
+        committed?;
         self.writer.log.committed(log_end);
         self.writer.commits += u64::from(!self.staged.is_empty());
         if !changes.heads.is_empty() {

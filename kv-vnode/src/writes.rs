@@ -11,11 +11,13 @@ use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
 use proto::internal::{Changes, Origin, Outcome, Write, WriteRequest, WriteResponse};
 
+use crate::preload::Preloaded;
 use crate::store::{Record, Slot, Store};
 use crate::txn::Txn;
 
 impl Store {
     pub fn write(&self, request: &WriteRequest) -> Result<WriteResponse> {
+        let found = self.preload(&request.writes);
         let mut writer = self.writer.lock();
         // Read under the lock, so that no copy is judged by a fence older than a removal.
         let view = self.node.view();
@@ -25,8 +27,9 @@ impl Store {
         self.note_written(request.writes.iter().map(prost::Message::encoded_len).sum())?;
         let mut txn = Txn::new(self, &view, &mut writer);
         let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(request.writes.len()), 0);
-        for write in &request.writes {
-            let outcome = apply(&mut txn, write, request, now).unwrap_or_else(Outcome::from);
+        for (write, found) in request.writes.iter().zip(found) {
+            let applied = found.and_then(|found| apply(&mut txn, write, found, request, now));
+            let outcome = applied.unwrap_or_else(Outcome::from);
             reply_bytes += outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
             outcomes.push(outcome);
             if reply_bytes >= BATCH_BYTES {
@@ -59,9 +62,14 @@ impl Store {
     }
 }
 
-fn apply(txn: &mut Txn, write: &Write, request: &WriteRequest, now: Stamp) -> Result<Outcome> {
-    let (slot, origin) =
-        (Slot::parse(&write.address, write.hint_for.as_deref())?, request.origin());
+fn apply(
+    txn: &mut Txn,
+    write: &Write,
+    (slot, preloaded): (Slot, Option<Preloaded>),
+    request: &WriteRequest,
+    now: Stamp,
+) -> Result<Outcome> {
+    let origin = request.origin();
     let (view, name) = (txn.view, &txn.store.node.name);
     match (&slot.hint_for, &write.action) {
         (Some(_), _) => ensure!(view.topology.is_in_rings(name), Moved, "{name} is no fallback"),
@@ -79,7 +87,7 @@ fn apply(txn: &mut Txn, write: &Write, request: &WriteRequest, now: Stamp) -> Re
         }
         _ => false,
     };
-    let (rules, old) = (txn.view.catalog.rules_at(&slot.address)?, txn.load(&slot)?);
+    let (rules, old) = (txn.view.catalog.rules_at(&slot.address)?, txn.reload(&slot, preloaded)?);
     let mut step = Step { txn, slot, old, rules, now };
     match write.action.as_ref().ok_or_else(|| Reason::Internal.because("a write has no action"))? {
         Action::Put(put) => step.put(&put.try_into()?),

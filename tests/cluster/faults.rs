@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use ebb_tests::*;
+use kv_core::control::{Command, Proposal};
+use kv_core::view::{Member, Role};
+use proto::internal::control_client::ControlClient;
+use proto::internal::{ControlRequest, Document};
 use proto::v1::{Props, ReplicaState};
 
 use crate::*;
@@ -75,4 +79,29 @@ async fn a_damaged_raft_log_is_not_taken_for_a_shorter_one() {
     cluster[0].spawn();
     eventually!(cluster[0].log().contains("the control store cannot be used"));
     assert!(!cluster[0].is_ready().await);
+}
+
+#[tokio::test]
+async fn a_registration_that_is_committed_late_does_not_cost_a_member_its_seat() {
+    let cluster = Cluster::of(3).start().await;
+    let joins = || cluster[2].log().matches("joined the cluster").count();
+    let before = joins();
+    // What a node says of itself while its corrupt control store is not replaced yet.
+    let member = Member {
+        address: cluster[2].cluster.clone(),
+        zone: String::new(),
+        roles: [Role::Vnode, Role::Control].into(),
+        version: String::new(),
+        raft_id: None,
+        aae_of: None,
+        protocol: cluster.client().status().await.members[2].protocol,
+    };
+    let command = Command::Register { name: "n3".into(), member };
+    let body = Some(Document::of(&Proposal { id: 1, command }));
+    let channel = kv_rpc::endpoint(&cluster[0].cluster).unwrap().connect_lazy();
+    let request = ControlRequest { body, ..ControlRequest::default() };
+    ControlClient::new(channel).propose(request).await.unwrap();
+
+    eventually!(joins() > before);
+    eventually!(cluster.client().status().await.members.iter().all(|member| member.voter));
 }

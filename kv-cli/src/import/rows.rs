@@ -71,6 +71,7 @@ pub fn read(
                 "the file is a JSON array; give one object a line, as `jq -c '.[]'` does",
             ));
         }
+        (None, text) if text.split(|&byte| byte == b'\n').any(is_json_row) => FileFormat::Jsonl,
         (None, _) => FileFormat::Csv,
     };
     match format {
@@ -80,6 +81,10 @@ pub fn read(
             read_csv(Cursor::new(preamble).chain(input), &header, take)
         }
     }
+}
+
+fn is_json_row(line: &[u8]) -> bool {
+    serde_json::from_slice::<Map<_, _>>(line).is_ok_and(|fields| !fields.is_empty())
 }
 
 fn read_json_lines(
@@ -301,6 +306,13 @@ mod tests {
             rows(b"id,seen_at\n\"two\nlines\",1\nshort\nx,1,surplus\n\xe9,1\nok,2\n").unwrap();
         let lines: Vec<_> = found.iter().map(|(line, row)| (*line, row.is_ok())).collect();
         assert_eq!(lines, [(2, true), (4, false), (5, false), (6, false), (7, true)]);
+    }
+
+    #[test]
+    fn a_title_above_json_lines_is_a_bad_row_and_not_a_header() {
+        let found = rows("# visits\n{\"id\":\"a\"}\n").unwrap();
+        assert!(found[0].1.as_ref().is_err_and(|error| error.contains("not a JSON object")));
+        assert_eq!(found[1..], [(2, Ok(r#"{"id":"a"}"#.to_owned()))]);
     }
 
     #[test]

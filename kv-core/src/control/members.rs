@@ -9,6 +9,14 @@ use crate::transfer::{Phase, Transfer};
 use crate::view::{Member, Role, check_protocols};
 use crate::{Name, Reason, Result, ensure};
 
+const VOTERS_MAX: usize = 5;
+
+/// How many of the control members that are able to should vote: an odd number, except that a
+/// cluster which is waiting for its third voter does not put its metadata on a single disk.
+pub fn voter_count(members: usize, able: usize) -> usize {
+    if members >= 3 && able == 2 { 2 } else { (able.clamp(1, VOTERS_MAX) - 1) | 1 }
+}
+
 impl State {
     pub(super) fn register(&mut self, name: Name, member: Member) -> Result<()> {
         let topology = &self.view.topology;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::jobs::Steer;
+pub use self::members::voter_count;
 pub use self::stores::{IfRestored, Opening, StoreVerdict, Tick};
 use crate::backup::Manifest;
 use crate::catalog::{Change, Edit};

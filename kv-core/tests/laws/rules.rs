@@ -114,3 +114,10 @@ fn a_ledger_finds_what_has_expired_until_it_is_compacted() {
     assert_eq!(ledger.garbage_bytes(&rules, at(150)), 0);
     assert!((46_000..53_000).contains(&ledger.garbage_bytes(&rules, at(200))));
 }
+
+#[test]
+fn a_cluster_of_three_or_more_never_falls_back_on_one_voter() {
+    let counts = [(1, 1), (2, 2), (3, 2), (4, 2), (4, 4), (5, 4), (9, 9)]
+        .map(|(members, able)| kv_core::control::voter_count(members, able));
+    assert_eq!(counts, [1, 1, 2, 2, 3, 3, 5]);
+}
