@@ -148,11 +148,18 @@ impl Node {
         });
     }
 
-    /// Waits for a view that meets a condition.
+    /// Waits for a view that meets a condition. No lock is held while that is tested, so it may
+    /// look at the node.
     pub async fn view_where(&self, condition: impl Fn(&View) -> bool) -> Arc<View> {
         let mut views = self.view.subscribe();
-        let met = views.wait_for(|view| condition(view)).await;
-        met.expect("the node owns the sender").clone()
+        loop {
+            let view = views.borrow_and_update().clone();
+            if condition(&view) {
+                return view;
+            }
+            drop(view);
+            views.changed().await.expect("the node owns the sender");
+        }
     }
 
     /// A view at least as late as one that another member has used.
@@ -224,5 +231,23 @@ impl Node {
         self.metrics.members_down.set(down.count() as i64);
         let blocked = view.jobs.values().filter(|job| !job.progress.blockers.is_empty());
         self.metrics.jobs_blocked.set(blocked.count() as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_condition_on_the_view_holds_no_lock() {
+        let (member, cluster_id, seeds, tls, max_clock_offset) = Default::default();
+        let identity =
+            Identity { name: "n1".into(), member, cluster_id, seeds, tls, max_clock_offset };
+        let node = Node::new(identity, Clock::default());
+        let met = node.view_where(|view| {
+            node.install_view(View { version: 1, ..View::default() });
+            view.version == 1
+        });
+        assert_eq!(met.await.version, node.report().view_version);
     }
 }
