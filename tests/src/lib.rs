@@ -9,6 +9,7 @@ pub mod faults;
 mod pki;
 mod process;
 mod proxy;
+mod sockets;
 mod wait;
 
 pub use bucket::{Bucket, entry, key, number, text, values};

@@ -54,17 +54,7 @@ impl Links {
 
     /// Which member a connection is from. All use one address, so the socket's owner has to tell.
     fn caller(&self, from: SocketAddr, to: SocketAddr) -> Option<usize> {
-        self.callers.first_key_value()?;
-        let ends = format!("0100007F:{:04X} 0100007F:{:04X}", from.port(), to.port());
-        let sockets = std::fs::read_to_string("/proc/net/tcp").ok()?;
-        let inode = sockets.lines().find(|line| line.contains(&ends))?.split_whitespace().nth(9)?;
-        let socket = std::path::PathBuf::from(format!("socket:[{inode}]"));
-        let owns = |pid: &u32| {
-            let mut files =
-                std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-            files.any(|file| file.path().read_link().is_ok_and(|target| target == socket))
-        };
-        self.callers.iter().find(|(pid, _)| owns(pid)).map(|(_, node)| *node)
+        crate::sockets::owner(from, to, self.callers.keys().copied()).map(|pid| self.callers[&pid])
     }
 }
 

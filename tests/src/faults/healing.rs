@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use futures::stream::{self, StreamExt, TryStreamExt};
 use proto::v1::{self, DeleteMode, JobKind, ReplicaState};
 use tonic::Status;
 
@@ -10,6 +11,8 @@ use super::history::{History, Place, Quorum};
 use super::nemesis::World;
 use super::workload::{BUCKETS, Gateway, INDEX, KINDS, kind_of, value_of};
 use crate::{Client, PATIENCE, number};
+
+const KEYS_AT_ONCE: usize = 16;
 
 type Checked<T = ()> = Result<T, Status>;
 
@@ -56,7 +59,7 @@ async fn check_no_work_is_left(client: &Client) -> Checked {
 
 /// No client read does the repair here: InspectKey changes nothing.
 async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
-    for place in places {
+    let check = |place: Place| async move {
         let (bucket_type, bucket, key) =
             (place.bucket_type.to_owned(), place.bucket.to_owned(), place.key.clone());
         let replicas = client
@@ -80,9 +83,9 @@ async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
                 "the replicas of {place} differ, or hold what should be gone: {:?}",
                 Vec::from_iter(replicas.iter().map(|r| (&r.node, held(r))))
             )
-        })?;
-    }
-    Ok(())
+        })
+    };
+    stream::iter(places.clone()).map(check).buffer_unordered(KEYS_AT_ONCE).try_collect().await
 }
 
 /// Reads every key, and checks that the index lists exactly what the reads show.
@@ -92,8 +95,11 @@ async fn read_all(
     history: &History,
 ) -> Checked<BTreeSet<(Place, u64)>> {
     let (mut read, mut listed) = (BTreeSet::new(), BTreeSet::new());
-    for place in places {
-        let (basis, _) = gateway.get(place, Quorum::Final, history).await?;
+    let get = |place: Place| async move {
+        gateway.get(&place, Quorum::Final, history).await.map(|(basis, _)| (place, basis))
+    };
+    let mut reads = stream::iter(places.clone()).map(get).buffer_unordered(KEYS_AT_ONCE);
+    while let Some((place, basis)) = reads.try_next().await? {
         read.extend(basis.values.into_iter().map(|value| (place.clone(), value)));
     }
     for (kind, bucket) in KINDS.iter().flat_map(|kind| BUCKETS.map(|bucket| (kind, bucket))) {
