@@ -53,6 +53,11 @@ impl Worker for Schedule {
     }
 }
 
+/// A sweep rests beyond its period only for as long as reaping is blocked.
+fn next_run(planned: Stamp, in_a_period: Stamp, is_blocked: impl FnOnce() -> bool) -> Stamp {
+    if planned > in_a_period && !is_blocked() { in_a_period } else { planned }
+}
+
 impl Schedule {
     pub fn new(node: Arc<Node>) -> Self {
         Self { node, sweeps: Arc::default() }
@@ -115,6 +120,7 @@ impl Schedule {
             if std::mem::replace(&mut sweep.period, period) != period {
                 sweep.next = now;
             }
+            sweep.next = next_run(sweep.next, now.plus(period), || self.is_reaping_blocked(view));
         }
         Ok(())
     }
@@ -180,7 +186,6 @@ impl Schedule {
             && self.is_reaping_blocked(view)
         {
             // It would only read the same tombstones again; the more there are, the longer it rests.
-
             sweep.next = sweep.next.max(now.plus(BLOCKED_REST.max(took * 50)));
         }
         self.node.metrics.sweeps.inc();
@@ -238,5 +243,18 @@ impl sweeper_server::Sweeper for Schedule {
                 running.map_or(0, |job| sweep.backlog.saturating_sub(job.progress.counts.matched));
         }
         Ok(Response::new(Document::of(&sweeps)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_rest_ends_with_the_block_that_caused_it() {
+        let (soon, in_a_period, much_later) = (Stamp(1), Stamp(2), Stamp(500));
+        assert_eq!(next_run(much_later, in_a_period, || true), much_later);
+        assert_eq!(next_run(much_later, in_a_period, || false), in_a_period);
+        assert_eq!(next_run(soon, in_a_period, || false), soon);
     }
 }
