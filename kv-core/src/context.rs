@@ -20,7 +20,7 @@ pub fn decode(address: &Address, context: &[u8], latest: Stamp) -> Result<Option
     let (vector, stamps) =
         encoding::unseal::<(VersionVector, Stamps)>(context, address.placement_hash())
             .filter(|(vector, stamps)| {
-                vector.is_well_formed() && stamps.last_modified <= stamps.written_at
+                vector.may_be_claimed() && stamps.last_modified <= stamps.written_at
             })
             .ok_or_else(|| {
                 Reason::InvalidContext.because(
@@ -34,4 +34,49 @@ pub fn decode(address: &Address, context: &[u8], latest: Stamp) -> Result<Option
         "the context is dated in the future; read the key again for a new one"
     );
     Ok(Some(Object { vector, stamps, ..Object::default() }))
+}
+
+/// Refuses a context that would grow a key's version vector past the limit.
+pub fn check_growth(stored: &Object, context: &Object) -> Result<()> {
+    match context.vector.actors_beyond(&stored.vector) {
+        0 => Ok(()),
+        added => limits::at_most(
+            "with this context, the number of actors in the key's history",
+            stored.vector.actors() + added,
+            limits::ACTORS,
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::vector::Dot;
+
+    fn forged(dots: impl Iterator<Item = (u64, u64)>) -> Result<Object> {
+        let address = Address::new("t", "b", "k")?;
+        let dots: Vec<_> = dots.map(|(actor, counter)| Dot { actor, counter }).collect();
+        let context = encoding::seal(&(dots, Stamps::default()), address.placement_hash());
+        decode(&address, &context, Stamp::MAX).map(Option::unwrap_or_default)
+    }
+
+    #[test]
+    fn no_context_leads_to_a_record_that_cannot_be_read() {
+        let counters = (1..64).flat_map(|bits| [(1 << bits) - 1, 1 << bits]);
+        let accepted = counters.filter_map(|counter| forged([(7, counter)].into_iter()).ok());
+        let written = accepted.map(|mut object| {
+            object.vector.mint(7);
+            object.is_well_formed()
+        });
+        assert_eq!(written.collect::<Vec<_>>(), [true; 121]);
+    }
+
+    #[test]
+    fn contexts_cannot_grow_a_history_for_ever() {
+        let of = |actors: std::ops::Range<usize>| forged(actors.map(|id| (id as u64, 1))).unwrap();
+        let full = of(0..limits::ACTORS);
+        assert!(check_growth(&Object::default(), &full).is_ok());
+        assert!(check_growth(&of(0..limits::ACTORS + 1), &full).is_ok());
+        assert!(check_growth(&full, &of(limits::ACTORS..limits::ACTORS + 1)).is_err());
+    }
 }

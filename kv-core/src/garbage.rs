@@ -7,6 +7,9 @@ use crate::object::Stamps;
 use crate::props::OFF;
 use crate::{Rules, Stamp};
 
+/// The garbage that a new cut makes is unknown, and may be everything.
+pub const AFTER_A_CUT: u64 = u64::MAX;
+
 /// Rewriting a range this small costs too little to weigh.
 const SMALL_RANGE_BYTES: u64 = 32 << 20;
 
@@ -75,10 +78,10 @@ impl Ledger {
         }
     }
 
-    /// What a compaction would win back. After a new cut that is unknown, and may be everything.
+    /// What a compaction would win back.
     pub fn garbage_bytes(&self, rules: &Rules, agreed: Stamp) -> u64 {
         if latest_cut(rules, agreed) > self.cleaned_cut {
-            return u64::MAX;
+            return AFTER_A_CUT;
         }
         let horizon = backend_horizon(rules, agreed);
         self.removed + self.intakes.iter().map(|intake| intake.bytes_before(horizon)).sum::<u64>()

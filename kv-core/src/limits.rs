@@ -11,6 +11,8 @@ pub const TERM_BYTES: usize = 4096;
 pub const VALUE_BYTES: usize = 16 * MIB;
 pub const METADATA_BYTES: usize = 64 * 1024;
 pub const CONTEXT_BYTES: usize = MIB;
+/// What contexts may grow a version vector to. That many still fit in a context.
+pub const ACTORS: usize = 50_000;
 pub const OBJECT_BYTES: usize = 64 * MIB;
 pub const SIBLINGS: usize = 100;
 pub const INDEX_ENTRIES: usize = 1000;

@@ -4,7 +4,7 @@
 //!    of them is the settled time; only tombstones written before it are reaped.
 //! 2. Every primary merges the tombstones, fsyncs, and answers with its clock.
 //! 3. The control plane commits the fence and the answers, unless a store restarted meanwhile.
-//! 4. Each primary raises its fence and removes the records that the tombstones cover.
+//! 4. Each primary waits for the view with that fence, and removes what the tombstones cover.
 //!
 //! Invariant: after step 2 the deleted values exist only in flight and in old copies of disks.
 //! The fence refuses the first; the committed answers expose the second.

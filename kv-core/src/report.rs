@@ -33,6 +33,7 @@ impl Blocker {
     pub fn at_peer(self, peer: &Name) -> Self {
         Self {
             reason: format!("it is held up by {}: {}", self.holder, self.reason),
+            remedy: format!("at {peer}: {}", self.remedy),
             holder: peer.clone(),
             ..self
         }

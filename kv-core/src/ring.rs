@@ -45,7 +45,7 @@ impl Ring {
     }
 
     pub fn partition(&self, address: &Address) -> Partition {
-        (((address.placement_hash() >> 32) * u64::from(self.size())) >> 32) as Partition
+        crate::tree::segment(address, self.size().into()) as Partition
     }
 
     /// The partition that holds item `index` of `count` equal slices of the hash space.

@@ -16,6 +16,8 @@ pub struct VersionVector(Vec<Dot>);
 impl VersionVector {
     /// No real counter gets here, so counting on from a decoded one cannot overflow.
     const COUNTER_MAX: u64 = 1 << 62;
+    /// A client can forge a context, and must leave room to count on from it.
+    const CLAIMED_MAX: u64 = Self::COUNTER_MAX / 2;
 
     fn find(&self, actor: u64) -> Result<usize, usize> {
         self.0.binary_search_by_key(&actor, |dot| dot.actor)
@@ -34,22 +36,34 @@ impl VersionVector {
     }
 
     pub fn join(&mut self, other: &Self) {
-        for &dot in &other.0 {
-            self.include(dot);
+        if !self.descends(other) {
+            self.0.extend(&other.0);
+            // A stable sort merges the two sorted runs in linear time.
+            self.0.sort_by_key(|dot| (dot.actor, std::cmp::Reverse(dot.counter)));
+            self.0.dedup_by_key(|dot| dot.actor);
         }
+    }
+
+    pub fn actors(&self) -> usize {
+        self.0.len()
+    }
+
+    /// How many of its actors `other` lacks.
+    pub fn actors_beyond(&self, other: &Self) -> usize {
+        self.0.iter().filter(|dot| other.find(dot.actor).is_err()).count()
     }
 
     pub fn mint(&mut self, actor: u64) -> Dot {
         let dot = Dot { actor, counter: self.counter(actor) + 1 };
-        self.include(dot);
+        match self.find(actor) {
+            Ok(at) => self.0[at] = dot,
+            Err(at) => self.0.insert(at, dot),
+        }
         dot
     }
 
-    fn include(&mut self, dot: Dot) {
-        match self.find(dot.actor) {
-            Ok(at) => self.0[at] = self.0[at].max(dot),
-            Err(at) => self.0.insert(at, dot),
-        }
+    pub(crate) fn may_be_claimed(&self) -> bool {
+        self.is_well_formed() && self.0.iter().all(|dot| dot.counter < Self::CLAIMED_MAX)
     }
 
     pub(crate) fn is_well_formed(&self) -> bool {

@@ -136,6 +136,10 @@ impl Topology {
         members.find(|(_, member)| member.aae_of.as_deref() == Some(node)).map(|(name, _)| name)
     }
 
+    pub fn has_aae(&self) -> bool {
+        self.storage_nodes().all(|node| self.aae_of(node).is_some())
+    }
+
     pub fn require_aae(&self, needed_by: &str) -> Result<()> {
         self.require_aae_on(self.storage_nodes(), needed_by)
     }

@@ -1,4 +1,4 @@
-//! What a coordinator does under the key's lock: Put and Touch.
+//! What a coordinator does under its store's write lock: Put and Touch.
 //!
 //! 1. Take in what the client and any quorum read have seen.
 //! 2. Check the condition, and for an import its date.
@@ -115,6 +115,7 @@ impl Coordinator<'_> {
             }
         }
 
+        crate::context::check_growth(&object, &put.context)?;
         object.merge(&put.context);
         // Siblings that their own TTL has hidden for good would only pile up.
         let is_hidden =

@@ -148,6 +148,10 @@ impl Catalog {
         self.types.values().map(|bucket_type| bucket_type.n_val()).collect()
     }
 
+    pub fn widest_n_val(&self) -> u32 {
+        self.n_vals().last().copied().unwrap_or_default()
+    }
+
     /// Splits a scope into parts that each have one set of properties: the buckets that only
     /// inherit, and then each of the others by name.
     pub fn parts(&self, scope: &Scope) -> Result<Vec<Scope>> {
