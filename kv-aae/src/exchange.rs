@@ -8,6 +8,7 @@
 //! Steps 1 and 2 are made twice, and only what differs both times goes on; step 4 reads the keys
 //! twice more. Invariant: a write in flight causes no repair, and a tree never decides one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,12 +22,15 @@ use proto::internal::{Origin, Write, WriteRequest};
 use crate::Aae;
 
 const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
-
 const KEYS_PER_REPAIR: usize = 512;
+/// The next round comes soon enough, so only failures that go on are worth a warning.
+const FAILURES_PER_WARNING: u32 = 16;
 
 pub struct Exchanges {
     aae: Arc<Aae>,
     has_waited: bool,
+    /// In a row, by partner and `n_val`.
+    failures: BTreeMap<(Name, u32), u32>,
 }
 
 impl Worker for Exchanges {
@@ -45,11 +49,18 @@ impl Worker for Exchanges {
             .topology
             .storage_nodes()
             .filter(|name| **name > settings.vnode && takes_part(name));
+        let earlier = std::mem::take(&mut self.failures);
         for partner in partners.filter(|_| takes_part(&settings.vnode)).collect::<Vec<_>>() {
             for n_val in view.catalog.n_vals() {
-                // The next round comes soon enough, and a partner that is rebuilding is no fault.
-                if let Err(error) = self.exchange(&view, partner, n_val).await {
-                    tracing::debug!(partner = &**partner, n_val, %error, "an exchange was cut short");
+                let Err(error) = self.exchange(&view, partner, n_val).await else { continue };
+                let pair = (partner.clone(), n_val);
+                let failures = earlier.get(&pair).map_or(1, |count| count.saturating_add(1));
+                self.failures.insert(pair, failures);
+                let partner = &**partner;
+                if failures.is_multiple_of(FAILURES_PER_WARNING) {
+                    tracing::warn!(partner, n_val, failures, %error, "exchanges keep failing");
+                } else {
+                    tracing::debug!(partner, n_val, %error, "an exchange was cut short");
                 }
             }
         }
@@ -59,7 +70,7 @@ impl Worker for Exchanges {
 
 impl Exchanges {
     pub fn new(aae: Arc<Aae>) -> Self {
-        Self { aae, has_waited: false }
+        Self { aae, has_waited: false, failures: BTreeMap::new() }
     }
 
     async fn exchange(&self, view: &View, partner: &Name, n_val: u32) -> Result<()> {

@@ -36,15 +36,16 @@ impl Worker for Janitor {
         }
         let (mut pace, compactions) =
             (self.pace, self.aae.node.metrics.janitor_compactions.clone());
-        let tidied = self.aae.on_disk(move |heads| {
-            pace.run(heads.commits.load(Ordering::Relaxed), |_| {
+        let ran = self.aae.on_disk(move |heads| {
+            let tidied = pace.run(heads.commits.load(Ordering::Relaxed), |_| {
                 compactions.inc_by(tidy(heads)?.into());
                 Ok(())
-            })?;
-            Ok(pace)
+            });
+            Ok((pace, tidied))
         });
-        self.pace = tidied.await?;
-        Ok(Pace::TICK)
+        let tidied;
+        (self.pace, tidied) = ran.await?;
+        tidied.map(|()| Pace::TICK)
     }
 }
 

@@ -144,7 +144,7 @@ impl Worker for Voters {
 }
 
 impl Voters {
-    /// Every control member has the log, and an odd number of them vote.
+    /// Every control member has the log, and up to five of them vote.
     async fn follow_members(&self, raft: &Raft, view: &View) -> Result<()> {
         let stays = |name: &&Name| !view.topology.is_leaving(name);
         let members = view.topology.members.iter().filter(|(name, _)| stays(name));

@@ -23,7 +23,7 @@ pub(crate) struct LogStore {
     pub db: Arc<Db>,
     /// Made with the store, so an id never outlives its log.
     pub raft_id: u64,
-    /// The highest index that has been fsynced.
+    /// The length of the log as last fsynced.
     durable: Arc<AtomicU64>,
 }
 
@@ -68,7 +68,6 @@ impl LogStore {
         Ok(Self { db: Arc::new(db), raft_id, durable: Arc::new(AtomicU64::new(last)) })
     }
 
-    /// The number of entries that have ever been fsynced.
     pub fn durable_len(&self) -> u64 {
         self.durable.load(Ordering::Relaxed)
     }

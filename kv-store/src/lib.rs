@@ -1,6 +1,7 @@
 //! RocksDB as Ebb uses it: options, one memory budget for all stores, and the scan under folds.
 
 mod db;
+pub mod files;
 mod filter;
 pub mod fold;
 mod options;

@@ -18,12 +18,16 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Half goes to the block cache, indexes and filters included, and half to memtables.
+    /// Memtables are flushed at half of it, and the block cache, indexes and filters included, has
+    /// whatever they leave. So a flush that lags behind takes from the cache, and adds nothing.
     pub fn new(bytes: usize) -> Self {
-        Self {
-            cache: Cache::new_lru_cache(bytes / 2),
-            write_buffers: WriteBufferManager::new_write_buffer_manager(bytes / 2, false),
-        }
+        let cache = Cache::new_lru_cache(bytes);
+        let write_buffers = WriteBufferManager::new_write_buffer_manager_with_cache(
+            bytes / 2,
+            false,
+            cache.clone(),
+        );
+        Self { cache, write_buffers }
     }
 
     pub(crate) fn db_options(&self, damage: LogDamage) -> Result<Options, rocksdb::Error> {

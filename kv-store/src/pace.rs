@@ -38,8 +38,21 @@ impl Pace {
             return Ok(());
         }
         let began = Instant::now();
-        work(is_idle)?;
+        let worked = work(is_idle);
         (self.took, self.ended) = (began.elapsed(), Instant::now());
-        Ok(())
+        worked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_that_failed_is_followed_by_a_rest_too() {
+        let mut pace = Pace { ended: Instant::now() - IDLE_INTERVAL, ..Pace::default() };
+        let failing = |_| Err(kv_core::Reason::Internal.because("the disk is full"));
+        assert!(pace.run(0, failing).is_err());
+        assert!(pace.run(0, failing).is_ok());
     }
 }

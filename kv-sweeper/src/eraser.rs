@@ -10,8 +10,8 @@ use kv_core::{Address, Object, Result, Stamp, View};
 use proto::internal::Write;
 use proto::internal::write::Action;
 
-use crate::round::{Heads, Tally};
 use crate::run::Run;
+use crate::turn::{Heads, Tally};
 
 impl Run {
     pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {

@@ -10,6 +10,7 @@ mod round;
 mod run;
 mod schedule;
 mod transfer;
+mod turn;
 
 use std::sync::Arc;
 

@@ -17,8 +17,8 @@ use kv_rpc::peers::Group;
 use proto::internal::Write;
 use proto::internal::write::Action;
 
-use crate::round::{Heads, Tally};
 use crate::run::Run;
+use crate::turn::{Heads, Tally};
 
 type Named<T> = Result<T, (Name, Error)>;
 

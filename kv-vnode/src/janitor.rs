@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::filter::Scope;
-use kv_core::garbage::{Ledger, is_worth_compacting};
+use kv_core::garbage::{AFTER_A_CUT, Ledger, is_worth_compacting};
 use kv_core::keys::{self, KeyRange};
 use kv_core::{Result, Rules, View};
 use kv_rpc::Worker;
-use kv_store::{Family, Pace, on_disk};
+use kv_store::{Db, Family, Pace, on_disk};
 
 use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::store::Store;
@@ -32,13 +32,14 @@ impl Worker for Janitor {
 
     async fn step(&mut self) -> Result<Duration> {
         let (store, mut pace) = (self.store.clone(), self.pace);
-        self.pace = on_disk(move || {
+        let ran = on_disk(move || {
             let commits = store.writer.lock().commits;
-            pace.run(commits, |is_idle| store.tidy(is_idle))?;
-            Ok(pace)
-        })
-        .await?;
-        Ok(Pace::TICK)
+            let tidied = pace.run(commits, |is_idle| store.tidy(is_idle));
+            Ok((pace, tidied))
+        });
+        let tidied;
+        (self.pace, tidied) = ran.await?;
+        tidied.map(|()| Pace::TICK)
     }
 }
 
@@ -79,12 +80,11 @@ impl Store {
         let _turn = self.compacting.lock();
         self.db.flush()?;
         self.db.compact(LOG, &keys::everything())?;
-        for (prefix, _, before) in due {
+        for (prefix, garbage, before) in due {
             let range = keys::starting_with(&prefix);
-            DATA.iter().try_for_each(|family| self.db.compact(family, &range))?;
-            if self.node.stopping.is_cancelled() {
-                break;
-            }
+            // A compaction that began before a cut still writes what the cut covers.
+            let compact = if garbage == AFTER_A_CUT { Db::rewrite } else { Db::compact };
+            DATA.iter().try_for_each(|family| compact(&self.db, family, &range))?;
             self.settle_ledger(&view, &prefix, &before)?;
             self.node.metrics.janitor_compactions.inc();
         }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod handoff;
+mod health;
 mod hints;
 mod janitor;
 mod ledgers;

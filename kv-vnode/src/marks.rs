@@ -3,10 +3,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use kv_core::{Reason, Result, keys, reap};
+use kv_core::{Result, keys, reap};
 use kv_rpc::Worker;
 use kv_store::{Db, on_disk};
 
@@ -106,47 +105,5 @@ impl Store {
         let found = types_with_tombstones(&self.db);
         self.writer.lock().types_with_tombstones.extend(found.clone().unwrap_or(listed));
         found.map(drop)
-    }
-
-    /// A node with a broken store stops, so that the others go round it and a restart mends it.
-    fn check_faults(&self) -> Result<()> {
-        let (node, Some(fault)) = (&self.node, self.db.fault()) else { return Ok(()) };
-        if fault.reason == Reason::Corrupt && !node.view().others_can_refill(&node.name) {
-            let reason =
-                format!("its store is corrupt, and no other node can replace all of it: {fault}");
-            node.report_trouble(
-                "corruption",
-                reason,
-                "bring the other replicas back, or restore a backup",
-            );
-            return Ok(());
-        }
-        let marked = self.db.condemn_if_corrupt();
-        node.fail(fault.and("the node stops, and recovers when it is started again"));
-        marked
-    }
-
-    pub fn note_written(&self, bytes: usize) -> Result<()> {
-        let unmeasured = self.unmeasured_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        if unmeasured > self.settings.reserve_bytes / 16 { self.check_disk() } else { Ok(()) }
-    }
-
-    fn check_disk(&self) -> Result<()> {
-        self.unmeasured_bytes.store(0, Ordering::Relaxed);
-        let free = fs4::available_space(self.db.path()).map_err(|error| {
-            Reason::Internal.because(format!("cannot measure the disk: {error}"))
-        })?;
-        let reserve = self.settings.reserve_bytes;
-        self.node.metrics.disk_free_bytes.set(free.try_into().unwrap_or(i64::MAX));
-        self.node.metrics.disk_reserve_bytes.set(reserve.try_into().unwrap_or(i64::MAX));
-        self.disk_is_low.store(free < reserve, Ordering::Relaxed);
-        if free < reserve {
-            let reason =
-                "its free disk is below storage.reserve, so it refuses new values".to_owned();
-            self.node.report_trouble("disk", reason, "erase or drop data, or add space");
-        } else {
-            self.node.clear_trouble("disk");
-        }
-        Ok(())
     }
 }

@@ -226,7 +226,8 @@ impl Store {
                 Document::field::<Option<(Cursor, Cursor)>>(&request.receipt)?
                 && (Cursor { delivered: cursor.delivered, ..read_from }) == *cursor
             {
-                *cursor = Cursor { delivered: cursor.delivered.max(reached.delivered), ..reached };
+                let delivered = if request.left_some_out { Stamp::MIN } else { reached.delivered };
+                *cursor = Cursor { delivered: cursor.delivered.max(delivered), ..reached };
                 writer.outboxes.is_saved = false;
             }
             // The log goes on meanwhile, for the types that can be delivered.

@@ -65,7 +65,7 @@ impl Refill {
 
     fn sources<'a>(&self, view: &'a View) -> Vec<&'a Name> {
         let (ring, me) = (view.ring(), &self.store.node.name);
-        let widest = view.catalog.n_vals().last().copied().unwrap_or_default();
+        let widest = view.catalog.widest_n_val();
         let owned = ring.owned_by(me, widest);
         let shares = |name: &&Name| {
             view.topology.transfer.is_some()

@@ -91,6 +91,8 @@ pub struct Store {
     pub unmeasured_bytes: AtomicU64,
     /// Compactions by the janitor and for purges take turns.
     pub compacting: Mutex<()>,
+    /// An attempt at a backup goes on after its caller gives up, so the next has to wait for it.
+    pub backing_up: Mutex<()>,
     last_client_call: AtomicI64,
 }
 
@@ -127,6 +129,7 @@ impl Store {
             disk_is_low: AtomicBool::new(false),
             unmeasured_bytes: AtomicU64::new(0),
             compacting: Mutex::new(()),
+            backing_up: Mutex::new(()),
             last_client_call: AtomicI64::new(Stamp::MIN.0),
         })
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use kv_core::encoding::decode_head;
 use kv_core::replica::{self, Guard, Replica};
 use kv_core::write::{self, Actor, Coordinator};
-use kv_core::{Object, Reason, Result, Rules, Stamp, ensure, reap};
+use kv_core::{Object, Reason, Result, Rules, Stamp, context, ensure, reap};
 use kv_rpc::BATCH_BYTES;
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
@@ -229,6 +229,7 @@ impl Step<'_, '_> {
     }
 
     fn delete(mut self, tombstone: Object, origin: Origin) -> Result<Outcome> {
+        context::check_growth(self.stored().unwrap_or(&Object::default()), &tombstone)?;
         let (changed, after) = self.merge(&Replica::unproven(tombstone), origin)?;
         let head = after.or_else(|| self.stored().cloned()).unwrap_or_default().into_head();
         Ok(self.reply(if changed { Kind::Changed } else { Kind::Unchanged }, head))

@@ -236,6 +236,15 @@ impl Process {
             .sum()
     }
 
+    /// How often RocksDB has slowed or stopped writes, by its own logs.
+    pub fn write_stalls(&self) -> u64 {
+        let is_log =
+            |path: &PathBuf| path.file_name().unwrap().as_encoded_bytes().starts_with(b"LOG");
+        let logs = files_in(&self.dir).into_iter().filter(is_log);
+        let text: String = logs.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+        (text.matches("Stalling writes").count() + text.matches("Stopping writes").count()) as u64
+    }
+
     pub fn has_on_disk(&self, marker: &[u8]) -> bool {
         let holds = |bytes: Vec<u8>| bytes.windows(marker.len()).any(|window| window == marker);
         files_in(&self.dir).iter().any(|path| std::fs::read(path).is_ok_and(holds))

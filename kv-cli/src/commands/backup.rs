@@ -70,7 +70,8 @@ fn restore(backup: &Path, data_dir: &Path, name: Option<Name>) -> Result<()> {
     let checkpoint = |name: &Name| nodes.contains(name).then(|| backup.join(&**name));
     for (name, into) in &members {
         DataDir::check_is_new(into)?;
-        if checkpoint(name).is_some_and(|path| !path.is_dir()) {
+        // Without this file RocksDB would open it as an empty store; any other loss fails the open.
+        if checkpoint(name).is_some_and(|path| !path.join("CURRENT").is_file()) {
             let backup = backup.display();
             return Err(bad_input(format!(
                 "{backup} lacks the checkpoint of {name}; copy it from that node"

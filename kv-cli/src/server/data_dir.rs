@@ -1,13 +1,14 @@
 //! The data directory: whose it is, what format it has, and that one process uses it.
 
 use std::fs::{File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
 use kv_core::backup::Manifest;
 use kv_core::encoding::FORMAT;
+use kv_store::files::{self, first_content};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::bad_input;
@@ -25,22 +26,11 @@ struct Label {
     restored: Option<Manifest>,
 }
 
-/// The first thing in a directory that is not part of an empty volume.
-fn first_content(path: &Path) -> Result<Option<String>> {
-    for entry in std::fs::read_dir(path)? {
-        let found = entry?.file_name().to_string_lossy().into_owned();
-        if found != "lost+found" && !found.starts_with('.') {
-            return Ok(Some(found));
-        }
-    }
-    Ok(None)
-}
-
 pub struct DataDir {
     path: PathBuf,
     label: Label,
     /// Locked for as long as the process lives.
-    directory: File,
+    _directory: File,
 }
 
 impl Label {
@@ -67,9 +57,9 @@ impl DataDir {
         checkpoint: Option<&Path>,
         manifest: &Manifest,
     ) -> Result<()> {
-        std::fs::create_dir_all(path)?;
+        files::create_dir(path)?;
         let label = Label::new(name, Some(manifest.clone()));
-        let dir = Self { path: path.to_owned(), label, directory: File::open(path)? };
+        let dir = Self { path: path.to_owned(), label, _directory: File::open(path)? };
         if let Some(checkpoint) = checkpoint {
             let store = dir.store("vnode");
             std::fs::create_dir(&store)?;
@@ -77,9 +67,9 @@ impl DataDir {
                 let entry = entry?;
                 let copy = store.join(entry.file_name());
                 std::fs::copy(entry.path(), &copy)?;
-                File::open(copy)?.sync_all()?;
+                files::sync(&copy)?;
             }
-            File::open(store)?.sync_all()?;
+            files::sync(&store)?;
         }
         dir.save()
     }
@@ -94,7 +84,7 @@ impl DataDir {
     }
 
     fn claim(path: &Path, name: &Name) -> Result<Self> {
-        std::fs::create_dir_all(path)?;
+        files::create_dir(path)?;
         let directory = File::open(path)?;
         match directory.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -112,7 +102,7 @@ impl DataDir {
                     );
                 }
                 let label = Label::new(name, None);
-                let created = Self { path: path.to_owned(), label, directory };
+                let created = Self { path: path.to_owned(), label, _directory: directory };
                 return created.save().map(|()| created);
             }
             Err(error) => return Err(error.into()),
@@ -126,7 +116,7 @@ impl DataDir {
             owner == name,
             "it belongs to the member {owner}, not {name}; start it with --name {owner}"
         );
-        Ok(Self { path: path.to_owned(), label, directory })
+        Ok(Self { path: path.to_owned(), label, _directory: directory })
     }
 
     pub fn store(&self, name: &str) -> PathBuf {
@@ -147,10 +137,7 @@ impl DataDir {
     }
 
     fn save(&self) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-        writeln!(file, "{}", serde_json::to_string(&self.label)?)?;
-        file.as_file().sync_all()?;
-        file.persist(self.path.join(LABEL))?;
-        Ok(self.directory.sync_all()?)
+        let json = serde_json::to_string(&self.label)? + "\n";
+        Ok(files::write(&self.path, LABEL, json.as_bytes())?)
     }
 }

@@ -1,8 +1,10 @@
 //! One RocksDB. Every method blocks, so call them through [`on_disk`].
 
-use std::path::{Path, PathBuf};
+mod compaction;
 
+use std::path::Path;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use kv_core::encoding::FORMAT;
@@ -10,8 +12,7 @@ use kv_core::keys::KeyRange;
 use kv_core::{Error, Reason, Result, ensure};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
-    DBRawIterator, ErrorKind, FlushOptions, ReadOptions, WriteBatch,
+    ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator, ErrorKind, ReadOptions, WriteBatch,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -55,6 +56,7 @@ pub struct Db {
     db: DB,
     families: Vec<Family>,
     fault: OnceLock<Error>,
+    is_closed: AtomicBool,
 }
 
 /// A file that marks a store as corrupt, so that it is replaced at the next start.
@@ -62,12 +64,7 @@ const CONDEMNED: &str = "CORRUPT";
 
 /// Lets a store that was marked as corrupt be opened all the same.
 pub fn pardon(path: &Path) -> Result<()> {
-    let marker = path.join(CONDEMNED);
-    if marker.exists() {
-        std::fs::remove_file(marker).map_err(|error| io_failed(path, &error))
-    } else {
-        Ok(())
-    }
+    crate::files::remove(path, CONDEMNED).map_err(|error| io_failed(path, &error))
 }
 
 /// Removes a store, if it is there.
@@ -105,7 +102,8 @@ impl Db {
                 .map_err(|error| {
                     failed(error).and(&format!("it was opening {}", path.display()))
                 })?;
-        Ok(Self { db, families: specs().map(|spec| spec.name).collect(), fault: OnceLock::new() })
+        let families = specs().map(|spec| spec.name).collect();
+        Ok(Self { db, families, fault: OnceLock::new(), is_closed: AtomicBool::new(false) })
     }
 
     fn failed(&self, error: rocksdb::Error) -> Error {
@@ -260,119 +258,13 @@ impl Db {
         self.db.get_approximate_sizes_cf(self.handle(family), &[range]).iter().sum()
     }
 
-    /// Empties every memtable, which also lets the write-ahead logs go.
-    pub fn flush(&self) -> Result<()> {
-        let handles: Vec<_> = self.families.iter().map(|family| self.handle(family)).collect();
-        self.db
-            .flush_cfs_opt(&handles, &FlushOptions::default())
-            .map_err(|error| self.failed(error))
-    }
-
-    /// Rewrites a range down to the last level.
-    pub fn compact(&self, family: Family, range: &KeyRange) -> Result<()> {
-        // The call itself reports no failure.
-        let errors = || {
-            self.db
-                .property_int_value("rocksdb.background-errors")
-                .map_err(|error| self.failed(error))
-        };
-        let before = errors()?;
-        self.compact_with(family, range, BottommostLevelCompaction::ForceOptimized);
-        ensure!(
-            errors()? == before,
-            Internal,
-            "a compaction failed; see the LOG file in {}",
-            self.path().display()
-        );
-        Ok(())
-    }
-
-    fn compact_with(&self, family: Family, range: &KeyRange, last: BottommostLevelCompaction) {
-        let mut options = CompactOptions::default();
-        options.set_bottommost_level_compaction(last);
-        // Holding other compactions back would stall writes.
-        options.set_exclusive_manual_compaction(false);
-        self.db.compact_range_cf_opt(
-            self.handle(family),
-            Some(&range.start),
-            Some(&range.end),
-            &options,
-        );
-    }
-
-    /// Rewrites every file that could hold an overwritten value of these ranges, and checks
-    /// that the old files are gone: RocksDB reports no failure of a manual compaction.
-    pub fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()> {
-        let mut suspects = self.files("log")?;
-        // A marker inside each range makes the compaction take every file that spans it.
-        let mut markers = self.batch();
-        ranges.iter().for_each(|(family, range)| markers.delete(family, &range.start));
-        markers.commit()?;
-        self.flush()?;
-        suspects.extend(self.files("sst")?);
-        // A snapshot that is older than the erasure would keep its values through the compaction.
-        self.await_older_snapshots()?;
-        for (family, range) in ranges {
-            self.compact_with(family, range, BottommostLevelCompaction::Force);
-        }
-
-        let live = self.db.live_files().map_err(|error| self.failed(error))?;
-        let is_elsewhere = |path: &PathBuf| {
-            live.iter().any(|file| {
-                let overlaps = |(family, range): &(Family, KeyRange)| {
-                    file.column_family_name == *family
-                        && file.start_key.as_ref().is_none_or(|start| *start < range.end)
-                        && file.end_key.as_ref().is_none_or(|end| *end >= range.start)
-                };
-                path.ends_with(file.name.trim_start_matches('/')) && !ranges.iter().any(overlaps)
-            })
-        };
-        suspects.retain(|path| !is_elsewhere(path));
-        // A scan that is under way holds on to its files for a moment.
-        patiently(|| Ok(suspects.iter().all(|path| !path.exists())), "old files are still in use")
-    }
-
-    fn await_older_snapshots(&self) -> Result<()> {
-        let now = self.db.latest_sequence_number();
-        let property = |name| {
-            Ok(self.db.property_int_value(name).map_err(|error| self.failed(error))?.unwrap_or(0))
-        };
-        let released = || -> Result<bool> {
-            let none = property("rocksdb.num-snapshots")? == 0;
-            Ok(none || property("rocksdb.oldest-snapshot-sequence")? >= now)
-        };
-        patiently(released, "an old snapshot is still in use")
-    }
-
-    fn files(&self, extension: &str) -> Result<Vec<PathBuf>> {
-        let paths = std::fs::read_dir(self.path())
-            .and_then(|entries| {
-                entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()
-            })
-            .map_err(|error| Reason::Internal.because(format!("cannot list the store: {error}")))?;
-        Ok(paths
-            .into_iter()
-            .filter(|path| path.extension().is_some_and(|e| e == extension))
-            .collect())
-    }
-
     /// Syncs, and ends background work so that the process can exit.
     pub fn close(&self) -> Result<()> {
         let synced = self.sync();
+        self.is_closed.store(true, Ordering::Release);
         self.db.cancel_all_background_work(true);
         synced
     }
-}
-
-fn patiently(is_done: impl Fn() -> Result<bool>, otherwise: &str) -> Result<()> {
-    for _ in 0..100 {
-        if is_done()? {
-            return Ok(());
-        }
-        std::thread::sleep(std::time::Duration::from_millis(50));
-    }
-    ensure!(is_done()?, NotReady, "{otherwise}");
-    Ok(())
 }
 
 fn bounded(range: &KeyRange) -> ReadOptions {

@@ -1,0 +1,45 @@
+//! Files and directories beside a store, changed so that a loss of power cannot undo the change.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+pub fn create_dir(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    std::fs::create_dir_all(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync)
+}
+
+/// Replaces a file whole or not at all.
+pub fn write(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(directory.join(name))?;
+    sync(directory)
+}
+
+/// Removes a file, if it is there.
+pub fn remove(directory: &Path, name: &str) -> io::Result<()> {
+    match std::fs::remove_file(directory.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| sync(directory)),
+    }
+}
+
+/// The first thing in a directory that is neither part of an empty volume nor left by a [`write`]
+/// that was cut short.
+pub fn first_content(directory: &Path) -> io::Result<Option<String>> {
+    for entry in std::fs::read_dir(directory)? {
+        let found = entry?.file_name().to_string_lossy().into_owned();
+        if found != "lost+found" && !found.starts_with('.') {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,137 @@
+//! Acts on one page of a round, a turn at a time, and counts what became of its keys.
+
+use std::time::Instant;
+
+use kv_core::fold::Page;
+use kv_core::job::Task;
+use kv_core::{Address, Object, Reason, Result, View};
+use proto::internal::{Origin, Outcome, Write, WriteRequest};
+
+use crate::round::REAP_PAGE_KEYS;
+use crate::run::Run;
+
+pub type Heads = [(Address, Object)];
+
+/// What became of a page.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// For each key: how many primaries answered for it, and how many of them it changed.
+    pub votes: Vec<(u8, u8)>,
+    pub busy: bool,
+}
+
+impl Tally {
+    pub fn new(keys: usize) -> Self {
+        Self { votes: vec![(0, 0); keys], busy: false }
+    }
+
+    pub fn vote(&mut self, key: usize, changed: bool) {
+        self.votes[key].0 += 1;
+        self.votes[key].1 += u8::from(changed);
+    }
+}
+
+impl Run {
+    pub async fn work_on(&self, page: &Page, rank: usize) -> Result<()> {
+        self.progress.lock().counts.examined += page.examined;
+        let reaps = matches!(self.spec.task, Task::Reap | Task::SweepTombstones);
+        let keys = if reaps { REAP_PAGE_KEYS } else { self.pace.turn_keys() };
+        for heads in page.heads.chunks(keys) {
+            self.take_turn(heads, rank).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_turn(&self, heads: &Heads, rank: usize) -> Result<()> {
+        let turn = self.pace.admit(heads.len()).await?;
+        let (began, (view, _)) = (Instant::now(), self.node.serving()?);
+        let tally = match self.spec.task {
+            Task::Erase { .. } => self.erase(&view, heads).await?,
+            Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
+                self.expire(&view, heads).await?
+            }
+            Task::Reap | Task::SweepTombstones => self.reap(&view, heads).await?,
+            Task::Repair => self.repair(heads).await?,
+            Task::Transfer | Task::Backup => return Ok(()),
+            Task::Replicate => self.replicate(&view, heads).await?,
+        };
+        self.count(&tally, rank);
+        turn.finish(began.elapsed(), tally.busy).await;
+        Ok(())
+    }
+
+    async fn repair(&self, heads: &Heads) -> Result<Tally> {
+        let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
+        let reconciled = self.node.reconcile(&addresses).await?;
+        for (name, error) in reconciled.full {
+            self.missed(&name, error);
+        }
+        let votes = addresses
+            .iter()
+            .map(|address| (1, reconciled.changed.contains(address).into()))
+            .collect();
+        Ok(Tally { votes, busy: reconciled.busy })
+    }
+
+    async fn replicate(&self, view: &View, heads: &Heads) -> Result<Tally> {
+        let peer = view.topology.peer(self.spec.peer.as_deref().unwrap_or_default())?;
+        let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
+        self.node.deliver(peer, &addresses).await?;
+        Ok(Tally { votes: vec![(1, 1); heads.len()], busy: false })
+    }
+
+    /// Counts each key once. After the first scan of a partition, a key counts only if it was
+    /// still untouched at every primary that answered: otherwise it is a straggling replica.
+    fn count(&self, tally: &Tally, rank: usize) {
+        let mut progress = self.progress.lock();
+        let is_first_scan = rank == 0 && progress.rounds == 0;
+        let (mut changed, mut skipped) = (0, 0);
+        for &(answered, changed_at) in &tally.votes {
+            if changed_at > 0 && (is_first_scan || changed_at == answered) {
+                changed += 1;
+            } else if is_first_scan && answered > 0 {
+                skipped += 1;
+            }
+        }
+        progress.counts.matched += changed + skipped;
+        progress.counts.changed += changed;
+        progress.counts.skipped += skipped;
+        match self.spec.task {
+            Task::Reap | Task::SweepTombstones => self.node.metrics.reaped.inc_by(changed),
+            Task::Repair | Task::Replicate => 0,
+            _ => self.node.metrics.erased.inc_by(changed),
+        };
+    }
+
+    /// Sends writes, each with its place in the page, to the primaries, and adds up their answers.
+    pub async fn send(
+        &self,
+        view: &View,
+        writes: Vec<(usize, Write)>,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
+        let request =
+            WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
+        for (name, share, response) in self.node.write_primaries(view, request).await? {
+            let response = match response {
+                Ok(response) => response,
+                Err(error) => {
+                    self.node.note_missed_write(&name);
+                    self.missed(&name, error);
+                    continue;
+                }
+            };
+            tally.busy |= response.busy;
+            for (at, outcome) in share.into_iter().zip(response.outcomes) {
+                match outcome.into_result().as_ref().map(Outcome::is_changed) {
+                    Ok(changed) => tally.vote(places[at], changed),
+                    // It lacks a later sibling that the erasure spares. Its own scan covers it.
+                    Err(error) if error.reason == Reason::StaleCopy => {}
+                    Err(error) => self.missed(&name, error.clone()),
+                }
+            }
+        }
+        Ok(())
+    }
+}
