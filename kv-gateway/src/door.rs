@@ -26,8 +26,13 @@ const OTHER_CALLS_MAX: usize = 1024;
 pub struct Rooms {
     key_value: Arc<Semaphore>,
     folds: Arc<Semaphore>,
+    /// A wait can last for days.
+    waits: Arc<Semaphore>,
+    /// Health and reflection, which need no token.
+    open: Arc<Semaphore>,
     others: Arc<Semaphore>,
     request_bytes: Arc<AtomicUsize>,
+    request_bytes_max: usize,
 }
 
 impl Rooms {
@@ -35,19 +40,29 @@ impl Rooms {
         Self {
             key_value: Semaphore::new(settings.calls_max).into(),
             folds: Semaphore::new(FOLDS_MAX).into(),
+            waits: Semaphore::new(OTHER_CALLS_MAX).into(),
+            open: Semaphore::new(OTHER_CALLS_MAX).into(),
             others: Semaphore::new(OTHER_CALLS_MAX).into(),
+            request_bytes_max: settings.request_bytes_max,
             request_bytes: Arc::new(AtomicUsize::new(settings.request_bytes_max)),
         }
     }
 
-    pub fn enter(&self, service: &str) -> Result<OwnedSemaphorePermit> {
+    pub fn enter(&self, service: &str, method: &str) -> Result<OwnedSemaphorePermit> {
         let room = match service {
             proto::v1::key_value_server::SERVICE_NAME => &self.key_value,
             proto::v1::aae_fold_server::SERVICE_NAME => &self.folds,
+            _ if method == "WaitJob" => &self.waits,
+            _ if needs_no_token(service) => &self.open,
             _ => &self.others,
         };
         room.clone().try_acquire_owned().map_err(|_| overloaded())
     }
+}
+
+/// Health and reflection tell nothing of the data.
+fn needs_no_token(service: &str) -> bool {
+    service.starts_with("grpc.")
 }
 
 pub fn overloaded() -> Error {
@@ -59,10 +74,16 @@ pub fn overloaded() -> Error {
 struct Charge {
     free: Arc<AtomicUsize>,
     taken: AtomicUsize,
+    limit: usize,
 }
 
 impl Charge {
     fn add(&self, bytes: usize) -> Result<()> {
+        kv_core::ensure!(
+            self.taken.load(Ordering::Relaxed) + bytes <= self.limit,
+            LimitExceeded,
+            "the request alone is over gateway.max_request_memory; send less, or raise that"
+        );
         let take = |free: usize| free.checked_sub(bytes);
         self.free
             .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -103,17 +124,16 @@ impl Door {
         let (gateway, routes) = &*self.0;
         let path = request.uri().path().trim_start_matches('/');
         let (service, method) = path.split_once('/').unwrap_or_default();
-        // Health and reflection tell nothing of the data.
-        let caller = if service.starts_with("grpc.") {
+        let caller = if needs_no_token(service) {
             Arc::new(Caller::ANYONE)
         } else {
             let caller = gateway.identify(tokens::credentials(request.headers(), "Bearer"))?;
             caller.check(Need::of(method)).map(|()| caller)?
         };
-        let room = gateway.rooms.enter(service)?;
+        let room = gateway.rooms.enter(service, method)?;
         let is_fold = service == proto::v1::aae_fold_server::SERVICE_NAME;
-        let free = gateway.rooms.request_bytes.clone();
-        let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0) });
+        let (free, limit) = (gateway.rooms.request_bytes.clone(), gateway.rooms.request_bytes_max);
+        let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0), limit });
         let request = request.map(|body| charge.clone().meter(body));
         let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
         if !is_fold {

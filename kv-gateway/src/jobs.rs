@@ -75,9 +75,14 @@ impl Gateway {
         let answers = self.node.advance_clocks(&view, spec.start).await.into_values();
         let start =
             answers.flatten().map(|answer| Stamp(answer.clock)).fold(spec.start, Stamp::max);
-        self.node.advance_clocks(&view, start).await;
+        let all_passed = self.node.advance_clocks(&view, start).await.values().all(Result::is_ok);
         let id = self.node.start_job(JobSpec { start, ..spec }).await?;
         self.node.spread_view().await;
+        if !all_passed {
+            // One that did not answer may still take writes, by a clock that is behind.
+            let passed_everywhere = start.plus(self.node.max_clock_offset());
+            tokio::time::sleep(passed_everywhere.since(self.node.clock.unchecked())).await;
+        }
         Ok(id.to_string())
     }
 

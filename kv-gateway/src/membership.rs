@@ -68,7 +68,7 @@ impl Gateway {
         let (view, leave, evict) =
             (self.node.serving()?.0, names(&request.leave), names(&request.evict));
         let (plan, ring) = (self.make_plan(&view, &leave, &evict)?, view.ring());
-        let n_val = view.catalog.n_vals().last().copied().unwrap_or_default();
+        let n_val = view.catalog.widest_n_val();
         let nodes: BTreeSet<_> = ring.nodes().iter().chain(plan.ring.nodes()).collect();
         let share = |name: &&Name| v1::Share {
             node: name.to_string(),

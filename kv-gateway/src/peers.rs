@@ -42,7 +42,11 @@ impl Gateway {
             lag: Some(proto::time::from_duration(self.node.lag(view, peer))),
             backlog_bytes: backlog.bytes,
             resending: backlog.is_resending,
-            blockers: self.node.peer_blockers(view, peer).into_iter().map(Into::into).collect(),
+            blockers: [self.node.store_blockers(view), self.node.peer_blockers(view, peer)]
+                .into_iter()
+                .flatten()
+                .map(Into::into)
+                .collect(),
         }
     }
 
@@ -65,7 +69,7 @@ impl Gateway {
         }
         for (name, merged) in theirs_after.types().filter(|(name, _)| types.has(name)) {
             ours_after = ours_after.adopted(name, merged, now)?;
-            let has_aae = standing.has_aae && view.topology.require_aae("").is_ok();
+            let has_aae = standing.has_aae && view.topology.has_aae();
             ensure!(
                 has_aae || !merged.needs_aae(),
                 PeerConflict,

@@ -133,12 +133,18 @@ impl Gateway {
         };
 
         let (repairs, address) = (self.repairs.clone(), key.address.clone());
+        // A slow replica can keep this waiting long after the call, so it holds no values.
+        let primary_head = |(target, copy): (Target, Replica)| {
+            target.is_primary().then(|| copy.object.into_head())
+        };
+        let mut heads: Vec<_> = copies.into_iter().filter_map(primary_head).collect();
         tokio::spawn(async move {
             while let Some((target, answer)) = answers.next().await {
-                copies.extend(answer.ok().map(|copy| (target, copy.unwrap_or_default())));
+                heads.extend(
+                    answer.ok().and_then(|copy| primary_head((target, copy.unwrap_or_default()))),
+                );
             }
-            let of_primaries = copies.iter().filter(|(target, _)| target.is_primary());
-            if !repair::agree(of_primaries.map(|(_, copy)| &copy.object)) {
+            if !repair::agree(heads.iter()) {
                 repairs.push(address);
             }
         });

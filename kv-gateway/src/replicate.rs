@@ -10,8 +10,6 @@
 //!
 //! Invariant: one request mints at most one write's dots.
 
-use std::time::Duration;
-
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use kv_core::quorum::Votes;
@@ -227,7 +225,6 @@ async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Resu
             Err(error) if error.reason == Reason::StaleCopy && attempt < REREADS => attempt += 1,
             answer => return answer.map(drop),
         }
-        // The source's clock has to pass the fence, which takes at most the clocks' offset.
-        tokio::time::sleep(Duration::from_millis(20) * attempt * attempt).await;
+        kv_rpc::reconcile::outlast_fence(attempt).await;
     }
 }

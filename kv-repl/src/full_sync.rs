@@ -26,7 +26,7 @@ const CONFIRM_PAUSE: Duration = Duration::from_millis(200);
 /// Buckets outside the AAE store take a scan of their values, so they are compared on request only.
 fn trees(view: &View, peer: &Peer, standing: &Standing, with_excluded: bool) -> Result<Vec<Trees>> {
     let digests = view.catalog.digests();
-    let has_aae = standing.has_aae && view.topology.require_aae("").is_ok();
+    let has_aae = standing.has_aae && view.topology.has_aae();
     let uses_cached =
         has_aae && digests == standing.digests && digests.keys().all(|name| peer.sends(name));
     let mut trees = Vec::from_iter(uses_cached.then_some(Trees::Cached));

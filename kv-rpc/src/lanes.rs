@@ -1,7 +1,7 @@
 //! Coalesces clients' single reads and writes into one call per node.
 //!
 //! A lane has one call in flight. Whatever arrives meanwhile goes into the next, so batches grow
-//! with the load and an idle lane adds no delay. Writes to one node keep their order.
+//! with the load and an idle lane adds no delay. The items of a lane keep their order.
 
 use std::sync::Arc;
 

@@ -111,10 +111,6 @@ impl Node {
         self.view.borrow().topology.layout
     }
 
-    pub fn watch_view(&self) -> watch::Receiver<Arc<View>> {
-        self.view.subscribe()
-    }
-
     /// The view and the time, if this node may serve by them.
     pub fn serving(&self) -> Result<(Arc<View>, Stamp)> {
         let now = self.clock.now()?;

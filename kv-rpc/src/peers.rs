@@ -12,14 +12,15 @@ use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest, Write};
 use serde::de::DeserializeOwned;
 use tonic::{Response, Status};
 
+use crate::reconcile::{in_chunks, outlast_fence};
 use crate::{Link, Node, unlimited};
 
 /// The member that makes the call limits it; this only has to be longer.
 const RELAY_LIMIT: Duration = Duration::from_secs(24 * 3600);
 /// A peer that is less than this behind is simply busy.
 const LAG_PATIENCE: Duration = Duration::from_secs(10);
-const RESENDS: u32 = 5;
-/// Whole objects are read for this many keys at a time.
+const RESENDS: u32 = 7;
+/// Heads are read for this many keys at a time.
 const DELIVERY_KEYS: usize = 256;
 
 /// Every other cluster that a type is connected to, directly or through others.
@@ -71,7 +72,7 @@ impl Node {
             peers: topology.peers.values().cloned().collect(),
             removed: topology.removed_peers.clone(),
             digests: view.catalog.digests(),
-            has_aae: topology.require_aae("").is_ok(),
+            has_aae: topology.has_aae(),
             protocol: kv_core::view::PROTOCOL,
             settled: view.times.settled,
             delivered: topology
@@ -151,10 +152,11 @@ impl Node {
                 "sending to it is paused, so reaps and jobs wait",
                 "resume it with ResumePeer or `ebb peer resume`",
             );
-        } else if self.lag(view, peer) > LAG_PATIENCE {
+        } else if self.lag(view, peer) > LAG_PATIENCE && self.store_blockers(view).is_empty() {
+            // A store here that is away makes every peer lag, and is a blocker in its own name.
             add(
                 "it has not got all the changes, so reaps and jobs wait",
-                "wait; ListPeers shows the backlog",
+                "wait; ListPeers or `ebb peer list` shows the backlog",
             );
         }
         blockers
@@ -195,9 +197,13 @@ impl Node {
 
     /// Sends a peer what the primaries hold of some keys, and returns how many changed there.
     pub async fn deliver(&self, peer: &Peer, addresses: &[Address]) -> Result<u64> {
-        let mut changed = 0;
-        for chunk in addresses.chunks(DELIVERY_KEYS) {
-            let (mut left, mut attempt) = (chunk.to_vec(), 0);
+        let (mut chunks, mut changed) = (Vec::new(), 0);
+        for some in addresses.chunks(DELIVERY_KEYS) {
+            let heads = self.copies(&self.serving()?.0, some, true).await?;
+            chunks.extend(in_chunks(some.iter().zip(heads)));
+        }
+        for mut left in chunks {
+            let mut attempt = 0;
             while !left.is_empty() {
                 ensure!(
                     attempt < RESENDS,
@@ -205,7 +211,7 @@ impl Node {
                     "reaps kept overtaking copies on their way to {}",
                     peer.name
                 );
-                tokio::time::sleep(Duration::from_millis(50) * attempt * attempt).await;
+                outlast_fence(attempt).await;
                 let (view, mut sent, mut writes) = (self.serving()?.0, Vec::new(), Vec::new());
                 for (address, copies) in left.iter().zip(self.copies(&view, &left, false).await?) {
                     ensure!(

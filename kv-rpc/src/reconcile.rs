@@ -6,13 +6,13 @@
 //!
 //! Invariant: only primaries are read and written, and no stamp changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
 use kv_core::repair::{self, Need};
 use kv_core::replica::Replica;
-use kv_core::{Address, Name, Reason, Result, View};
+use kv_core::{Address, Error, Name, Reason, Result, View};
 use proto::internal::{Origin, Read, Write, WriteRequest};
 
 use crate::Node;
@@ -29,6 +29,8 @@ pub struct Reconciled {
     pub changed: BTreeSet<Address>,
     /// Whether clients are using some of the nodes.
     pub busy: bool,
+    /// The nodes that had no room for what they lack. The others were mended all the same.
+    pub full: BTreeMap<Name, Error>,
 }
 
 type Copies = Vec<(Name, Replica)>;
@@ -37,26 +39,44 @@ fn agree(copies: &Copies) -> bool {
     repair::agree(copies.iter().map(|(_, copy)| &copy.object))
 }
 
+/// Groups keys, given their heads, so that a group's whole objects fit in memory and in a message.
+pub(crate) fn in_chunks<'a>(
+    keys: impl IntoIterator<Item = (&'a Address, Copies)>,
+) -> Vec<Vec<Address>> {
+    let (mut chunks, mut chunk, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for (address, heads) in keys {
+        let siblings = heads.iter().flat_map(|(_, head)| &head.object.siblings);
+        bytes += siblings.map(|sibling| u64::from(sibling.value_bytes)).sum::<u64>();
+        chunk.push(address.clone());
+        if bytes >= CHUNK_BYTES {
+            chunks.push(std::mem::take(&mut chunk));
+            bytes = 0;
+        }
+    }
+    chunks.extend((!chunk.is_empty()).then_some(chunk));
+    chunks
+}
+
+/// The pause before a refused copy is read again. Its source's clock has to pass the fence, which
+/// takes at most the clocks' offset.
+pub async fn outlast_fence(refusals: u32) {
+    if refusals > 0 {
+        tokio::time::sleep(Duration::from_millis(20) * refusals * refusals).await;
+    }
+}
+
 impl Node {
     /// Primaries that are down or unfilled are left out; a failure of any other is an error.
     pub async fn reconcile(&self, addresses: &[Address]) -> Result<Reconciled> {
         let (view, _) = self.serving()?;
-        let mut outcome = Reconciled::default();
-        let (mut chunk, mut bytes) = (Vec::new(), 0);
-        for (address, heads) in addresses.iter().zip(self.copies(&view, addresses, true).await?) {
-            if agree(&heads) {
-                outcome.agreed.push(address.clone());
-                continue;
-            }
-            let siblings = heads.iter().flat_map(|(_, head)| &head.object.siblings);
-            bytes += siblings.map(|sibling| u64::from(sibling.value_bytes)).sum::<u64>();
-            chunk.push(address.clone());
-            if bytes >= CHUNK_BYTES {
-                self.settle(std::mem::take(&mut chunk), &mut outcome).await?;
-                bytes = 0;
-            }
+        let heads = self.copies(&view, addresses, true).await?;
+        let (agreed, differing): (Vec<_>, Vec<_>) =
+            addresses.iter().zip(heads).partition(|(_, heads)| agree(heads));
+        let agreed = agreed.into_iter().map(|(address, _)| address.clone()).collect();
+        let mut outcome = Reconciled { agreed, ..Reconciled::default() };
+        for chunk in in_chunks(differing) {
+            self.settle(chunk, &mut outcome).await?;
         }
-        self.settle(chunk, &mut outcome).await?;
         Ok(outcome)
     }
 
@@ -93,9 +113,7 @@ impl Node {
             if addresses.is_empty() {
                 return Ok(());
             }
-            if attempt > 0 {
-                tokio::time::sleep(Duration::from_millis(20) * attempt * attempt).await;
-            }
+            outlast_fence(attempt).await;
             addresses = self.settle_once(&addresses, outcome).await?;
         }
         kv_core::ensure!(addresses.is_empty(), StaleCopy, "reaps kept overtaking a repair");
@@ -109,7 +127,7 @@ impl Node {
         outcome: &mut Reconciled,
     ) -> Result<Vec<Address>> {
         let view = self.view();
-        let mut sends = std::collections::BTreeMap::<Name, (Vec<&Address>, Vec<Write>)>::new();
+        let mut sends = BTreeMap::<Name, (Vec<&Address>, Vec<Write>)>::new();
         for (address, copies) in addresses.iter().zip(self.copies(&view, addresses, false).await?) {
             if agree(&copies) {
                 continue;
@@ -140,10 +158,35 @@ impl Node {
                     Err(error) if error.reason == Reason::StaleCopy => {
                         again.extend([address.clone()])
                     }
+                    Err(error) if error.reason == Reason::DiskFull => {
+                        outcome.full.insert(name.clone(), error);
+                    }
                     Err(error) => return Err(error),
                 }
             }
         }
         Ok(again.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kv_core::object::Stamps;
+    use kv_core::vector::Dot;
+    use kv_core::{Object, Sibling};
+
+    use super::*;
+
+    #[test]
+    fn large_values_make_small_chunks() {
+        let address = Address::new("t", "b", "k").unwrap();
+        let of_size = |value_bytes| {
+            let (dot, stamps) = (Dot { actor: 1, counter: 1 }, Stamps::default());
+            let siblings = vec![Sibling { dot, stamps, ttl: None, value_bytes, body: None }];
+            let head = Replica::unproven(Object { siblings, ..Object::default() });
+            (&address, vec![(Name::from("n1"), head)])
+        };
+        let chunks = in_chunks([1, 1, 16 << 20, 16 << 20, 1].map(of_size));
+        assert_eq!(Vec::from_iter(chunks.iter().map(Vec::len)), [3, 1, 1]);
     }
 }

@@ -186,31 +186,75 @@ impl<A: TreeSource, B: TreeSource> Differ<A, B> {
         segments: &[u32],
         trim: impl Fn(&Address, &mut Object) + Copy,
     ) -> Result<Vec<Address>> {
-        let (ours, mut theirs) =
+        let ((ours, our_end), (mut theirs, their_end)) =
             try_join(hashed(&self.ours, segments, trim), hashed(&self.theirs, segments, trim))
                 .await?;
         let differs = |(address, hash): &(Address, u32)| theirs.remove(address) != Some(*hash);
         let mut keys: Vec<_> =
             ours.into_iter().filter(differs).map(|(address, _)| address).collect();
         keys.extend(theirs.into_keys());
+        // Past where either side stopped, every key would seem to differ.
+        keys.retain(|address| tree::segment(address, tree::CACHED_SIZE) <= our_end.min(their_end));
         Ok(keys)
     }
 }
 
+/// Also gives the last segment that it read, if it stopped short.
 async fn hashed(
     source: &impl TreeSource,
     segments: &[u32],
     trim: impl Fn(&Address, &mut Object),
-) -> Result<BTreeMap<Address, u32>> {
+) -> Result<(BTreeMap<Address, u32>, u32)> {
     let (mut hashes, mut from) = (BTreeMap::new(), (!segments.is_empty()).then(Vec::new));
-    while let Some(start) = from.filter(|_| hashes.len() < HEADS_MAX) {
+    while let Some(start) = from {
         let (heads, next) = source.heads(segments, start, CLOCKS_PER_PAGE).await?;
+        let reached = heads.last().map(|(address, _)| tree::segment(address, tree::CACHED_SIZE));
         hashes.extend(heads.into_iter().filter_map(|(address, mut head)| {
             trim(&address, &mut head);
             let hash = tree::hash(&address, &head, 0);
             (!head.is_tombstone()).then_some((address, hash))
         }));
+        if let Some(segment) = reached.filter(|_| next.is_some() && hashes.len() >= HEADS_MAX) {
+            return Ok((hashes, segment));
+        }
         from = next;
     }
-    Ok(hashes)
+    Ok((hashes, u32::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use kv_core::object::{Sibling, Stamps};
+    use kv_core::vector::Dot;
+
+    use super::*;
+
+    /// Keys in the order of their segments, each with the same one version.
+    impl TreeSource for &[Address] {
+        async fn hashes(&self, _: &[u32], _: bool) -> Result<Vec<u32>> {
+            unreachable!("only heads are compared")
+        }
+
+        async fn heads(&self, _: &[u32], from: Vec<u8>, limit: u32) -> Result<HeadPage> {
+            let (dot, stamps) = (Dot { actor: 1, counter: 1 }, Stamps::default());
+            let sibling = Sibling { dot, stamps, ttl: None, value_bytes: 0, body: None };
+            let head = Object { siblings: vec![sibling], ..Object::default() };
+            let start = from.try_into().map_or(0, usize::from_be_bytes);
+            let end = self.len().min(start + limit as usize);
+            let page = self[start..end].iter().map(|address| (address.clone(), head.clone()));
+            Ok((page.collect(), (end < self.len()).then(|| end.to_be_bytes().to_vec())))
+        }
+    }
+
+    #[tokio::test]
+    async fn keys_past_where_one_side_stopped_reading_do_not_seem_to_differ() {
+        let address = |key: usize| Address::new("t", "b", &key.to_string()).unwrap();
+        let mut all = Vec::from_iter((0..HEADS_MAX + 10_000).map(address));
+        all.sort_by_cached_key(|address| tree::segment(address, tree::CACHED_SIZE));
+        let differ = Differ { ours: &all[..], theirs: &all[1000..], pause: Duration::ZERO };
+        let found = BTreeSet::from_iter(differ.keys(&[0], |_, _| {}).await.unwrap());
+        assert!(all[..1000].iter().all(|address| found.contains(address)));
+        // The one segment in which a side stopped may be cut in two.
+        assert!(found.len() < 1010, "{}", found.len());
+    }
 }

@@ -208,3 +208,16 @@ async fn a_repair_job_mends_the_range_that_it_is_given() {
         assert_eq!(cluster.metric("ebb_repairs_total").await, repaired.len() as u64);
     }
 }
+
+#[tokio::test]
+async fn a_full_disk_does_not_stop_repair_between_the_others() {
+    let mut cluster = Cluster::of(3).stopped();
+    cluster[0].set("storage.reserve", "1000PB");
+    cluster.start_all().await;
+    let bucket = cluster.client_at(1).create("t", Props::default()).await;
+    cluster.kill(&[0, 2]).await;
+    bucket.load_with(0..50, |_, put| put.w = Some("one".to_owned())).await;
+    cluster.start_all().await;
+    eventually!(cluster[2].metric("ebb_repairs_total").await >= 50.0);
+    assert!(cluster[0].metric("ebb_repairs_total").await < 1.0);
+}

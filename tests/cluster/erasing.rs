@@ -234,3 +234,13 @@ async fn a_drop_hides_everything_at_once_and_later_writes_survive() {
         seconds(DAY)
     );
 }
+
+#[tokio::test]
+async fn a_job_that_cannot_reach_a_store_returns_when_every_clock_is_past_its_start() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    cluster.kill(&[2]).await;
+    let (job, returned) = (bucket.erase(|_, _| {}).await, now());
+    let started = at(bucket.client.job(&job).await.started_at);
+    assert!(returned.since(started) >= std::time::Duration::from_millis(500));
+}

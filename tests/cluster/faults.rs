@@ -105,3 +105,17 @@ async fn a_registration_that_is_committed_late_does_not_cost_a_member_its_seat()
     eventually!(joins() > before);
     eventually!(cluster.client().status().await.members.iter().all(|member| member.voter));
 }
+
+#[tokio::test]
+async fn the_proxy_cuts_only_the_link_that_it_is_told_to() {
+    let mut cluster = Cluster::of(3).stopped();
+    let proxy = ebb_tests::Proxy::within(&mut cluster, 3).await;
+    (0..3).for_each(|node| proxy.spawn(&mut cluster, node));
+    let down_at = async |node: usize| cluster[node].metric("ebb_members_down").await as u64;
+    eventually!(
+        cluster.client().cluster().get_status(proto::v1::GetStatusRequest::default()).await.is_ok()
+    );
+    eventually_eq!(cluster.client().ready_members().await.len(), 3);
+    proxy.set_between(0, 1, ebb_tests::LinkState::Cut);
+    eventually_eq!([down_at(0).await, down_at(2).await], [1, 0]);
+}

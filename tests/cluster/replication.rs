@@ -352,3 +352,17 @@ async fn bad_peers_are_refused_and_nothing_changes() {
     add(y.addresses(), &[]).await.unwrap();
     eventually_eq!(at_peer(&here, &y).await.keys().await, ["k"]);
 }
+
+#[tokio::test]
+async fn a_peer_is_not_blamed_for_a_node_here_that_is_down() {
+    let (mut x, _y) = pair(Cluster::of(3), Cluster::of(1)).await;
+    x.kill(&[2]).await;
+    let client = x.client();
+    let peer = async || {
+        let listed = client.peers().list_peers(v1::ListPeersRequest::default()).await;
+        listed.unwrap().into_inner().peers.remove(0)
+    };
+    eventually!(peer().await.lag.unwrap().seconds > 11);
+    eventually_eq!(Vec::from_iter(peer().await.blockers.into_iter().map(|b| b.holder)), ["n3"]);
+    x.ebb("fold erase b").await.fails(5, "shares the type (y)");
+}

@@ -333,7 +333,7 @@ async fn past_its_bounds_a_gateway_refuses_at_once_and_recovers() {
         .await;
     let bucket = cluster.client().bucket("", "b");
     let large = bucket.client.key_value().put(bucket.put_request("k", vec![0; 2 << 20])).await;
-    assert_eq!(reason(large), "OVERLOADED");
+    assert_eq!(reason(large), "LIMIT_EXCEEDED");
 
     // With the other replica stopped, the calls that get in stay in.
     cluster[1].pause();
@@ -353,6 +353,25 @@ async fn past_its_bounds_a_gateway_refuses_at_once_and_recovers() {
     eventually!(
         bucket.client.key_value().put(bucket.put_request("k", vec![0; 900 << 10])).await.is_ok()
     );
+}
+
+#[tokio::test]
+async fn callers_that_wait_for_a_job_leave_room_to_cancel_it() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    cluster.kill(&[2]).await;
+    let job_id = bucket.erase(|_, _| {}).await;
+    // A connection carries only so many calls at once.
+    let clients = Vec::from_iter((0..16).map(|_| cluster.client()));
+    let wait = async |client: &Client| {
+        client.jobs().wait_job(v1::WaitJobRequest { job_id: job_id.clone(), timeout: None }).await
+    };
+    let mut waits =
+        futures::stream::FuturesUnordered::from_iter(clients.iter().cycle().take(1025).map(wait));
+    assert_eq!(reason(futures::StreamExt::next(&mut waits).await.unwrap()), "OVERLOADED");
+    let cancel = v1::CancelJobRequest { job_id: job_id.clone() };
+    let cancelled = bucket.client.jobs().cancel_job(cancel).await.unwrap();
+    assert_eq!(cancelled.get_ref().state(), v1::JobState::Cancelled);
 }
 
 #[tokio::test]

@@ -145,8 +145,7 @@ impl Page<'_> {
     }
 
     fn ring(&self) -> Markup {
-        let (ring, n_val) =
-            (self.view.ring(), self.view.catalog.n_vals().last().copied().unwrap_or_default());
+        let (ring, n_val) = (self.view.ring(), self.view.catalog.widest_n_val());
         html! {
             p.quiet { "The ring: a column for each of the " (ring.size()) " partitions, with its first primary on top." }
             .ring {

@@ -67,7 +67,7 @@ impl Gateway {
 
     async fn render(&self, headers: &HeaderMap, query: &str) -> Result<String> {
         self.identify(token(headers).as_deref())?.check(Need::of("GetStatus"))?;
-        let _room = self.rooms.enter(v1::aae_fold_server::SERVICE_NAME)?;
+        let _room = self.rooms.enter(v1::aae_fold_server::SERVICE_NAME, "ObjectStats")?;
         let after = census::Cursor::read(query.strip_prefix("after=").unwrap_or_default())?;
         let (census, jobs) = tokio::join!(self.census(after), self.recent_jobs());
         let (view, now) = (self.node.view(), self.node.clock.unchecked());
