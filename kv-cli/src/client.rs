@@ -1,7 +1,6 @@
 //! The connection to a gateway, and the options that all client commands share.
 
 use std::io::{IsTerminal, Write};
-
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -17,7 +16,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::exit::{Failure, bad_input};
-use crate::output::Format;
+use crate::output::{self, Format};
+use crate::parse::Bucket;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -110,6 +110,22 @@ impl Client {
         })
     }
 
+    /// A bare name is a bucket of the default type, which is easily given in place of a type.
+    pub async fn note_if_type(&self, Bucket { bucket_type, name }: &Bucket) {
+        let request = proto::v1::GetTypeRequest { bucket_type: name.clone() };
+        // Any failure that matters is met again by the command's own call.
+        if bucket_type == kv_core::address::DEFAULT_TYPE
+            && !name.is_empty()
+            && self.buckets().get_type(request).await.is_ok()
+        {
+            let name = output::plain(name);
+            eprintln!(
+                "Note: this is the bucket default/{name}. The buckets of the type {name} are \
+                 written {name}/BUCKET."
+            );
+        }
+    }
+
     pub fn key_value(&self) -> KeyValueClient<Channel> {
         kv_rpc::unlimited!(KeyValueClient::new(self.channel.clone()))
     }
@@ -137,7 +153,7 @@ impl Client {
 
 /// Says what is about to be removed and, unless `yes`, asks. With nobody to ask, it refuses.
 pub fn confirm(what: &str, yes: bool) -> Result<()> {
-    let what = crate::output::plain(what);
+    let what = output::plain(what);
     if yes {
         eprintln!("This will {what}.");
         return Ok(());

@@ -34,6 +34,8 @@ struct Process {
     name: String,
     endpoint: String,
     log: PathBuf,
+    /// The command that starts it on its own.
+    restart: String,
     child: Child,
 }
 
@@ -47,20 +49,24 @@ impl Args {
             (1..=self.nodes).map(|node| format!("n{node}={}", self.address(node, 1))).collect();
         let (name, endpoint) = (format!("n{node}"), self.address(node, 0));
         let log = self.data_dir.join(format!("{name}.log"));
+        let data_dir = std::path::absolute(self.data_dir.join(&name))?;
+        let flags = format!(
+            "serve --name {name} --listen {endpoint} --cluster-listen {} --http-listen {} \
+             --initial-members {} --data-dir",
+            self.address(node, 1),
+            self.address(node, 2),
+            members.join(",")
+        );
+        let restart =
+            format!("ebb {flags} '{}'", data_dir.to_string_lossy().replace('\'', r"'\''"));
         let child = Command::new(std::env::current_exe()?)
-            .args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &endpoint])
-            .args([
-                "--cluster-listen",
-                &self.address(node, 1),
-                "--http-listen",
-                &self.address(node, 2),
-            ])
-            .args(["--initial-members", &members.join(","), "--data-dir"])
-            .arg(self.data_dir.join(&name))
+            .args(flags.split(' '))
+            .arg(data_dir)
+            .arg("--stop-with-stdin")
             .stdin(Stdio::piped())
             .stderr(File::options().create(true).append(true).open(&log)?)
             .spawn()?;
-        Ok(Process { name, endpoint, log, child })
+        Ok(Process { name, endpoint, log, restart, child })
     }
 }
 
@@ -138,15 +144,21 @@ async fn supervise(args: &Args, processes: &mut Vec<Process>) -> Result<()> {
         processes.push(args.spawn(node)?);
     }
     let started = tokio::time::timeout(START_LIMIT, until_serving(processes)).await;
-    started.with_context(|| {
-        format!("the nodes did not get ready; see their logs in {}", args.data_dir.display())
-    })??;
+    started
+        .with_context(|| {
+            format!("the nodes did not get ready; see their logs in {}", args.data_dir.display())
+        })?
+        .context(
+            "the cluster did not start (beside another, it needs its own --port and --data-dir)",
+        )?;
     greet(args, processes)?;
     // Killing a node is a fair thing to try, so the others go on.
     while !processes.is_empty() {
         tokio::time::sleep(Duration::from_secs(1)).await;
         processes.retain_mut(|process| {
-            process.check_running().inspect_err(|error| eprintln!("{error}")).is_ok()
+            let Err(error) = process.check_running() else { return true };
+            eprintln!("{error}\nTo start it again:\n  {}", process.restart);
+            false
         });
     }
     bail!("every node has stopped")

@@ -47,6 +47,11 @@ fn explain(status: &Status, endpoint: &str) -> (Code, String) {
                 ),
             );
         }
+        _ if status.code() == Code::Unimplemented => {
+            let advice =
+                "name a gateway's public port (7700 by default), of a release with this call";
+            return (Code::Unimplemented, format!("{endpoint} does not serve this call; {advice}"));
+        }
         Reason::Unauthenticated => " (here: --token-file, or EBB_TOKEN)",
         Reason::ShortTtl => " (here: --allow-short-ttl)",
         Reason::ExpiryNotConfirmed => " (here: --confirm-expiry)",

@@ -1,11 +1,10 @@
 //! `ebb export`, and the lines that it writes: one for each sibling, which `ebb import` recognises.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use indicatif::{ProgressBar, ProgressStyle};
 use proto::v1::{self, batch_get_result};
@@ -130,22 +129,27 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let Bucket { bucket_type, name: bucket } = self.bucket;
+        let Some(path) = self.file.as_deref().filter(|path| path.as_os_str() != "-") else {
+            return self.write(client, std::io::stdout(), ProgressBar::hidden()).await;
+        };
+        let cannot = || format!("cannot create {}", path.display());
+        ensure!(!path.exists(), "{}: it exists", cannot());
+        // It gets its name when it is whole, as half an export looks like a whole one.
+        let directory = path.parent().unwrap_or(Path::new("."));
+        let file = tempfile::NamedTempFile::new_in(directory).with_context(cannot)?;
+        self.write(client, file.as_file(), ProgressBar::no_length()).await?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path).map(drop).with_context(cannot)
+    }
+
+    async fn write(&self, client: &Client, sink: impl Write, bar: ProgressBar) -> Result<()> {
+        let Bucket { bucket_type, name: bucket } = self.bucket.clone();
         let request =
             v1::GetBucketRequest { bucket_type: bucket_type.clone(), bucket: bucket.clone() };
         let props =
             client.buckets().get_bucket(request).await?.into_inner().props.unwrap_or_default();
         let ttls = [props.sweeper_object_ttl, props.backend_object_ttl].into_iter().flatten();
         let bucket_ttl = ttls.filter_map(|ttl| ttl.try_into().ok()).max().unwrap_or_default();
-        let (sink, bar): (Box<dyn Write>, _) =
-            match self.file.filter(|path| path.as_os_str() != "-") {
-                Some(path) => {
-                    let file = File::create_new(&path)
-                        .with_context(|| format!("cannot create {}", path.display()))?;
-                    (Box::new(file), ProgressBar::no_length())
-                }
-                None => (Box::new(std::io::stdout()), ProgressBar::hidden()),
-            };
         let bar = bar.with_style(ProgressStyle::with_template("{spinner} {human_pos} objects")?);
         let mut sink = BufWriter::new(sink);
         let index = kv_core::index::KEY_INDEX.to_owned();

@@ -64,7 +64,13 @@ impl std::fmt::Display for Bucket {
 
 pub fn span(text: &str) -> Parsed<prost_types::Duration> {
     let advice = |error| format!("{error}; write a duration such as 90s, 15m, 12h or 30d");
-    humantime::parse_duration(text).map(from_duration).map_err(advice)
+    let mut span = humantime::parse_duration(text).map_err(advice)?;
+    // A year is taken as 365.25 days, which falls short of the years that have more leap days.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit.starts_with('y')) {
+        let days = span.as_secs().div_ceil(DAY.as_secs());
+        span = Duration::from_secs(days.saturating_mul(DAY.as_secs()));
+    }
+    Ok(from_duration(span))
 }
 
 fn ttl(text: &str, unit: Duration) -> Parsed<prost_types::Duration> {
@@ -141,6 +147,15 @@ pub fn index_entry(text: &str) -> Parsed<v1::IndexEntry> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn years_are_never_shorter_than_on_the_calendar() {
+        for (text, same) in
+            [("7y", "2557d"), ("1 year", "366d"), ("4y", "1461d"), ("1day 1h", "25h")]
+        {
+            assert_eq!(span(text).unwrap(), span(same).unwrap(), "{text}");
+        }
+    }
 
     #[test]
     fn a_whole_number_may_have_a_point_unless_that_is_ambiguous() {

@@ -96,12 +96,39 @@ async fn an_import_reports_bad_rows_by_line_and_can_be_repeated() {
     );
     assert_eq!(
         import("{\"key\": 1, \"n\": 3}\n{\"key\": \"b\", \"big\": 1.10}\n").await,
-        json!({"stored": 1, "present": 1, "expired": 0, "bad": 0})
+        json!({"stored": 1, "present": 1, "expired": 0, "bad": 0, "siblings": 0})
     );
     assert_eq!(cluster.ebb("get t/json b").await.ok(), "{\"key\": \"b\", \"big\": 1.10}");
     assert_eq!(cluster.ebb("query t/json n:number --from 0").await.ok(), "1  3\n");
     cluster.ebb("import t/b missing.csv").await.fails(2, "missing.csv");
     cluster.ebb_with_input("import nope/b -", b"id\na\n").await.fails(3, "no bucket type");
+}
+
+#[tokio::test]
+async fn a_mistake_does_not_look_like_success() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Ttl::Sweeper.of(36_000 * DAY)).await;
+    let import = async |flags: &str, rows: &str| {
+        cluster.ebb_with_input(format!("import t/b - {flags}").trim_end(), rows.as_bytes()).await
+    };
+    let rows = "id,at\na,01/02/2024\nb,23/06/2024\n";
+    import("--time-field at --date-order mdy", rows).await.fails(2, "the import stopped");
+    import("", "{\"id\": 12345678901234567890123}").await.fails(2, "put it in quotes");
+    assert!(bucket.keys().await.is_empty());
+
+    assert_eq!(import("--time-field at --date-order dmy", rows).await.stderr, "");
+    let indexed = import("--time-field at --date-order dmy --index-field id", rows).await;
+    assert!(indexed.stderr.contains("2 rows became siblings"), "{indexed:?}");
+    assert!(import("", rows).await.stderr.contains("without --time-field"));
+
+    for command in ["put t k v", "fold erase t --count", "bucket drop t --yes"] {
+        assert!(cluster.ebb(command).await.stderr.contains("written t/BUCKET"), "{command}");
+    }
+    let purged = cluster.ebb("fold erase t/b --index ID=a --purge --yes").await;
+    assert!(purged.stderr.contains("nothing in t/b matches"), "{purged:?}");
+    cluster.ebb("type create u --ttl 20m").await.fails(2, "--backend-object-ttl");
+    let at_cluster_port = format!("get t/b a --endpoint {}", cluster[0].cluster);
+    cluster.ebb(&at_cluster_port).await.fails(1, "public port");
 }
 
 #[tokio::test]

@@ -49,6 +49,7 @@ async fn send(
 
 impl Update {
     async fn run(self, client: &Client, bucket: Bucket) -> Result<()> {
+        client.note_if_type(&bucket).await;
         let mut request = v1::UpdateTypeRequest {
             bucket_type: bucket.bucket_type.clone(),
             allow_short_ttl: self.props.allow_short_ttl,
@@ -152,14 +153,15 @@ impl TypeCommand {
                     .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
             }
             Self::List => {
-                let mut request = v1::ListTypesRequest::default();
+                let (mut request, mut header) =
+                    (v1::ListTypesRequest::default(), &["TYPE", "SETS"][..]);
                 loop {
                     let page = client.buckets().list_types(request.clone()).await?.into_inner();
                     let row = |listed: &v1::BucketType| {
                         [listed.bucket_type.clone(), props::summary(&listed.props, &listed.sources)]
                     };
                     client.format.print(&page, |page| {
-                        output::table(&["TYPE", "SETS"], page.types.iter().map(row))
+                        output::table(std::mem::take(&mut header), page.types.iter().map(row))
                     })?;
                     request.page_token = page.next_page_token;
                     if request.page_token.is_empty() {
@@ -242,6 +244,7 @@ impl BucketCommand {
             Self::Stats(filter) => super::stats::run(client, &filter).await,
             Self::Drop { buckets, validate_only, yes, follow } => {
                 let bucket = buckets.resolve()?;
+                client.note_if_type(&bucket).await;
                 let request = |validate_only| v1::DropBucketRequest {
                     bucket_type: bucket.bucket_type.clone(),
                     bucket: bucket.name.clone(),

@@ -222,6 +222,25 @@ fn print_segments(branches: &[v1::Branch]) -> Result<()> {
     print_hashes("SEGMENT", branches.iter().flat_map(each))
 }
 
+/// The words for what a removal also reaches, which its count leaves out.
+async fn at_peers(client: &Client, bucket_type: &String) -> Result<String> {
+    let peers = match client.peers().list_peers(v1::ListPeersRequest::default()).await {
+        Err(status) if status.code() == tonic::Code::PermissionDenied => {
+            return Ok(", and what matches at any peer".to_owned());
+        }
+        listed => listed?.into_inner().peers,
+    };
+    // The types that a peer sends are not listed.
+    let shares = |peer: &v1::Peer| {
+        peer.receiving || peer.bucket_types.is_empty() || peer.bucket_types.contains(bucket_type)
+    };
+    let names: Vec<_> = peers.into_iter().filter(shares).map(|peer| peer.name).collect();
+    Ok(match names.join(", ") {
+        names if names.is_empty() => names,
+        names => format!(", and what matches at any peer that shares the type ({names})"),
+    })
+}
+
 impl Removal {
     /// Counts, asks, and starts the job. `call` gives a response, and `read` its count and job.
     async fn run<M: prost::Name>(
@@ -233,17 +252,20 @@ impl Removal {
     ) -> Result<()> {
         let counted = call(ChangeMethod::Count).await?;
         let (count, _) = read(&counted);
+        let bucket = self.filter.buckets.resolve()?;
+        client.note_if_type(&bucket).await;
+        if count == 0 {
+            let nothing = output::plain(&format!("nothing in {bucket} matches"));
+            eprintln!(
+                "Note: {nothing}. Names and terms must be spelled exactly as they were stored."
+            );
+        }
         if self.count {
             return client.format.print(&counted, |_| output::line(count));
         }
-        confirm(
-            &format!(
-                "{verb} {} of {}",
-                output::count(count, "key"),
-                self.filter.buckets.resolve()?
-            ),
-            self.yes,
-        )?;
+        let (keys, at_peers) =
+            (output::count(count, "key"), at_peers(client, &bucket.bucket_type).await?);
+        confirm(&format!("{verb} {keys} of {bucket}{at_peers}"), self.yes)?;
         let started = call(ChangeMethod::Job).await?;
         self.job.follow.started(client, &started, read(&started).1, count).await
     }

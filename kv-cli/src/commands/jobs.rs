@@ -105,6 +105,8 @@ fn print(job: &v1::Job) -> Result<()> {
         .purged
         .iter()
         .map(|purged| ("clean", format!("{} at {}", purged.holder, output::time(purged.clean_at))));
+    let has_peers = job.purged.iter().any(|purged| purged.holder.contains('/'));
+    let counts = has_peers.then_some("are this cluster's; each peer lists its part as a job");
     let fields = [
         ("job", job.job_id.clone()),
         ("kind", job.kind_text()),
@@ -127,6 +129,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("changed", job.changed.to_string()),
         ("skipped", job.skipped.to_string()),
         ("examined", job.examined.to_string()),
+        ("counts", counts.unwrap_or_default().to_owned()),
     ];
     output::fields(fields.into_iter().chain(clean))?;
     output::blockers(&job.blockers)
@@ -160,6 +163,8 @@ pub enum Command {
         limit: u32,
     },
     /// List the schedule of automatic sweeps
+    ///
+    /// The backlog leaves out tombstones that a blocker holds up; `ebb cluster status` names those.
     Sweeps,
 }
 
@@ -176,12 +181,14 @@ async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
             job.reason.clone(),
         ]
     };
-    let header = ["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "REASON"];
+    let mut header = &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "REASON"][..];
     let mut request =
         v1::ListJobsRequest { active_only, page_size: limit, page_token: String::new() };
     loop {
         let page = client.jobs().list_jobs(request.clone()).await?.into_inner();
-        client.format.print(&page, |page| output::table(&header, page.jobs.iter().map(row)))?;
+        client.format.print(&page, |page| {
+            output::table(std::mem::take(&mut header), page.jobs.iter().map(row))
+        })?;
         request.page_size = request.page_size.saturating_sub(page.jobs.len() as u32);
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() || request.page_size == 0 {
@@ -203,11 +210,13 @@ async fn sweeps(client: &Client) -> Result<()> {
             sweep.backlog.to_string(),
         ]
     };
-    let header = ["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"];
+    let mut header = &["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"][..];
     let mut request = v1::ListSweepsRequest::default();
     loop {
         let page = client.jobs().list_sweeps(request.clone()).await?.into_inner();
-        client.format.print(&page, |page| output::table(&header, page.sweeps.iter().map(row)))?;
+        client.format.print(&page, |page| {
+            output::table(std::mem::take(&mut header), page.sweeps.iter().map(row))
+        })?;
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
             return Ok(());

@@ -200,6 +200,7 @@ impl Put {
 
     pub async fn run(self, client: &Client) -> Result<()> {
         let (value, (bucket_type, bucket, key)) = (self.read_value()?, self.key.address());
+        client.note_if_type(&self.key.bucket).await;
         let mut context = self.write.context.unwrap_or_default();
         if self.replace {
             let head = v1::GetRequest { head: true, ..self.key.get_request() };

@@ -8,6 +8,9 @@ use proto::v1;
 
 use crate::{output, parse};
 
+const WHICH_TTL: &str =
+    "choose --backend-object-ttl for short-lived data, or --sweeper-object-ttl for long-lived";
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum DeleteMode {
     Keep,
@@ -24,6 +27,8 @@ pub struct PropFlags {
     /// The TTL of short-lived records, such as 15m; a bare number is seconds, and 0 is off
     #[arg(long, value_name = "TTL", value_parser = parse::ttl_in_seconds)]
     backend_object_ttl: Option<Duration>,
+    #[arg(long = "ttl", hide = true, value_parser = |_: &str| Err::<bool, _>(WHICH_TTL))]
+    _ttl: Option<bool>,
     /// Allow a sweeper TTL under a day
     #[arg(long)]
     pub allow_short_ttl: bool,

@@ -25,6 +25,9 @@ impl Default for Dates {
     }
 }
 
+/// Ends the message about a date that can only be read the other way round.
+pub const CONTRADICTS_ORDER: &str = "contradicts --date-order";
+
 const PLAIN: &[&str] = &[
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -36,6 +39,9 @@ const PLAIN: &[&str] = &[
     "%b %d, %Y",
     "%B %d %Y",
     "%b %d %Y",
+    "%A, %B %d, %Y",
+    "%A, %d %B %Y",
+    "%A %d %B %Y",
 ];
 const DAY_FIRST: &[&str] = &["%d/%m/%Y", "%d-%m-%Y"];
 const MONTH_FIRST: &[&str] = &["%m/%d/%Y", "%m-%d-%Y"];
@@ -47,7 +53,7 @@ impl Dates {
     pub fn parse(&self, text: &str) -> Result<prost_types::Timestamp, String> {
         let text = text.trim();
         let is_number =
-            text.starts_with(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok();
+            text.bytes().all(|c| c.is_ascii_digit() || c == b'.') && text.parse::<f64>().is_ok();
         let time = if is_number { self.number(text) } else { self.spelled(text) };
         let micros = time.map_err(|problem| format!("{text:.60} {problem}"))?.as_microsecond();
         proto::time::timestamp(kv_core::Stamp(micros))
@@ -103,10 +109,10 @@ impl Dates {
             }
             (Some(DateOrder::Dmy) | None, Some(time), _)
             | (Some(DateOrder::Mdy) | None, _, Some(time)) => Ok(time),
-            (Some(_), Some(_), _) | (Some(_), _, Some(_)) => Err("contradicts --date-order"),
-            (_, None, None) => {
-                Err("is not a time with a four-digit year; write it like 2024-01-31T09:00:00Z")
-            }
+            (Some(_), Some(_), _) | (Some(_), _, Some(_)) => Err(CONTRADICTS_ORDER),
+            (_, None, None) => Err(
+                "is no known form of a date with a four-digit year; write it like 2024-01-31T09:00:00Z",
+            ),
         }
     }
 }
@@ -155,6 +161,8 @@ mod tests {
             "1/31/2024 9:00 AM",
             "Jan 31, 2024 9:00:00 AM",
             "31 January 2024 09:00",
+            "Wednesday, January 31, 2024 9:00 AM",
+            "Wednesday, 31 January 2024 09:00",
             "Wed, 31 Jan 2024 09:00:00 GMT",
             "20240131090000",
             "1706691600",
@@ -187,6 +195,8 @@ mod tests {
             "2024-01-31 09:00 EST",
             "soon",
             "1e10",
+            "1706691600.5e1",
+            "1706691600.5e3",
         ] {
             assert!(seconds(&Dates::default(), text).is_err(), "{text}");
         }

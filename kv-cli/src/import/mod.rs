@@ -18,7 +18,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use proto::v1;
 use tokio::sync::mpsc;
 
-use self::dates::{DateOrder, Dates};
+use self::dates::{CONTRADICTS_ORDER, DateOrder, Dates};
 use self::records::Mapping;
 use self::rows::{FileFormat, Layout};
 use self::send::{Batch, Totals};
@@ -91,7 +91,11 @@ impl Args {
     pub async fn run(self, client: &Client) -> Result<()> {
         let (input, bar) = self.open()?;
         let Bucket { bucket_type, name } = self.bucket.clone();
-        client.buckets().get_bucket(v1::GetBucketRequest { bucket_type, bucket: name }).await?;
+        let request = v1::GetBucketRequest { bucket_type, bucket: name };
+        let props = client.buckets().get_bucket(request).await?.into_inner().props;
+        let retention = props.and_then(|props| props.sweeper_object_ttl);
+        let mut wants_dates = retention.is_some_and(|ttl| ttl.seconds > 0);
+        client.note_if_type(&self.bucket).await;
         let mapping = Mapping {
             bucket: self.bucket,
             key_field: self.key_field,
@@ -120,6 +124,9 @@ impl Args {
                     bar.suspend(|| eprintln!("line {line}: {}", output::plain(problem)));
                 }
             }
+            if done.has_undated_rows && std::mem::take(&mut wants_dates) {
+                bar.suspend(|| eprintln!("Note: without --time-field, the TTL counts from now."));
+            }
             totals.add(done.totals);
             next_line = done.last_line + 1;
             bar.set_message(format!("{} rows", totals.stored + totals.expired + totals.present));
@@ -133,7 +140,7 @@ impl Args {
         match totals.bad {
             0 => Ok(()),
             bad => Err(bad_input(format!(
-                "{} left out; correct the file and import it again",
+                "{} left out; correct the file or the flags, and import it again",
                 output::count(bad, "bad row")
             ))),
         }
@@ -149,13 +156,25 @@ fn read(
 ) -> Result<()> {
     let layout =
         Layout { format, key_fields: mapping.key_fields(), other_fields: mapping.other_fields() };
-    let mut batch = Batch::default();
+    let (mut batch, mut contradiction) = (Batch::default(), None);
     let outcome = rows::read(input, &layout, |line, row| {
         if line >= from_line {
-            batch.push(line, row.and_then(|row| mapping.request(&row)));
+            match row.and_then(|row| mapping.request(&row)) {
+                Err(problem) if problem.ends_with(CONTRADICTS_ORDER) => {
+                    contradiction = Some(format!("line {line}: {problem}"));
+                    return false;
+                }
+                put => batch.push(line, put),
+            }
         }
         !batch.is_full() || queue.blocking_send(std::mem::take(&mut batch)).is_ok()
     });
+    // The flag is likely wrong, and then so are the dates of the rows that are not sent yet.
+    if let Some(found) = contradiction {
+        return Err(bad_input(format!(
+            "{found}, so the import stopped; check the flag, and the dates of any rows it imported"
+        )));
+    }
     // If the queue has closed, the sender has an error of its own to report.
     if !batch.is_empty() && queue.blocking_send(batch).is_err() {
         return Ok(());
@@ -164,6 +183,12 @@ fn read(
 }
 
 fn print_totals(totals: Totals, format: Format) -> Result<()> {
+    if totals.siblings > 0 {
+        eprintln!(
+            "Note: {} became siblings of other values. With allow_mult off they would replace them.",
+            output::count(totals.siblings, "row")
+        );
+    }
     if format == Format::Json {
         return output::line(serde_json::to_string(&totals)?);
     }

@@ -32,11 +32,21 @@ fn text(name: &str, value: &Value) -> Result<Option<String>, String> {
     }
 }
 
-fn required(row: &Row, names: &[&str]) -> Result<String, String> {
+/// Like [`text`], for a key or a term. A float has lost digits, so two could become one.
+fn exact_text(name: &str, value: &Value) -> Result<Option<String>, String> {
+    if value.is_f64() {
+        return Err(format!("{name} is a fraction or too large a number; put it in quotes"));
+    }
+    text(name, value)
+}
+
+type Reader = fn(&str, &Value) -> Result<Option<String>, String>;
+
+fn required(row: &Row, names: &[&str], read: Reader) -> Result<String, String> {
     let found = names.iter().find_map(|name| Some((name, field(row, name)?)));
     let (name, value) =
         found.ok_or_else(|| format!("it has no field named {}", names.join(" or ")))?;
-    text(name, value)?.ok_or_else(|| format!("{name} is empty"))
+    read(name, value)?.ok_or_else(|| format!("{name} is empty"))
 }
 
 impl Mapping {
@@ -57,7 +67,9 @@ impl Mapping {
             return export::Line::request(&row.json, &self.bucket);
         }
         let time = |name: &String| {
-            self.dates.parse(&required(row, &[name])?).map_err(|error| format!("{name}: {error}"))
+            self.dates
+                .parse(&required(row, &[name], text)?)
+                .map_err(|error| format!("{name}: {error}"))
         };
         let mut indexes = Vec::new();
         for index in &self.indexes {
@@ -65,15 +77,16 @@ impl Mapping {
                 Some(Value::Array(values)) => values.as_slice(),
                 value => value.map_or(&[][..], std::slice::from_ref),
             };
+            let read: Reader = if index.numeric { text } else { exact_text };
             for value in values {
                 indexes
-                    .extend(text(&index.name, value)?.map(|term| index.entry(&term)).transpose()?);
+                    .extend(read(&index.name, value)?.map(|term| index.entry(&term)).transpose()?);
             }
         }
         Ok(v1::PutRequest {
             bucket_type: self.bucket.bucket_type.clone(),
             bucket: self.bucket.name.clone(),
-            key: required(row, &self.key_fields())?,
+            key: required(row, &self.key_fields(), exact_text)?,
             value: row.json.clone().into(),
             content_type: "application/json".to_owned(),
             indexes,

@@ -22,6 +22,8 @@ pub struct Totals {
     pub present: u64,
     pub expired: u64,
     pub bad: u64,
+    /// Of those stored, the ones whose key has another value too.
+    pub siblings: u64,
 }
 
 impl Totals {
@@ -29,6 +31,7 @@ impl Totals {
         self.stored += other.stored;
         self.present += other.present;
         self.expired += other.expired;
+        self.siblings += other.siblings;
     }
 }
 
@@ -41,6 +44,7 @@ pub struct Batch {
     pub bad_rows: Vec<(u64, String)>,
     pub totals: Totals,
     pub last_line: u64,
+    pub has_undated_rows: bool,
 }
 
 fn is_passing(reason: Reason) -> bool {
@@ -67,6 +71,7 @@ impl Batch {
             }
             Ok(put) => {
                 self.bytes += put.encoded_len();
+                self.has_undated_rows |= put.last_modified.is_none();
                 self.puts.push((line, put));
             }
             Err(problem) => self.bad_rows.push((line, problem)),
@@ -82,7 +87,7 @@ impl Batch {
     }
 
     pub async fn send(mut self, client: &Client) -> Result<Self> {
-        let is_dated = self.puts.iter().all(|(_, put)| put.last_modified.is_some());
+        let is_dated = !self.has_undated_rows;
         if !is_dated {
             let last: HashMap<_, _> =
                 self.puts.iter().map(|(line, put)| (put.key.clone(), *line)).collect();
@@ -119,7 +124,11 @@ impl Batch {
                 Some(batch_put_result::Result::Response(response)) => match response.outcome() {
                     PutOutcome::Expired => self.totals.expired += 1,
                     PutOutcome::NewerExists => self.totals.present += 1,
-                    _ => self.totals.stored += 1,
+                    _ => {
+                        self.totals.stored += 1;
+                        // A Put gets no new context while the key has a value that it has not seen.
+                        self.totals.siblings += u64::from(response.context == put.1.context);
+                    }
                 },
                 Some(batch_put_result::Result::Error(error)) => {
                     outcome = outcome.and(self.failed(put, error.into()))
