@@ -94,7 +94,7 @@ async fn growing_and_shrinking_under_load_keeps_every_promise() {
             plan.shares.iter().all(|share| (38..=39).contains(&share.replicas_after)),
             "{plan:?}"
         );
-        let grow = client.commit(&plan, Some(1500)).await.unwrap();
+        let grow = client.commit(&plan, Some(600)).await.unwrap();
         assert_eq!(client.commit(&plan, None).await.unwrap(), grow);
         brief.load(0..500).await;
         await_progress(&client, &grow).await;
@@ -183,7 +183,8 @@ async fn one_node_grows_to_three_and_is_then_replaced() {
     // Every key is deleted, and a deadline is moved, while the first node hands over.
     cluster.join(&["n4"]).await;
     let (bucket, single) = (bucket.via(cluster.client_at(1)), single.via(cluster.client_at(1)));
-    let replace = bucket.client.change_members(&["n1"], &[], Some(300)).await;
+    // Slow enough to outlast the elections that follow when the leader gives up its vote.
+    let replace = bucket.client.change_members(&["n1"], &[], Some(80)).await;
     await_progress(&bucket.client, &replace).await;
     let pause = v1::PauseJobRequest { job_id: replace.clone() };
     bucket.client.jobs().pause_job(pause).await.unwrap();
