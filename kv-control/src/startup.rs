@@ -29,7 +29,8 @@ const POLL: Duration = Duration::from_millis(25);
 
 fn raft_config() -> Result<Config> {
     let config = Config {
-        heartbeat_interval: 250,
+        // openraft wakes five times in each interval, on every member and idle or not.
+        heartbeat_interval: 500,
         election_timeout_min: 1500,
         election_timeout_max: 3000,
         install_snapshot_timeout: 10_000,
