@@ -50,6 +50,22 @@ impl Resend {
     }
 }
 
+impl Cursor {
+    /// A receipt holds the cursor that its page was read from, and the one that the page reached.
+    fn acknowledge(&mut self, receipt: Option<(Self, Self)>, left_some_out: bool) {
+        if let Some((read_from, reached)) = receipt
+            && (Self { delivered: self.delivered, ..read_from }) == *self
+        {
+            let delivered = if left_some_out { Stamp::MIN } else { reached.delivered };
+            *self = Self { delivered: self.delivered.max(delivered), ..reached };
+        }
+        // The log goes on meanwhile, for the types that can be delivered.
+        if left_some_out {
+            self.resend = Some(Resend::all());
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Outboxes {
     cursors: BTreeMap<ClusterId, Cursor>,
@@ -221,20 +237,9 @@ impl Store {
             let writer = &mut *self.writer.lock();
             writer.outboxes.follow(&self.node.view(), &writer.log);
             let cursor = writer.outboxes.cursors.get_mut(&peer.id).ok_or_else(unknown)?;
-            // A receipt counts only for the cursor that its page was read from.
-            if let Some((read_from, reached)) =
-                Document::field::<Option<(Cursor, Cursor)>>(&request.receipt)?
-                && (Cursor { delivered: cursor.delivered, ..read_from }) == *cursor
-            {
-                let delivered = if request.left_some_out { Stamp::MIN } else { reached.delivered };
-                *cursor = Cursor { delivered: cursor.delivered.max(delivered), ..reached };
-                writer.outboxes.is_saved = false;
-            }
-            // The log goes on meanwhile, for the types that can be delivered.
-            if request.left_some_out {
-                cursor.resend = Some(Resend::all());
-                writer.outboxes.is_saved = false;
-            }
+            let unacknowledged = cursor.clone();
+            cursor.acknowledge(Document::field(&request.receipt)?, request.left_some_out);
+            writer.outboxes.is_saved &= *cursor == unacknowledged;
             (cursor.clone(), writer.log.end())
         };
 
@@ -271,5 +276,31 @@ impl Store {
             receipt,
             catalog_version: view.catalog.changed_at,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64, delivered: i64) -> Cursor {
+        let (link, delivered) = (Stamp(1), Stamp(delivered));
+        Cursor { link, offset, done: 0, delivered, resend: None, scans_next: false }
+    }
+
+    #[test]
+    fn a_receipt_counts_only_for_the_cursor_that_its_page_was_read_from() {
+        let mut cursor = at(10, 100);
+        cursor.acknowledge(Some((at(10, 100), at(20, 200))), false);
+        assert_eq!(cursor, at(20, 200));
+        cursor.acknowledge(Some((at(10, 100), at(30, 300))), false);
+        assert_eq!(cursor, at(20, 200));
+    }
+
+    #[test]
+    fn a_page_that_the_peer_took_only_in_part_is_not_delivered() {
+        let mut cursor = at(10, 100);
+        cursor.acknowledge(Some((at(10, 100), at(20, 200))), true);
+        assert_eq!(cursor, Cursor { resend: Some(Resend::all()), ..at(20, 100) });
     }
 }
