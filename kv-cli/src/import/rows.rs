@@ -111,6 +111,8 @@ fn read_json_lines(
 
 struct Header {
     separator: u8,
+    /// Whether a space follows each separator, and so belongs to it.
+    is_spaced: bool,
     /// The number of records above it.
     place: usize,
     names: Vec<String>,
@@ -132,10 +134,13 @@ fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
             .into_byte_records()
             .map_while(Result::ok)
             .take(PREAMBLE_LINES);
-        let names = |record: csv::ByteRecord| {
-            record.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect()
-        };
-        records.map(names).enumerate().map(move |(place, names)| Header { separator, place, names })
+        let name = |name: &[u8]| String::from_utf8_lossy(name).trim().to_owned();
+        records.enumerate().map(move |(place, record)| Header {
+            separator,
+            is_spaced: record.iter().skip(1).all(|name| name.starts_with(b" ")),
+            place,
+            names: record.iter().map(name).collect(),
+        })
     };
     let keyed = |header: &Header| layout.key_fields.iter().any(|field| has(&header.names, field));
     let best = |header: &Header| (header.names.len(), std::cmp::Reverse(header.place));
@@ -198,10 +203,7 @@ fn read_csv(
         let is_blank = record.iter().all(|field| field.trim_ascii().is_empty());
         let is_header =
             record.iter().map(<[u8]>::trim_ascii).eq(header.names.iter().map(String::as_bytes));
-        if place > header.place
-            && !is_blank
-            && !is_header
-            && !take(line, csv_row(&record, &header.names))
+        if place > header.place && !is_blank && !is_header && !take(line, csv_row(&record, header))
         {
             break;
         }
@@ -209,7 +211,8 @@ fn read_csv(
     Ok(())
 }
 
-fn csv_row(record: &csv::ByteRecord, names: &[String]) -> Result<Row, String> {
+fn csv_row(record: &csv::ByteRecord, header: &Header) -> Result<Row, String> {
+    let names = &header.names;
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let has_surplus = record.iter().skip(names.len()).any(|field| !field.trim_ascii().is_empty());
     if record.len() < named || has_surplus {
@@ -221,6 +224,7 @@ fn csv_row(record: &csv::ByteRecord, names: &[String]) -> Result<Row, String> {
     let mut fields = Map::new();
     for (at, (name, field)) in names.iter().zip(record).enumerate() {
         let text = std::str::from_utf8(field).map_err(|_| NOT_UTF8)?;
+        let text = text.strip_prefix(' ').filter(|_| header.is_spaced && at > 0).unwrap_or(text);
         match name.as_str() {
             "" if text.trim().is_empty() => None,
             "" => fields.insert(format!("column {}", at + 1), text.into()),
@@ -289,6 +293,7 @@ mod tests {
             ("id,seen_at\na,1\nb,2\n", [2, 3]),
             ("id,seen_at\r\na,1\r\n\r\nb,2", [2, 4]),
             ("id,seen_at\ra,1\rb,2\r", [2, 3]),
+            ("id, seen_at\na, 1\nb, 2\n", [2, 3]),
             ("sep=;\nid;seen_at\na;1\n;\nb;2\n", [3, 5]),
             ("Visits, by id\n\nid\tseen_at\t\na\t1\t\nb\t2\t\n", [4, 5]),
             ("\"id\", seen_at\n\"a\",\"1\"\nid,seen_at\nb,2\n", [2, 4]),
@@ -298,6 +303,12 @@ mod tests {
                 lines.into_iter().zip(expected.map(|json| Ok(json.to_owned()))).collect();
             assert_eq!(rows(file).unwrap(), wanted, "{file:?}");
         }
+    }
+
+    #[test]
+    fn a_space_that_the_header_lacks_is_part_of_the_value() {
+        let kept = r#"{"id":"a","seen_at":" 1"}"#.to_owned();
+        assert_eq!(rows("id,seen_at\na, 1\n").unwrap(), [(2, Ok(kept))]);
     }
 
     #[test]
