@@ -4,6 +4,7 @@
 //!    the log holds, the log is an old copy, and it starts again under a new id.
 //! 2. Without one, it waits to be added as a learner; but if every initial member is blank,
 //!    the first control member among them starts the Raft group.
+//! 3. If the others have only just started too, it stands for election at once.
 //!
 //! Invariant: no Raft id votes with a log that has lost entries.
 
@@ -26,6 +27,8 @@ use crate::network::Network;
 use crate::{Control, Raft, Running, raft_failed};
 
 const POLL: Duration = Duration::from_millis(25);
+/// Together these take about one election timeout, after which openraft stands by itself.
+const EARLY_CAMPAIGNS: usize = 8;
 
 fn raft_config() -> Result<Config> {
     let config = Config {
@@ -78,6 +81,7 @@ impl Control {
         self.running.get_or_init(|| Running { id, raft: raft.clone(), machine });
         self.node.spawn_worker(Ticker(self.clone()));
         self.node.spawn_worker(Voters(self.clone()));
+        let is_restart = log.durable_len() > 0;
 
         while log.durable_len() == 0 && self.node.cluster_id().is_none() {
             if let Some(voters) = self.founding_voters()
@@ -89,6 +93,13 @@ impl Control {
         }
         self.node.edit_report(|report| report.has_log = log.durable_len() > 0);
 
+        let campaigns = if is_restart { EARLY_CAMPAIGNS } else { 0 };
+        tokio::try_join!(self.campaign_early(&raft, campaigns), self.await_seat(&raft, id))
+            .map(drop)
+    }
+
+    /// Reports this member ready once it is in the group, and returns when Raft stops.
+    async fn await_seat(&self, raft: &Raft, id: u64) -> Result<()> {
         let mut metrics = raft.metrics();
         loop {
             let has_seat = {
@@ -107,6 +118,23 @@ impl Control {
                 return Ok(());
             }
         }
+    }
+
+    /// After a stop of the whole cluster there is no leader whose silence has to be waited out.
+    async fn campaign_early(&self, raft: &Raft, campaigns: usize) -> Result<()> {
+        let has_joined = |name: &Name| self.node.contact(name).current().is_some_and(|r| r.joined);
+        for _ in 0..campaigns {
+            // At random, so that two seldom stand together.
+            tokio::time::sleep(POLL * rand::random_range(2..14)).await;
+            let view = self.node.view();
+            if view.topology.with_role(Role::Control).chain(self.node.seeds.keys()).any(has_joined)
+            {
+                break;
+            }
+            let with_pre_vote = true;
+            raft.trigger().elect(with_pre_vote).await.map_err(raft_failed)?;
+        }
+        Ok(())
     }
 
     async fn is_rolled_back(&self, log: &LogStore) -> bool {
