@@ -244,6 +244,27 @@ async fn an_evicted_node_stops_holding_reaping_up_and_returns_empty() {
 }
 
 #[tokio::test]
+async fn a_node_that_is_restarted_after_leaving_joins_again_and_can_be_evicted() {
+    let mut cluster = Cluster::of(4).start().await;
+    let client = cluster.client();
+    let bucket = client.create("t", deleting(DeleteMode::Immediate)).await;
+    bucket.load(0..100).await;
+    client.await_done(&client.change_members(&["n4"], &[], None).await).await;
+    eventually!(cluster[3].log().contains("no longer a member"));
+    cluster[3].kill();
+    cluster.start_all().await;
+    eventually!(client.ready_members().await.contains(&"n4".to_owned()));
+    assert_eq!(client.member("n4").await.partitions, 0);
+
+    cluster.kill(&[3]).await;
+    bucket.delete_all(0..50).await;
+    eventually!(client.is_blocked_by("n4", "down").await);
+    client.await_done(&client.change_members(&[], &["n4"], None).await).await;
+    eventually_eq!(bucket.agreeing(0..50, ReplicaState::Absent).await, 50);
+    assert_eq!(bucket.agreeing(50..100, ReplicaState::Live).await, 50);
+}
+
+#[tokio::test]
 async fn a_node_that_is_evicted_while_cut_off_brings_nothing_back() {
     let cluster = Cluster::of(4).start().await;
     let client = cluster.client();

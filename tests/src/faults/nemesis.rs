@@ -310,6 +310,51 @@ impl World {
         Ok((job.await?, goes))
     }
 
+    async fn await_transfer(&mut self, job_id: String) -> Result<(), String> {
+        let (client, request) = (self.client(), proto::v1::GetJobRequest { job_id });
+        self.attend(async {
+            while !client
+                .jobs()
+                .get_job(request.clone())
+                .await
+                .is_ok_and(|job| job.get_ref().state() == JobState::Done)
+            {
+                tokio::time::sleep(2 * STEP).await;
+            }
+        })
+        .await
+    }
+
+    /// Stops a node that has left. If the storm restarted it since, it is a member again.
+    async fn retire(&mut self, node: usize) -> Result<(), String> {
+        let (client, name, log_path) =
+            (self.client(), self.main[node].name.clone(), self.main[node].log_path.clone());
+        let has_rejoined = self.attend(async {
+            loop {
+                let log = std::fs::read_to_string(&log_path).unwrap();
+                let mut runs = log.rsplit("kv_cli::server: starting");
+                if runs.next().is_some_and(|run| run.contains("no longer a member")) {
+                    return false;
+                }
+                let status = client.cluster().get_status(proto::v1::GetStatusRequest {}).await;
+                let members = status.map(|status| status.into_inner().members).unwrap_or_default();
+                if members.iter().any(|m| m.name == name && !m.leaving && m.partitions == 0) {
+                    return true;
+                }
+                tokio::time::sleep(2 * STEP).await;
+            }
+        });
+        let has_rejoined = has_rejoined.await?;
+        self.main[node].kill();
+        if has_rejoined {
+            self.note(format_args!("n{} has joined again, and is evicted", node + 1));
+            let (job_id, _) = self.change_members(Blow::Evict, node).await?;
+            self.await_transfer(job_id).await?;
+        }
+        self.absent = Some(node);
+        Ok(())
+    }
+
     pub async fn endure(&mut self, storm: &Storm) -> Result<(), String> {
         let candidates: Vec<_> = self.members().filter(|&node| node != SPLIT).collect();
         let victim = candidates[storm.victim % candidates.len()];
@@ -334,20 +379,10 @@ impl World {
         }
         self.disks[victim].free();
         if let Some((job_id, goes)) = transfer {
-            let (client, request) = (self.client(), proto::v1::GetJobRequest { job_id });
-            self.attend(async {
-                while !client
-                    .jobs()
-                    .get_job(request.clone())
-                    .await
-                    .is_ok_and(|job| job.get_ref().state() == JobState::Done)
-                {
-                    tokio::time::sleep(2 * STEP).await;
-                }
-            })
-            .await?;
-            self.absent = goes;
-            goes.into_iter().for_each(|node| self.main[node].kill());
+            self.await_transfer(job_id).await?;
+            if let Some(node) = goes.filter(|_| storm.blow != Blow::Evict) {
+                self.retire(node).await?;
+            }
         }
         self.calm().await?;
         // The first copy of a node that joined later. The next calm makes it an old one.
