@@ -84,7 +84,11 @@ impl Expiry {
     }
 
     pub fn is_dead(&self, stamps: Stamps, time: Stamp) -> bool {
-        stamps.last_modified < self.horizon(time) || self.cuts.iter().any(|cut| cut.covers(stamps))
+        stamps.last_modified < self.horizon(time) || self.is_cut(stamps)
+    }
+
+    pub fn is_cut(&self, stamps: Stamps) -> bool {
+        self.cuts.iter().any(|cut| cut.covers(stamps))
     }
 
     /// Whether the version may be destroyed. A view's TTL says nothing about what was written

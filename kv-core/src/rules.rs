@@ -102,6 +102,16 @@ impl Rules {
                 && self.is_spent(head, agreed))
     }
 
+    /// Whether a cut has killed a sibling of a record that neither compaction nor a sweep will
+    /// take for it, since those remove only whole records.
+    pub fn outlives_a_cut_sibling(&self, head: &Object) -> bool {
+        let stamps = || head.siblings.iter().map(|sibling| sibling.stamps);
+        let is_cut = |stamps| self.expiry.is_cut(stamps);
+        let is_partly_cut = stamps().any(is_cut) && !stamps().all(is_cut);
+        !self.expiry.is_dropped(head.stamps)
+            && (is_partly_cut || stamps().any(|stamps| self.expiry.is_dropped(stamps)))
+    }
+
     /// Whether the AAE store keeps this head.
     pub fn is_in_trees(&self, head: &Object) -> bool {
         !self.props.aae_tree_exclude && !head.is_tombstone() && !self.expiry.is_dropped(head.stamps)

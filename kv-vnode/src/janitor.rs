@@ -4,17 +4,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_core::encoding::decode_head;
 use kv_core::filter::Scope;
 use kv_core::garbage::{AFTER_A_CUT, Ledger, is_worth_compacting};
 use kv_core::keys::{self, KeyRange};
-use kv_core::{Result, Rules, View};
+use kv_core::{Reason, Result, Rules, View};
 use kv_rpc::Worker;
-use kv_store::{Db, Family, Pace, on_disk};
+use kv_store::fold::clipped;
+use kv_store::{Db, Family, Flow, Pace, on_disk};
+use proto::internal::write::Action;
+use proto::internal::{Origin, Write, WriteRequest};
 
 use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::store::Store;
 
 const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, TOMBSTONES];
+const SHED_PAGE: usize = 512;
 
 pub struct Janitor {
     store: Arc<Store>,
@@ -85,8 +90,40 @@ impl Store {
             // A compaction that began before a cut still writes what the cut covers.
             let compact = if garbage == AFTER_A_CUT { Db::rewrite } else { Db::compact };
             DATA.iter().try_for_each(|family| compact(&self.db, family, &range))?;
+            if garbage == AFTER_A_CUT {
+                self.shed_cut_siblings(&view, &range)?;
+            }
             self.settle_ledger(&view, &prefix, &before)?;
             self.node.metrics.janitor_compactions.inc();
+        }
+        Ok(())
+    }
+
+    /// Once a store knows a cut, each write sheds what it covers. This does so for the records
+    /// that were written before then, or their trees would differ from a peer's for good.
+    fn shed_cut_siblings(&self, view: &View, range: &KeyRange) -> Result<()> {
+        let mut next = Some(range.start.clone());
+        while let Some(from) = next.take() {
+            let (mut writes, now) = (Vec::new(), self.node.clock.now()?);
+            self.db.scan(OBJECTS, &clipped(range.clone(), &from), |key, value| {
+                let address = keys::parse_object(key)?;
+                if view.catalog.rules_at(&address)?.outlives_a_cut_sibling(&decode_head(value)?) {
+                    writes.push(Write::new(&address, Action::Expire(now.0)));
+                }
+                next = (writes.len() == SHED_PAGE).then(|| keys::after(key));
+                Ok(if next.is_some() { Flow::Stop } else { Flow::Continue })
+            })?;
+            if writes.is_empty() {
+                break;
+            }
+            let request = WriteRequest { writes, origin: Origin::Job.into(), ..Default::default() };
+            for outcome in self.write(&request)?.outcomes {
+                match outcome.into_result() {
+                    // What has moved is about to be removed here.
+                    Err(error) if error.reason != Reason::Moved => return Err(error),
+                    _ => {}
+                }
+            }
         }
         Ok(())
     }

@@ -14,15 +14,7 @@ async fn wiped_stores_heal() {
         bucket.load_with(0..1000, |_, put| on_all_replicas(put)).await;
     }
     bucket.delete_all(900..1000).await;
-    let root = async |cluster: &Cluster| {
-        cluster
-            .client()
-            .folds()
-            .merge_root_nval(v1::MergeRootNvalRequest { n_val: 3 })
-            .await
-            .unwrap()
-            .into_inner()
-    };
+    let root = async |cluster: &Cluster| cluster.client().root(3).await.unwrap();
     let before = root(&cluster).await;
 
     for stores in [&["vnode"][..], &["aae"], &["vnode", "aae"], &[""]] {

@@ -204,13 +204,7 @@ fn differing(before: &[u32], after: &[u32]) -> Vec<u32> {
 }
 
 async fn root(client: &Client, n_val: u32) -> Vec<u32> {
-    client
-        .folds()
-        .merge_root_nval(v1::MergeRootNvalRequest { n_val })
-        .await
-        .unwrap()
-        .into_inner()
-        .root
+    client.root(n_val).await.unwrap()
 }
 
 async fn segments(client: &Client, branches: &[u32]) -> Vec<u32> {

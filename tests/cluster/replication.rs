@@ -116,6 +116,41 @@ async fn concurrent_writes_converge_to_the_same_siblings_and_stop_travelling() {
 }
 
 #[tokio::test]
+async fn a_dropped_sibling_leaves_a_record_that_was_written_before_the_drop_arrived() {
+    const KEYS: usize = 600;
+    let (x, y) = tokio::join!(Cluster::of(1).start(), Cluster::of(3).start());
+    let (to_x, to_y) = (Proxy::to(&x).await, Proxy::to(&y).await);
+    let set_link = |state| [&to_x, &to_y].map(|proxy| proxy.set(state));
+    x.client().add_peer("y", to_y.addresses.clone()).await;
+    y.client().add_peer("x", to_x.addresses.clone()).await;
+    let here = x.client().create("t", Props::default()).await;
+    let there = at_peer(&here, &y).await;
+    let write = async |value: &'static str| {
+        let edit = |_, put: &mut v1::PutRequest| {
+            on_all_replicas(put);
+            put.value = value.into();
+        };
+        there.load_with(0..KEYS, edit).await
+    };
+    let is_on_disk = || y.nodes.iter().any(|node| node.has_on_disk(b"dropped-3f9a"));
+    write("dropped-3f9a").await;
+    eventually_eq!(here.readable(0..KEYS).await, KEYS);
+
+    set_link(LinkState::Cut);
+    let job = here.drop_with(|_| {}).await.job_id;
+    write("later").await;
+    assert!(is_on_disk());
+    set_link(LinkState::Open);
+    here.client.await_done(&job).await;
+    eventually_eq!(here.readable(0..KEYS).await, KEYS);
+
+    // Nothing is read at Y before this, as a read would repair it.
+    eventually!(there.client.root(3).await.ok() == Some(here.client.root(3).await.unwrap()));
+    eventually!(!is_on_disk());
+    assert!(there.get_all(0..KEYS).await.iter().all(|got| values(&got.siblings) == ["later"]));
+}
+
+#[tokio::test]
 async fn no_write_is_lost_to_a_crash_of_either_side_or_to_a_log_overrun() {
     let (mut x, mut y) =
         pair(Cluster::of(3).set("storage.log_max", "256KiB"), Cluster::of(2)).await;

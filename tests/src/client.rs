@@ -189,6 +189,12 @@ impl Client {
         self.cluster().get_status(v1::GetStatusRequest {}).await.unwrap().into_inner()
     }
 
+    /// The root of the whole cluster's tree.
+    pub async fn root(&self, n_val: u32) -> Result<Vec<u32>, Status> {
+        let request = v1::MergeRootNvalRequest { n_val };
+        Ok(self.folds().merge_root_nval(request).await?.into_inner().root)
+    }
+
     pub async fn member(&self, name: &str) -> v1::Member {
         self.status().await.members.into_iter().find(|member| member.name == name).unwrap()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::stream::{self, StreamExt, TryStreamExt};
+use kv_core::tree;
 use proto::v1::{self, DeleteMode, JobKind, ReplicaState};
 use tonic::Status;
 
@@ -118,13 +119,14 @@ async fn read_all(
     Ok(read)
 }
 
-async fn root(client: &Client) -> Checked<Vec<u32>> {
-    Ok(client
-        .folds()
-        .merge_root_nval(v1::MergeRootNvalRequest { n_val: 3 })
-        .await?
-        .into_inner()
-        .root)
+async fn check_trees(main: &Client, peer: &Client) -> Checked {
+    let (ours, theirs) = (main.root(3).await?, peer.root(3).await?);
+    let Some(&branch) = tree::differences(0.., &ours, &theirs).first() else { return Ok(()) };
+    let segments = tree::segments_of(&[branch]).collect();
+    let request = v1::FetchClocksNvalRequest { n_val: 3, segments, ..Default::default() };
+    let ours = main.folds().fetch_clocks_nval(request.clone()).await?.get_mut().message().await?;
+    let theirs = peer.folds().fetch_clocks_nval(request).await?.get_mut().message().await?;
+    require(false, || format!("the clusters' trees differ: {ours:?} against {theirs:?}"))
 }
 
 /// Returns the number of tombstones that the remembered jobs have reaped.
@@ -156,8 +158,7 @@ pub async fn check(world: &mut World, history: &History) -> Result<u64, String> 
         check_replicas(&peer.client, places).await?;
         check_no_work_is_left(&main.client).await?;
         check_no_work_is_left(&peer.client).await?;
-        let (ours, theirs) = (root(&main.client).await?, root(&peer.client).await?);
-        require(ours == theirs, || "the clusters' trees differ".to_owned())
+        check_trees(&main.client, &peer.client).await
     })
     .await?;
     in_the_end(world, || async {
@@ -169,7 +170,7 @@ pub async fn check(world: &mut World, history: &History) -> Result<u64, String> 
     })
     .await?;
 
-    let kept_up = in_the_end(world, || root(&main.client)).await?;
+    let kept_up = in_the_end(world, || main.client.root(3)).await?;
     for node in world
         .main
         .nodes
@@ -180,7 +181,7 @@ pub async fn check(world: &mut World, history: &History) -> Result<u64, String> 
         node.wipe("aae");
     }
     world.calm().await?;
-    if in_the_end(world, || root(&main.client)).await? != kept_up {
+    if in_the_end(world, || main.client.root(3)).await? != kept_up {
         return Err("the trees differ from a rebuild".to_owned());
     }
     let reaps = in_the_end(world, || jobs(&main.client))
