@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_core::clock_guard::{Reading, Verdict, agreed_time, judge};
+use kv_core::expiry::{Cut, Cuts};
 use kv_core::garbage::Ledger;
 use kv_core::object::Stamps;
 use kv_core::props::Props;
 use kv_core::quorum::{ReadTally, Votes};
 use kv_core::ring::Ring;
-use kv_core::{Name, Rules, Stamp};
+use kv_core::{Name, Object, Rules, Sibling, Stamp};
 use proptest::prelude::*;
 
 proptest! {
@@ -120,4 +121,27 @@ fn a_cluster_of_three_or_more_never_falls_back_on_one_voter() {
     let counts = [(1, 1), (2, 2), (3, 2), (4, 2), (4, 4), (5, 4), (9, 9)]
         .map(|(members, able)| kv_core::control::voter_count(members, able));
     assert_eq!(counts, [1, 1, 2, 2, 3, 3, 5]);
+}
+
+#[test]
+fn the_janitor_sheds_only_the_cut_siblings_that_nothing_else_would() {
+    let is_shed = |cut: Cut, written: &[i64], latest: i64| {
+        let mut cuts = Cuts::default();
+        cuts.add(cut);
+        let mut head = Object { stamps: Stamps::at(Stamp(latest)), ..Object::default() };
+        for &at in written {
+            let (dot, stamps) = (head.vector.mint(1), Stamps::at(Stamp(at)));
+            head.siblings.push(Sibling { dot, stamps, ttl: None, value_bytes: 0, body: None });
+        }
+        Rules::new(&Props::default(), &Props::default(), cuts).outlives_a_cut_sibling(&head)
+    };
+    let (dropping, expiring) =
+        (Cut::dropping(Stamp(10)), Cut::replacing(Duration::from_micros(90), Stamp(100)));
+    for cut in [dropping, expiring] {
+        assert!(is_shed(cut, &[5, 15], 15));
+        assert!(!is_shed(cut, &[12, 15], 15) && !is_shed(cut, &[], 15));
+        assert!(!is_shed(cut, &[3, 5], 5), "compaction or a sweep takes the whole record");
+    }
+    // A later delete raised the record's stamps. No sweep follows a drop.
+    assert!(is_shed(dropping, &[5], 15) && !is_shed(expiring, &[5], 15));
 }
