@@ -121,12 +121,14 @@ async fn read_all(
 
 async fn check_trees(main: &Client, peer: &Client) -> Checked {
     let (ours, theirs) = (main.root(3).await?, peer.root(3).await?);
+    require(ours.len() == theirs.len(), || "the clusters' roots differ in size".to_owned())?;
     let Some(&branch) = tree::differences(0.., &ours, &theirs).first() else { return Ok(()) };
     let segments = tree::segments_of(&[branch]).collect();
     let request = v1::FetchClocksNvalRequest { n_val: 3, segments, ..Default::default() };
     let ours = main.folds().fetch_clocks_nval(request.clone()).await?.get_mut().message().await?;
     let theirs = peer.folds().fetch_clocks_nval(request).await?.get_mut().message().await?;
-    require(false, || format!("the clusters' trees differ: {ours:?} against {theirs:?}"))
+    let complaint = format!("the clusters' trees differ: {ours:?} against {theirs:?}");
+    Err(Status::failed_precondition(complaint))
 }
 
 /// Returns the number of tombstones that the remembered jobs have reaped.
