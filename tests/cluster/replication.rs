@@ -14,6 +14,17 @@ async fn pair(x: Builder, y: Builder) -> (Cluster, Cluster) {
     (x, y)
 }
 
+/// Returns what sets the link's state in both directions. It owns the proxies.
+async fn peer_through_proxies(x: &Cluster, y: &Cluster) -> impl Fn(LinkState) + use<> {
+    let (to_x, to_y) = (Proxy::to(x).await, Proxy::to(y).await);
+    x.client().add_peer("y", to_y.addresses.clone()).await;
+    y.client().add_peer("x", to_x.addresses.clone()).await;
+    move |state| {
+        to_x.set(state);
+        to_y.set(state);
+    }
+}
+
 /// The bucket at another cluster, once its type has arrived there.
 async fn at_peer(bucket: &Bucket, peer: &Cluster) -> Bucket {
     let bucket = bucket.via(peer.client());
@@ -26,10 +37,7 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
     const KEYS: usize = 100_000;
     let start = |nodes| Cluster::of(nodes).set("repl.full_sync_interval", "500ms").start();
     let (x, y) = tokio::join!(start(3), start(1));
-    let (to_x, to_y) = (Proxy::to(&x).await, Proxy::to(&y).await);
-    let set_link = |state| [&to_x, &to_y].map(|proxy| proxy.set(state));
-    x.client().add_peer("y", to_y.addresses.clone()).await;
-    y.client().add_peer("x", to_x.addresses.clone()).await;
+    let set_link = peer_through_proxies(&x, &y).await;
     let here = x.client().create("t", deleting(DeleteMode::Immediate)).await;
     let there = at_peer(&here, &y).await;
     here.load_with(0..KEYS, |_, put| on_all_replicas(put)).await;
@@ -119,10 +127,7 @@ async fn concurrent_writes_converge_to_the_same_siblings_and_stop_travelling() {
 async fn a_dropped_sibling_leaves_a_record_that_was_written_before_the_drop_arrived() {
     const KEYS: usize = 600;
     let (x, y) = tokio::join!(Cluster::of(1).start(), Cluster::of(3).start());
-    let (to_x, to_y) = (Proxy::to(&x).await, Proxy::to(&y).await);
-    let set_link = |state| [&to_x, &to_y].map(|proxy| proxy.set(state));
-    x.client().add_peer("y", to_y.addresses.clone()).await;
-    y.client().add_peer("x", to_x.addresses.clone()).await;
+    let set_link = peer_through_proxies(&x, &y).await;
     let here = x.client().create("t", Props::default()).await;
     let there = at_peer(&here, &y).await;
     let write = async |value: &'static str| {
