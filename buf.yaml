@@ -22,3 +22,6 @@ lint:
 breaking:
   use:
     - FILE
+  # Members and peers of different protocols do not work together.
+  ignore:
+    - proto/ebb/internal/v1

@@ -18,7 +18,7 @@ fn main() -> Result<()> {
     let descriptor = PathBuf::from(std::env::var("OUT_DIR")?).join("public.bin");
     std::fs::write(descriptor, protox::compile(&public, ["."])?.encode_to_vec())?;
 
-    let all = protox::compile([public, files_in("ebb/internal/v1")?].concat(), ["."])?;
+    let all = protox::compile([public, files_in("ebb/internal/v2")?].concat(), ["."])?;
     let mut messages = tonic_prost_build::Config::new();
     messages.enable_type_names();
     let services = tonic_prost_build::configure().bytes(".").btree_map(".").build_transport(false);

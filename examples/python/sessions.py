@@ -35,9 +35,7 @@ class Sessions:
 
     def user(self, key: str) -> str | None:
         """Whose session it is, if it is live. Using it restarts its 30 minutes."""
-        touch = kv.TouchRequest(bucket_type=TYPE, bucket=BUCKET, key=key)
-        self.store.Touch(touch, TIMEOUT)
-        get = kv.GetRequest(bucket_type=TYPE, bucket=BUCKET, key=key)
+        get = kv.GetRequest(bucket_type=TYPE, bucket=BUCKET, key=key, touch=True)
         got: kv.GetResponse = self.store.Get(get, TIMEOUT)
         return got.siblings[0].value.decode() if got.found else None
 

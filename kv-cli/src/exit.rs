@@ -53,6 +53,7 @@ fn explain(status: &Status, endpoint: &str) -> (Code, String) {
             return (Code::Unimplemented, format!("{endpoint} does not serve this call; {advice}"));
         }
         Reason::Unauthenticated => " (here: --token-file, or EBB_TOKEN)",
+        Reason::UnknownIndex => " (here: --allow-unknown-index)",
         Reason::ShortTtl => " (here: --allow-short-ttl)",
         Reason::ExpiryNotConfirmed => " (here: --confirm-expiry)",
         _ => "",

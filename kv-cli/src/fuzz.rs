@@ -103,18 +103,19 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         condition: Condition::None,
         seen: Object::default(),
     };
-    match (Coordinator { rules: &rules, actor, now: Stamp(1 << 50), agreed: Stamp(1 << 49) })
-        .put(stored, &put)
-    {
+    let agreed = kv_core::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
+    match (Coordinator { rules: &rules, actor, now: Stamp(1 << 50), agreed }).put(stored, &put) {
         Ok(Outcome::Stored(object, _)) => Some(object),
         _ => None,
     }
 }
 
-fn objects() -> [Object; 3] {
+fn objects() -> [Object; 4] {
     let one = put_over(&Object::default(), 1, false).unwrap();
     let two = put_over(&one, u64::MAX, false).unwrap();
-    [two.erased(Stamp(1 << 51)), one, two]
+    let mut hollow = one.clone();
+    hollow.hollow_out(Some(Stamp(1 << 51)), |_| true);
+    [two.erased(Stamp(1 << 51)), one, two, hollow]
 }
 
 #[test]
@@ -146,7 +147,7 @@ fn index_postings() {
     };
     fuzz(&objects().map(posting), |bytes| {
         let (Ok(head), Ok(posting)) =
-            (encoding::decode_head(bytes), encoding::decode::<Posting>(bytes))
+            (encoding::decode_head(bytes), encoding::decode_posting(bytes))
         else {
             return false;
         };
@@ -193,16 +194,20 @@ fn forged(sealed: &[u8], subject: u64) -> Vec<u8> {
 #[test]
 fn contexts() {
     let address = address();
-    fuzz(&objects().map(|object| context::encode(&address, &object).to_vec()), |bytes| {
-        let Ok(Some(seen)) =
-            context::decode(&address, &forged(bytes, address.placement_hash()), Stamp(1 << 52))
-        else {
-            return false;
-        };
-        let written = put_over(&seen, 1, true).unwrap();
-        assert_eq!(encoding::decode_object(&encoding::encode_object(&written)), Ok(written));
-        true
-    });
+    let rules = Rules::new(&Default::default(), &Default::default(), Default::default());
+    fuzz(
+        &objects().map(|object| context::encode(&address, &object, &rules, Stamp(0)).to_vec()),
+        |bytes| {
+            let Ok(Some(seen)) =
+                context::decode(&address, &forged(bytes, address.placement_hash()), Stamp(1 << 52))
+            else {
+                return false;
+            };
+            let written = put_over(&seen, 1, true).unwrap();
+            assert_eq!(encoding::decode_object(&encoding::encode_object(&written)), Ok(written));
+            true
+        },
+    );
 }
 
 #[test]

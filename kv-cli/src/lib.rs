@@ -12,6 +12,7 @@ mod import;
 mod output;
 mod parse;
 mod server;
+mod verify;
 
 use std::process::ExitCode;
 

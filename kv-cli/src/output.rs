@@ -101,6 +101,15 @@ pub fn count(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The other clusters that a change reaches, as the end of a sentence.
+pub fn reach(clusters: &[String]) -> String {
+    match clusters {
+        [] => String::new(),
+        [one] => plain(&format!(", here and in the cluster {one}")),
+        all => plain(&format!(", here and in the clusters {}", all.join(", "))),
+    }
+}
+
 pub fn base64(bytes: &[u8]) -> String {
     base64::engine::general_purpose::STANDARD.encode(bytes)
 }

@@ -105,7 +105,11 @@ impl Ticker {
             .into_values()
             .filter_map(|(name, votes)| votes.then_some(name))
             .collect();
-        let (mut tick, mut clocks) = (Tick::default(), Vec::new());
+        let (rewind_version, (spread_under, spread)) =
+            (view.rewind_version(), *self.0.spread.lock());
+        let spread = if spread_under == rewind_version { spread } else { Default::default() };
+        let (mut tick, mut clocks) =
+            (Tick { spread, rewind_version, ..Tick::default() }, Vec::new());
         for name in view.topology.members.keys() {
             let contact = self.0.node.contact(name);
             let Some(report) = contact.current() else { continue };
@@ -114,7 +118,8 @@ impl Ticker {
                 continue;
             }
             clocks.extend(voters.contains(name).then_some(report.clock));
-            if let Some(store) = report.store.as_ref().filter(|_| report.is_storing()) {
+            let store = report.store.as_ref().filter(|_| report.is_storing());
+            if let Some(store) = store.filter(|store| store.rewind_version == rewind_version) {
                 tick.marks.insert(name.clone(), (store.epoch, store.marks));
             }
         }

@@ -5,6 +5,7 @@ mod log_store;
 mod machine;
 mod network;
 mod service;
+mod spread;
 mod startup;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use tonic::service::Routes;
 use crate::log_store::LogStore;
 use crate::machine::Machine;
 use crate::service::Service;
+pub use crate::startup::company_on_disk;
 
 openraft::declare_raft_types!(
     /// A Raft node's `addr` is its member's name; addresses come from the view.
@@ -47,6 +49,8 @@ pub struct Control {
     budget: Budget,
     log: Mutex<Option<LogStore>>,
     running: OnceLock<Running>,
+    /// For the next tick, with the rewind that it was worked out under.
+    spread: Mutex<(u64, kv_core::reap::Fence)>,
 }
 
 struct Running {
@@ -70,6 +74,7 @@ impl Control {
             budget: budget.clone(),
             log: Mutex::default(),
             running: OnceLock::new(),
+            spread: Mutex::default(),
         });
         if control.settings.if_restored == IfRestored::Keep {
             kv_store::pardon(path)?;

@@ -16,7 +16,7 @@ use openraft::{LogState, OptionalSend, RaftLogReader};
 
 use crate::Types;
 
-const LOG: Family = "log";
+pub const LOG: Family = "log";
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
@@ -27,7 +27,7 @@ pub(crate) struct LogStore {
     durable: Arc<AtomicU64>,
 }
 
-fn indexes(range: impl RangeBounds<u64>) -> KeyRange {
+pub fn indexes(range: impl RangeBounds<u64>) -> KeyRange {
     let start = match range.start_bound() {
         Bound::Included(&index) => index,
         Bound::Excluded(&index) => index.saturating_add(1),

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use futures::{Stream, TryStreamExt};
 use kv_core::control::{Applied, State};
 use kv_core::{Result, View};
+use kv_store::{Db, Flow};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::{
+    EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf,
+};
 use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use parking_lot::Mutex;
 
 use crate::Types;
-use crate::log_store::LogStore;
+use crate::log_store::{LOG, LogStore, indexes};
 
 type Stored = (SnapshotMetaOf<Types>, State);
 
@@ -22,6 +25,20 @@ pub(crate) struct Machine {
     log: LogStore,
     current: Arc<Mutex<Stored>>,
     publish: Arc<dyn Fn(View) + Send + Sync>,
+}
+
+/// The state that a store's whole log leads to, committed or not.
+pub(crate) fn replay(db: &Db) -> Result<State> {
+    let (meta, mut state): Stored = db.meta("snapshot")?.unwrap_or_default();
+    db.scan(&[LOG], &indexes(meta.last_log_id.map_or(0, |id| id.index + 1)..), |_, entry| {
+        let entry: EntryOf<Types> = Db::parse_json(entry)?;
+        if let EntryPayload::Normal(proposal) = entry.payload {
+            // A command that fails changes nothing, and its proposer was told at the time.
+            state.apply(entry.log_id.index, proposal).ok();
+        }
+        Ok(Flow::Continue)
+    })?;
+    Ok(state)
 }
 
 impl Machine {

@@ -16,7 +16,8 @@ use kv_core::control::IfRestored;
 use kv_core::report::Report;
 use kv_core::view::Role;
 use kv_core::{Name, Result};
-use kv_store::on_disk;
+use kv_rpc::release::Company;
+use kv_store::{Db, on_disk};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
 
@@ -47,6 +48,16 @@ fn raft_config() -> Result<Config> {
         ..Config::default()
     };
     config.validate().map_err(raft_failed)
+}
+
+/// The members and voters that a control store knows of. It changes no file.
+pub fn company_on_disk(path: &std::path::Path) -> Result<Company> {
+    let view = crate::machine::replay(&Db::inspect(path, &[crate::log_store::LOG])?)?.view;
+    let members = view.topology.members.iter();
+    Ok(Company {
+        addresses: members.map(|(name, member)| (name.clone(), member.address.clone())).collect(),
+        voters: view.times.voters,
+    })
 }
 
 impl Control {
@@ -81,6 +92,7 @@ impl Control {
         self.running.get_or_init(|| Running { id, raft: raft.clone(), machine });
         self.node.spawn_worker(Ticker(self.clone()));
         self.node.spawn_worker(Voters(self.clone()));
+        self.node.spawn_worker(crate::spread::Spreader::new(self.clone()));
         let is_restart = log.durable_len() > 0;
 
         while log.durable_len() == 0 && self.node.cluster_id().is_none() {

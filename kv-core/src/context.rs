@@ -2,12 +2,37 @@
 
 use bytes::Bytes;
 
-use crate::object::Stamps;
+use crate::object::{Hollow, Stamps};
 use crate::vector::VersionVector;
-use crate::{Address, Object, Reason, Result, Stamp, encoding, ensure, limits};
+use crate::{Address, Object, Reason, Result, Rules, Stamp, encoding, ensure, limits};
 
-pub fn encode(address: &Address, seen: &Object) -> Bytes {
-    encoding::seal(&(&seen.vector, seen.stamps), address.placement_hash()).into()
+/// A Touch takes no part in it. The hollows that may be alive elsewhere follow, if there are any:
+/// the client was not shown those, so it must not replace them.
+pub fn encode(address: &Address, seen: &Object, rules: &Rules, now: Stamp) -> Bytes {
+    let (history, subject) = (
+        (&seen.vector, seen.stamps.written_at, seen.stamps.last_modified),
+        address.placement_hash(),
+    );
+    let is_unseen = |hollow: &&Hollow| !rules.expiry.is_dead(hollow.sibling.stamps, now);
+    match Vec::from_iter(seen.hollows.iter().filter(is_unseen)) {
+        unseen if unseen.is_empty() => encoding::seal(&history, subject).into(),
+        unseen => encoding::seal(&(history, unseen), subject).into(),
+    }
+}
+
+fn parse(sealed: &[u8]) -> Option<Object> {
+    let ((vector, written_at, last_modified), rest) =
+        encoding::take::<(VersionVector, Stamp, Stamp)>(sealed).ok()?;
+    let hollows: Vec<Hollow> =
+        if rest.is_empty() { Vec::new() } else { encoding::take(rest).ok()?.0 };
+    let mut stamps = Stamps { written_at, last_modified, touched_at: None };
+    hollows.iter().for_each(|hollow| stamps.raise(hollow.sibling.stamps));
+    let seen = Object { vector, stamps, hollows, ..Object::default() };
+    let is_sound = seen.vector.may_be_claimed()
+        && seen.is_well_formed()
+        && seen.hollows.len() <= limits::HOLLOWS
+        && stamps.last_modified <= stamps.written_at;
+    is_sound.then_some(seen)
 }
 
 /// The history that a context stands for, or `None` if there is no context. No correct clock is
@@ -17,23 +42,21 @@ pub fn decode(address: &Address, context: &[u8], latest: Stamp) -> Result<Option
         return Ok(None);
     }
     limits::at_most("the context's size in bytes", context.len(), limits::CONTEXT_BYTES)?;
-    let (vector, stamps) =
-        encoding::unseal::<(VersionVector, Stamps)>(context, address.placement_hash())
-            .filter(|(vector, stamps)| {
-                vector.may_be_claimed() && stamps.last_modified <= stamps.written_at
-            })
-            .ok_or_else(|| {
-                Reason::InvalidContext.because(
-                    "the context is garbled or belongs to another key; \
+    let seen = encoding::sealed_bytes(context, address.placement_hash())
+        .and_then(parse)
+        .ok_or_else(|| {
+            Reason::InvalidContext.because(
+                "the context is garbled or belongs to another key; \
                      pass it on exactly as a call on this key returned it",
-                )
-            })?;
+            )
+        })?;
     ensure!(
-        stamps.written_at <= latest,
+        seen.stamps.written_at.max(seen.stamps.renewed_at()) <= latest
+            && seen.hollows.iter().all(|hollow| hollow.expired_at <= Some(latest)),
         InvalidContext,
         "the context is dated in the future; read the key again for a new one"
     );
-    Ok(Some(Object { vector, stamps, ..Object::default() }))
+    Ok(Some(seen))
 }
 
 /// Refuses a context that would grow a key's version vector past the limit.
@@ -56,7 +79,7 @@ mod tests {
     fn forged(dots: impl Iterator<Item = (u64, u64)>) -> Result<Object> {
         let address = Address::new("t", "b", "k")?;
         let dots: Vec<_> = dots.map(|(actor, counter)| Dot { actor, counter }).collect();
-        let context = encoding::seal(&(dots, Stamps::default()), address.placement_hash());
+        let context = encoding::seal(&(dots, Stamp::MIN, Stamp::MIN), address.placement_hash());
         decode(&address, &context, Stamp::MAX).map(Option::unwrap_or_default)
     }
 

@@ -7,11 +7,19 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::index::Posting;
 use crate::write::Actor;
-use crate::{Error, Object, Reason, Result, ensure};
+use crate::{Error, Object, Reason, Result, ensure, format1};
 
-/// The format of everything stored: data directories, records and tokens.
-pub const FORMAT: u8 = 1;
+/// The format of everything stored: data directories, backups and records.
+pub const FORMAT: u8 = 2;
+/// Clients keep contexts and page tokens across an upgrade, so these have a version of their own.
+const TOKEN: u8 = 1;
+
+/// Whether this release reads what is stored in a format.
+pub fn is_readable(format: u64) -> bool {
+    (format1::FORMAT.into()..=FORMAT.into()).contains(&format)
+}
 
 fn corrupt(detail: impl std::fmt::Display) -> Error {
     Reason::Corrupt.because(format!("a record cannot be decoded: {detail}"))
@@ -25,24 +33,25 @@ pub(crate) fn take<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8])> {
     postcard::take_from_bytes(bytes).map_err(corrupt)
 }
 
-fn after_format(bytes: &[u8]) -> Result<&[u8]> {
-    match bytes.split_first() {
-        Some((&FORMAT, rest)) => Ok(rest),
-        Some((format, _)) => Err(corrupt(format_args!("its format is {format}, not {FORMAT}"))),
-        None => Err(corrupt("it is empty")),
-    }
+/// The head that an encoded head, object, record or index posting starts with, and the rest.
+fn split_head(bytes: &[u8]) -> Result<(Object, &[u8])> {
+    let (head, rest): (Object, _) = match bytes.split_first() {
+        Some((&FORMAT, rest)) => take(rest)?,
+        Some((&format1::FORMAT, rest)) => {
+            take::<format1::Head>(rest).map(|(head, rest)| (head.into(), rest))?
+        }
+        Some((format, _)) => return Err(corrupt(format_args!("its format is {format}"))),
+        None => return Err(corrupt("it is empty")),
+    };
+    ensure!(head.is_well_formed(), Corrupt, "a record's siblings contradict its version vector");
+    Ok((head, rest))
 }
 
-/// Encodes a small value behind the format byte.
+/// Encodes a head or a posting behind the format byte.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(128);
     bytes.push(FORMAT);
     append(bytes, value)
-}
-
-/// Decodes the start of what [`encode`] wrote.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    Ok(take(after_format(bytes)?)?.0)
 }
 
 /// Encodes an object for the wire.
@@ -63,11 +72,13 @@ pub fn encode_record(object: &Object, actor: Option<Actor>) -> Vec<u8> {
     bytes
 }
 
-/// Reads the head of an encoded head, object, record or index posting: all start with one.
 pub fn decode_head(bytes: &[u8]) -> Result<Object> {
-    let head: Object = decode(bytes)?;
-    ensure!(head.is_well_formed(), Corrupt, "a record's siblings contradict its version vector");
-    Ok(head)
+    Ok(split_head(bytes)?.0)
+}
+
+pub fn decode_posting(bytes: &[u8]) -> Result<Posting> {
+    let (head, rest) = split_head(bytes)?;
+    Ok(Posting { head, carriers: take(rest)?.0 })
 }
 
 pub fn decode_object(bytes: &Bytes) -> Result<Object> {
@@ -75,10 +86,10 @@ pub fn decode_object(bytes: &Bytes) -> Result<Object> {
 }
 
 pub fn decode_record(bytes: &Bytes) -> Result<(Object, Option<Actor>)> {
-    let ((mut object, actor, lengths), bodies) =
-        take::<(Object, Option<Actor>, Vec<Option<usize>>)>(after_format(bytes)?)?;
-    if !object.is_well_formed() || lengths.len() != object.siblings.len() {
-        return Err(corrupt("its siblings contradict its version vector"));
+    let (mut object, rest) = split_head(bytes)?;
+    let ((actor, lengths), bodies) = take::<(Option<Actor>, Vec<Option<usize>>)>(rest)?;
+    if lengths.len() != object.siblings.len() {
+        return Err(corrupt("its siblings and their values differ in number"));
     }
     let mut bodies = bytes.slice(bytes.len() - bodies.len()..);
     for (sibling, length) in object.siblings.iter_mut().zip(lengths) {
@@ -92,7 +103,7 @@ pub fn decode_record(bytes: &Bytes) -> Result<(Object, Option<Actor>)> {
 
 /// Encodes a value that clients hand back, with a checksum that also binds it to `subject`.
 pub fn seal(value: &impl Serialize, subject: u64) -> Vec<u8> {
-    with_checksum(encode(value), subject)
+    with_checksum(append(vec![TOKEN], value), subject)
 }
 
 pub fn with_checksum(mut bytes: Vec<u8>, subject: u64) -> Vec<u8> {
@@ -102,13 +113,17 @@ pub fn with_checksum(mut bytes: Vec<u8>, subject: u64) -> Vec<u8> {
 
 /// The value in a sealed token, unless it is garbled or was issued for another subject.
 pub fn unseal<T: DeserializeOwned>(token: &[u8], subject: u64) -> Option<T> {
+    Some(take(sealed_bytes(token, subject)?).ok()?.0)
+}
+
+pub(crate) fn sealed_bytes(token: &[u8], subject: u64) -> Option<&[u8]> {
     let (bytes, sum) = token.split_last_chunk()?;
-    (*sum == checksum(bytes, subject)).then(|| decode(bytes).ok())?
+    bytes.strip_prefix(&[TOKEN]).filter(|_| *sum == checksum(bytes, subject))
 }
 
 /// A digest of a request's fixed parts, for use as the subject of its page tokens.
 pub fn subject(parts: &impl Serialize) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(&encode(parts))
+    xxhash_rust::xxh3::xxh3_64(&append(vec![TOKEN], parts))
 }
 
 /// A digest of metadata that is the same in every release: an unset property takes no part in it.

@@ -47,6 +47,8 @@ reasons! {
     Modified = "MODIFIED",
     ShortTtl = "SHORT_TTL",
     ExpiryNotConfirmed = "EXPIRY_NOT_CONFIRMED",
+    UnknownIndex = "UNKNOWN_INDEX",
+    ReadOnlyType = "READ_ONLY_TYPE",
     AaeOff = "AAE_OFF",
     JobEnded = "JOB_ENDED",
     /// Something changed while the call ran; it did nothing and can be repeated.
@@ -64,10 +66,12 @@ reasons! {
     NotReady = "NOT_READY",
     NoLeader = "NO_LEADER",
     WrongCluster = "WRONG_CLUSTER",
+    OtherRelease = "OTHER_RELEASE",
     /// The request never left.
     Unreachable = "UNREACHABLE",
     /// The request left, and no answer came.
     NoAnswer = "NO_ANSWER",
+    DeadlineExceeded = "DEADLINE_EXCEEDED",
     Corrupt = "CORRUPT",
     Internal = "INTERNAL",
 }
@@ -86,7 +90,14 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            Unreachable | NotReady | ClockSkew | Overloaded | DiskFull | WrongCluster | Moved
+            Unreachable
+                | NotReady
+                | ClockSkew
+                | Overloaded
+                | DiskFull
+                | WrongCluster
+                | OtherRelease
+                | Moved
         )
     }
 

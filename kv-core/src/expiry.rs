@@ -3,7 +3,8 @@
 //! Hide by the clock, destroy by agreement. Reads ask [`Expiry::is_dead`] with the local clock;
 //! whatever removes data asks [`Expiry::is_gone`] with the agreed time of the same view.
 //!
-//! Invariant: what is gone under one view is dead under every later view.
+//! Invariant: what is gone under one view is dead under every later view, unless a Touch that was
+//! made in time turns up.
 
 use std::time::Duration;
 
@@ -12,7 +13,15 @@ use serde::{Deserialize, Serialize};
 use crate::Stamp;
 use crate::object::Stamps;
 
-/// Kills, for good, whatever was both written and modified before these times.
+/// The times of one view that data is destroyed by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Agreed {
+    pub time: Stamp,
+    /// What was written before this has reached every replica; see [`crate::spread`].
+    pub spread: Stamp,
+}
+
+/// Kills, for good, whatever was both written and renewed before these times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cut {
     pub written_before: Stamp,
@@ -30,14 +39,14 @@ impl Cut {
     }
 
     fn covers(self, stamps: Stamps) -> bool {
-        stamps.written_at < self.written_before && stamps.last_modified < self.modified_before
+        stamps.written_at < self.written_before && stamps.renewed_at() < self.modified_before
     }
 
     fn includes(self, other: Self) -> bool {
         self.written_before >= other.written_before && self.modified_before >= other.modified_before
     }
 
-    fn is_drop(self) -> bool {
+    pub fn is_drop(self) -> bool {
         self.modified_before == Stamp::MAX
     }
 }
@@ -57,6 +66,10 @@ impl Cuts {
 
     pub fn iter(&self) -> impl Iterator<Item = Cut> + '_ {
         self.0.iter().copied()
+    }
+
+    pub(crate) fn forget_after(&mut self, time: Stamp) {
+        self.0.retain(|cut| cut.written_before <= time);
     }
 
     /// Everything written before this was dropped.
@@ -84,7 +97,7 @@ impl Expiry {
     }
 
     pub fn is_dead(&self, stamps: Stamps, time: Stamp) -> bool {
-        stamps.last_modified < self.horizon(time) || self.is_cut(stamps)
+        stamps.renewed_at() < self.horizon(time) || self.is_cut(stamps)
     }
 
     pub fn is_cut(&self, stamps: Stamps) -> bool {

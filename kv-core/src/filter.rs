@@ -107,6 +107,22 @@ impl Filter {
         self.index.as_ref().map_or(Ok(()), IndexEntry::validate)
     }
 
+    /// An unset shell variable gives an empty text, which must not widen what is destroyed.
+    pub fn check_for_removal(&self) -> Result<()> {
+        for (name, key) in [
+            ("key_prefix", &self.key_prefix),
+            ("start_key", &self.start_key),
+            ("end_key", &self.end_key),
+        ] {
+            ensure!(
+                key.as_deref() != Some(""),
+                InvalidArgument,
+                "{name} is empty; give it a value, or leave it out if no such limit is meant"
+            );
+        }
+        Ok(())
+    }
+
     pub fn times(&self) -> Range<Stamp> {
         self.modified_from.unwrap_or(Stamp::MIN)..self.modified_before.unwrap_or(Stamp::MAX)
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::expiry::Agreed;
 use crate::filter::Filter;
 use crate::rules::State;
 use crate::stats::{Measure, Stats};
@@ -36,6 +37,8 @@ pub enum Select {
     Reapable {
         settled: Stamp,
     },
+    /// Objects that show a value which was written after this.
+    WrittenAfter(Stamp),
 }
 
 impl Select {
@@ -131,7 +134,7 @@ impl Fold {
         head: &Object,
         carriers: Option<&[Dot]>,
         rules: &Rules,
-        agreed: Stamp,
+        agreed: Agreed,
     ) -> bool {
         let carries = |s: &crate::Sibling| carriers.is_none_or(|dots| dots.contains(&s.dot));
         let is_live = || rules.visible(head, self.now).any(carries);
@@ -154,7 +157,10 @@ impl Fold {
                     && head.siblings.iter().any(|s| carries(s) && s.stamps.written_at <= start)
             }
             Select::Expired { .. } => {
-                head.siblings.iter().all(|sibling| rules.expiry.is_gone(sibling.stamps, agreed))
+                head.siblings.iter().all(|s| rules.expiry.is_gone(s.stamps, agreed.time))
+            }
+            Select::WrittenAfter(time) => {
+                rules.visible(head, self.now).any(|s| carries(s) && s.stamps.written_at > time)
             }
             Select::Reapable { settled } => {
                 crate::reap::is_settled(head, settled) || rules.is_spent(head, agreed)
@@ -195,7 +201,7 @@ impl Page {
         fold: &Fold,
         entry: Scanned,
         rules: &Rules,
-        agreed: Stamp,
+        agreed: Agreed,
     ) -> Result<bool> {
         self.examined += 1;
         let Scanned { bucket, key, head, carriers } = entry;

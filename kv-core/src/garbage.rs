@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::expiry::Agreed;
 use crate::object::Stamps;
 use crate::props::OFF;
 use crate::{Rules, Stamp};
@@ -12,6 +13,15 @@ pub const AFTER_A_CUT: u64 = u64::MAX;
 
 /// Rewriting a range this small costs too little to weigh.
 const SMALL_RANGE_BYTES: u64 = 32 << 20;
+
+/// The spread normally trails the agreed time by less than this.
+const SPREAD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(40);
+
+/// Whether a replica is out of touch. Compaction then keeps the records that it has missed, so the
+/// janitor has to take their expired values out itself.
+pub fn is_spread_stalled(agreed: Agreed) -> bool {
+    agreed.time.since(agreed.spread) > SPREAD_PATIENCE
+}
 
 /// A compaction rewrites the whole range, so it has to win back a tenth of it.
 pub fn is_worth_compacting(garbage_bytes: u64, range_bytes: u64) -> bool {
@@ -23,6 +33,9 @@ pub fn is_worth_compacting(garbage_bytes: u64, range_bytes: u64) -> bool {
 struct Intake {
     oldest: Stamp,
     newest: Stamp,
+    /// The latest of the writes.
+    #[serde(default)]
+    written_at: Stamp,
     bytes: u64,
 }
 
@@ -30,7 +43,18 @@ impl Intake {
     fn absorb(&mut self, other: Self) {
         self.oldest = self.oldest.min(other.oldest);
         self.newest = self.newest.max(other.newest);
+        self.written_at = self.written_at.max(other.written_at);
         self.bytes += other.bytes;
+    }
+
+    /// What is dated before this can be won back.
+    fn horizon(self, rules: &Rules, agreed: Agreed) -> Stamp {
+        let can_go = self.written_at < agreed.spread || is_spread_stalled(agreed);
+        if can_go && rules.props.backend_object_ttl != OFF {
+            rules.expiry.horizon(agreed.time)
+        } else {
+            Stamp::MIN
+        }
     }
 
     fn bytes_before(self, horizon: Stamp) -> u64 {
@@ -55,7 +79,8 @@ impl Ledger {
     const INTAKES_MAX: usize = 32;
 
     pub fn stored(&mut self, stamps: Stamps, bytes: u64) {
-        let intake = Intake { oldest: stamps.last_modified, newest: stamps.last_modified, bytes };
+        let (date, written_at) = (stamps.renewed_at(), stamps.written_at);
+        let intake = Intake { oldest: date, newest: date, written_at, bytes };
         match &mut self.open {
             Some(open) => open.absorb(intake),
             None => self.open = Some(intake),
@@ -78,21 +103,30 @@ impl Ledger {
         }
     }
 
+    pub fn set_back(&mut self, to: Stamp) {
+        self.cleaned_cut = self.cleaned_cut.min(to);
+        for intake in self.intakes.iter_mut().chain(&mut self.open) {
+            for date in [&mut intake.oldest, &mut intake.newest, &mut intake.written_at] {
+                *date = to.min(*date);
+            }
+        }
+    }
+
     /// What a compaction would win back.
-    pub fn garbage_bytes(&self, rules: &Rules, agreed: Stamp) -> u64 {
+    pub fn garbage_bytes(&self, rules: &Rules, agreed: Agreed) -> u64 {
         if latest_cut(rules, agreed) > self.cleaned_cut {
             return AFTER_A_CUT;
         }
-        let horizon = backend_horizon(rules, agreed);
-        self.removed + self.intakes.iter().map(|intake| intake.bytes_before(horizon)).sum::<u64>()
+        let expired = |intake: &Intake| intake.bytes_before(intake.horizon(rules, agreed));
+        self.removed + self.intakes.iter().map(expired).sum::<u64>()
     }
 
     /// Accounts for a compaction that began at `agreed`, when the ledger was `before`.
-    pub fn compacted(&mut self, before: &Self, rules: &Rules, agreed: Stamp) {
+    pub fn compacted(&mut self, before: &Self, rules: &Rules, agreed: Agreed) {
         self.removed = self.removed.saturating_sub(before.removed);
         self.cleaned_cut = latest_cut(rules, agreed);
-        let horizon = backend_horizon(rules, agreed);
         self.intakes.retain_mut(|intake| {
+            let horizon = intake.horizon(rules, agreed);
             intake.bytes = (intake.bytes - intake.bytes_before(horizon)).max(1);
             intake.oldest = intake.oldest.max(horizon);
             intake.oldest <= intake.newest
@@ -100,11 +134,11 @@ impl Ledger {
     }
 }
 
-fn latest_cut(rules: &Rules, agreed: Stamp) -> Stamp {
-    let cuts = rules.expiry.cuts.iter().map(|cut| cut.written_before);
-    cuts.filter(|&written_before| written_before <= agreed).max().unwrap_or_default()
-}
-
-fn backend_horizon(rules: &Rules, agreed: Stamp) -> Stamp {
-    if rules.props.backend_object_ttl == OFF { Stamp::MIN } else { rules.expiry.horizon(agreed) }
+/// Compaction takes what a TTL's cut covers only when that has spread.
+fn latest_cut(rules: &Rules, agreed: Agreed) -> Stamp {
+    let is_due = |cut: &crate::expiry::Cut| match cut.is_drop() || is_spread_stalled(agreed) {
+        true => cut.written_before <= agreed.time,
+        false => cut.written_before <= agreed.spread,
+    };
+    rules.expiry.cuts.iter().filter(is_due).map(|cut| cut.written_before).max().unwrap_or_default()
 }

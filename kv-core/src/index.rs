@@ -51,9 +51,18 @@ impl IndexEntry {
     }
 }
 
+/// An index, as the command line writes it: `NAME`, or `NAME:number`. Text and numbers under one
+/// name never match each other, so they count as two.
+pub fn label(name: &str, term: &Term) -> String {
+    match term {
+        Term::Number(_) => format!("{name}:number"),
+        Term::Text(_) => name.to_owned(),
+    }
+}
+
 /// The value of a stored index entry. It holds the whole head and is rewritten with the object,
 /// so the entry is visible exactly when a read would show one of its carriers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Posting {
     pub head: Object,
     /// The siblings that have the entry.

@@ -145,6 +145,9 @@ pub struct Progress {
     pub covered: bool,
     /// For a purge: when each node was found to have the values in no file.
     pub clean: BTreeMap<Name, Stamp>,
+    /// For a purge: the matching objects that were written after it began, and so were left.
+    #[serde(default)]
+    pub written_since: u64,
     pub blockers: Vec<Blocker>,
     pub error: Option<String>,
 }
@@ -179,6 +182,7 @@ impl Job {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobQuery {
     pub id: Option<JobId>,
+    pub request_id: Option<String>,
     pub before: Option<JobId>,
     pub active_only: bool,
     pub limit: usize,

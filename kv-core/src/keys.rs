@@ -4,7 +4,7 @@
 //! object     type | bucket | partition key
 //! by time    type | bucket | partition time key     the LMD index and the tombstone index
 //! index      type | bucket | name | term key
-//! hint       member | type | bucket | key
+//! hint, note member | type | bucket | key
 //! by segment n_val segment type | bucket | key
 //! ```
 
@@ -172,10 +172,15 @@ pub fn parse_match(stored: &[u8]) -> Result<Match> {
     Ok(Match { term, key: text(key)?.to_owned() })
 }
 
+/// The stored entries of an index whose terms are numbers, or else text.
+pub fn kind_range(index_prefix: &[u8], numeric: bool) -> KeyRange {
+    starting_with(&[index_prefix, &[if numeric { NUMBER } else { TEXT }]].concat())
+}
+
 /// The stored entries that a query spans. An open end stops at the other end's kind of term.
 pub fn query_range(index_prefix: &[u8], query: &Query) -> KeyRange {
     let numeric = matches!(query.from.as_ref().or(query.to.as_ref()), Some(Term::Number(_)));
-    let kind = starting_with(&[index_prefix, &[if numeric { NUMBER } else { TEXT }]].concat());
+    let kind = kind_range(index_prefix, numeric);
     let entries = |term| starting_with(&with_term(index_prefix, term, ""));
     let start = query.from.as_ref().map_or(kind.start, |term| entries(term).start);
     start..query.to.as_ref().map_or(kind.end, |term| entries(term).end)

@@ -15,6 +15,8 @@ pub const CONTEXT_BYTES: usize = MIB;
 pub const ACTORS: usize = 50_000;
 pub const OBJECT_BYTES: usize = 64 * MIB;
 pub const SIBLINGS: usize = 100;
+/// The expired versions that an object remembers while some replica is out of touch.
+pub const HOLLOWS: usize = 1000;
 pub const INDEX_ENTRIES: usize = 1000;
 pub const BATCH_REQUESTS: usize = 1000;
 pub const BATCH_BYTES: usize = 32 * MIB;

@@ -1,7 +1,6 @@
 //! Peer clusters: the links to them, what they ask of each other, and when two may be linked.
 //!
-//! Values travel only the way a link points. Rules, erasures and reaps span every cluster that is
-//! connected by links in either direction, for otherwise the one upstream would bring data back.
+//! [`crate::links`] says which of them a change reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +10,7 @@ use crate::address::DEFAULT_TYPE;
 use crate::catalog::{BucketType, Catalog, lifecycle};
 use crate::filter::{Filter, Scope};
 use crate::job::{JobId, JobSpec};
+use crate::links::Links;
 use crate::props::Props;
 use crate::reap::{Answer, Fence};
 use crate::report::Blocker;
@@ -54,8 +54,12 @@ impl Peer {
         self.sends.as_ref().is_some_and(|types| types.has(bucket_type))
     }
 
+    pub fn receives(&self, bucket_type: &str) -> bool {
+        self.receives.as_ref().is_some_and(|types| types.has(bucket_type))
+    }
+
     pub fn shares(&self, bucket_type: &str) -> bool {
-        self.sends.iter().chain(&self.receives).any(|types| types.has(bucket_type))
+        self.sends(bucket_type) || self.receives(bucket_type)
     }
 }
 
@@ -65,7 +69,9 @@ pub enum PeerChange {
     Receive { id: ClusterId, addresses: Vec<String>, types: Types, at: Stamp },
     Pause { id: ClusterId, paused: bool },
     Remove(BTreeSet<ClusterId>),
+    Learn(Links),
     Adopt { name: String, theirs: Box<BucketType>, at: Stamp },
+    Follow { name: String, theirs: Box<BucketType>, at: Stamp },
 }
 
 /// What a cluster tells its peers of itself.
@@ -78,8 +84,9 @@ pub struct Standing {
     pub removed: BTreeSet<ClusterId>,
     pub digests: BTreeMap<String, u64>,
     pub has_aae: bool,
-    pub protocol: u32,
+    pub links: Links,
     pub settled: Stamp,
+    pub shared: Stamp,
     /// Its peers have acknowledged every change from before this.
     pub delivered: Stamp,
     /// What holds its settled and delivered times back.
@@ -93,6 +100,13 @@ pub struct Delivered {
     pub stale: BTreeSet<usize>,
     /// The types that were left out, because the rules for them differ.
     pub differing: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Vouched {
+    pub answers: Vec<Answer>,
+    /// The places of the tombstones that must stay, because a value that they cover does.
+    pub contradicted: BTreeSet<usize>,
 }
 
 /// Which heads a full-sync compares.
@@ -113,11 +127,13 @@ pub enum Call {
     Catalog,
     /// The number of live objects.
     Count(Filter),
-    /// Nothing. Only `Receive` and `Adopt`, and `Remove` of other clusters, may be asked for.
-    Change(PeerChange),
+    /// The caller is about to send these types, or has new addresses; nothing.
+    Receive { addresses: Vec<String>, types: Types },
+    /// The caller's rules for a type that it sends; nothing.
+    Share { name: String, theirs: Box<BucketType> },
     /// Carries copies; [`Delivered`].
     Deliver { digests: BTreeMap<String, u64> },
-    /// Step 2 of a reap. Carries tombstones; their [`Answer`]s.
+    /// Step 2 of a reap. Carries tombstones to merge or, upstream, to check; [`Vouched`].
     Vouch,
     /// Step 3; nothing.
     CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },

@@ -97,7 +97,7 @@ properties! {
     pw: Quorum = Quorum::Count(0),
     notfound_ok: bool = true,
     sloppy_quorum: bool = true,
-    sync: bool = false,
+    sync: bool = true,
     allow_mult: bool = true,
     last_write_wins: bool = false,
     sweeper_object_ttl: Duration = OFF,
@@ -204,6 +204,11 @@ impl Effective {
     /// The bucket's TTL, of either kind.
     pub fn ttl(&self) -> Option<Duration> {
         [self.sweeper_object_ttl, self.backend_object_ttl].into_iter().find(|&ttl| ttl != OFF)
+    }
+
+    /// The TTL of `next`, if it is under a day and this one is none or over a day.
+    pub fn short_ttl_after_long(&self, next: &Self) -> Option<Duration> {
+        next.ttl().filter(|&ttl| ttl < DAY && self.ttl().is_none_or(|old| old > DAY))
     }
 
     /// This TTL, if `next` ends it. A change of kind counts: the new kind must find what the

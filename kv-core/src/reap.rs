@@ -65,6 +65,29 @@ pub struct Marks {
     /// Its clock at the last fsync. A store found below its committed one is an old copy.
     pub durable: Stamp,
     pub closed: Stamp,
+    /// It owes no other store anything that was written before this.
+    #[serde(default)]
+    pub shared: Stamp,
+}
+
+impl Marks {
+    pub fn raise(&mut self, other: Self) {
+        self.durable = self.durable.max(other.durable);
+        self.closed = self.closed.max(other.closed);
+        self.shared = self.shared.max(other.shared);
+    }
+
+    /// Advances the shared time, given when the store took the oldest write that it owes. No write
+    /// that it takes is dated more than `trail` before then.
+    pub fn share(&mut self, owed_since: Stamp, trail: Duration) {
+        self.shared = self.shared.max(owed_since.minus(trail).min(self.closed));
+    }
+
+    pub fn set_back(&mut self, to: Stamp) {
+        for mark in [&mut self.durable, &mut self.closed, &mut self.shared] {
+            *mark = to.min(*mark);
+        }
+    }
 }
 
 /// A store's next closed time: `wanted`, unless a hint holds it back. It never falls.
@@ -86,4 +109,12 @@ pub fn removes(stored: &Object, inspected: &Object) -> bool {
     stored.is_tombstone()
         && inspected.vector.descends(&stored.vector)
         && inspected.deleted_before >= stored.deleted_before
+        && inspected.hollows.iter().all(|hollow| !stored.removes(hollow.sibling.dot))
+}
+
+/// Whether a primary that the tombstone may not reach has anything that it would remove.
+pub fn would_remove(tombstone: &Object, stored: &Object) -> bool {
+    stored.siblings.iter().any(|sibling| {
+        tombstone.removes(sibling.dot) || sibling.stamps.written_at < tombstone.deleted_before
+    })
 }

@@ -9,7 +9,7 @@ pub enum Need {
     Nothing,
     /// It holds a sibling that was erased or is dead. A head settles that, and it is no repair.
     Erasure,
-    /// It lacks a sibling that should be there.
+    /// It lacks a sibling that should be there, or a Touch of one.
     Repair,
 }
 
@@ -25,9 +25,9 @@ pub fn target<'a>(
 }
 
 pub fn need(held: &Object, target: &Object) -> Need {
-    if target.beyond(held).next().is_some() {
+    if target.ahead_of(held).next().is_some() {
         Need::Repair
-    } else if held.beyond(target).next().is_some() {
+    } else if held.ahead_of(target).next().is_some() {
         Need::Erasure
     } else {
         Need::Nothing

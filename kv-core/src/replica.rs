@@ -1,12 +1,14 @@
 //! What a store does with a copy from elsewhere: replication, repair, handoff, refill or erasure.
 //!
 //! 1. Merge it, and shed what is dead by agreement.
-//! 2. Refuse it if it would add a sibling that may have been deleted and reaped meanwhile.
+//! 2. A primary refuses it if it would add a sibling that may have been deleted and forgotten
+//!    meanwhile. A fallback leaves such a sibling hollow.
 //!
 //! Invariant: no stamp changes, and nothing that a reaped tombstone covered gets back in.
 
+use crate::expiry::Agreed;
 use crate::reap::Fence;
-use crate::{Object, Result, Rules, Stamp, ensure};
+use crate::{Object, Result, Rules, Sibling, Stamp, ensure};
 
 /// An object in flight.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +41,10 @@ impl Replica {
 /// What protects a store from late copies.
 #[derive(Clone, Copy, Debug)]
 pub enum Guard {
-    Primary(Fence),
+    Primary {
+        reaped: Fence,
+        spread: Fence,
+    },
     /// A fallback has promised to hold no sibling written at or before this.
     Fallback {
         closed: Stamp,
@@ -52,7 +57,7 @@ pub fn accept(
     copy: &Replica,
     guard: Guard,
     rules: &Rules,
-    agreed: Stamp,
+    agreed: Agreed,
 ) -> Result<Option<Object>> {
     let nothing = Object::default();
     let before = stored.unwrap_or(&nothing);
@@ -62,16 +67,37 @@ pub fn accept(
         rules.as_base(before)
     };
     after.merge(&copy.object);
-    rules.shed(&mut after, agreed);
-
-    for gained in after.beyond(before) {
-        let written_at = gained.stamps.written_at;
-        let refused = match guard {
-            Guard::Primary(fence) => fence.refuses(copy.read_at, written_at),
-            Guard::Fallback { closed } => written_at <= closed,
-        };
-        ensure!(!refused, StaleCopy, "the copy is older than a reap that may have removed it");
-        ensure!(gained.body.is_some(), StaleCopy, "the copy lacks a value that the store needs");
+    rules.shed(&mut after, agreed.time);
+    match guard {
+        Guard::Primary { reaped, spread } => {
+            for gained in after.beyond(before) {
+                let refuses = |fence: Fence| fence.refuses(copy.read_at, gained.stamps.written_at);
+                let is_stale =
+                    refuses(reaped) || (gained.stamps.touched_at.is_some() && refuses(spread));
+                ensure!(
+                    !is_stale,
+                    StaleCopy,
+                    "the copy is older than a reap that may have removed it"
+                );
+                ensure!(
+                    gained.body.is_some(),
+                    StaleCopy,
+                    "the copy lacks a value that the store needs"
+                );
+            }
+        }
+        Guard::Fallback { closed } => {
+            let is_late = |s: &Sibling| s.stamps.written_at <= closed;
+            // It counts towards the write's quorum, so it must keep the value that was written.
+            let is_written = |s: &Sibling| {
+                s.body.is_some() && s.stamps.written_at == copy.object.stamps.written_at
+            };
+            let loses_the_write = after.beyond(before).any(|s| is_written(s) && is_late(s));
+            ensure!(!loses_the_write, StaleCopy, "the write took too long to reach a fallback");
+            after.hollow_out(None, |s| {
+                before.sibling(s.dot).is_none() && (is_late(s) || s.body.is_none())
+            });
+        }
     }
     let dead_on_arrival =
         stored.is_none() && !copy.object.is_tombstone() && rules.is_spent(&after, agreed);
@@ -79,11 +105,8 @@ pub fn accept(
 }
 
 /// The record to store when the sweeper names a key: the store itself tests what is dead.
-pub fn expire(stored: &Object, rules: &Rules, agreed: Stamp, now: Stamp) -> Option<Object> {
+pub fn expire(stored: &Object, rules: &Rules, agreed: Stamp) -> Option<Object> {
     let mut after = stored.clone();
     rules.shed(&mut after, agreed);
-    if after.siblings.len() == stored.siblings.len() {
-        return None;
-    }
-    Some(if after.is_tombstone() { after.erased(now) } else { after })
+    (after.siblings.len() < stored.siblings.len()).then_some(after)
 }

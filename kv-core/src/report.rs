@@ -49,6 +49,12 @@ impl Blocker {
         }
     }
 
+    pub fn notes(holder: &Name, target: &str, oldest: Stamp) -> Self {
+        let reason = format!("it owes {target} writes that {target} has missed");
+        let remedy = format!("keep {target} up and reachable from {holder}, with room on its disk");
+        Self::new(holder, oldest, reason, remedy)
+    }
+
     pub fn hints(holder: &Name, target: &str, oldest: Stamp) -> Self {
         let reason = format!("it holds writes for {target} that have not been handed over");
         Self::new(holder, oldest, reason, format!("keep {target} up and reachable from {holder}"))
@@ -64,6 +70,10 @@ pub struct StoreReport {
     pub marks: Marks,
     /// The members that it holds hints for, each with its oldest sibling's time.
     pub hints: BTreeMap<Name, Stamp>,
+    /// The members that it holds notes for, each with the oldest one's time.
+    pub notes: BTreeMap<Name, Stamp>,
+    /// The last rewind that its records and marks follow.
+    pub rewind_version: u64,
     pub types_with_tombstones: BTreeSet<String>,
     pub backlogs: BTreeMap<ClusterId, Backlog>,
 }
@@ -88,8 +98,7 @@ pub struct Report {
     pub clock: Stamp,
     pub clock_verdict: Verdict,
     pub store: Option<StoreReport>,
-    /// The stores that have missed writes of its own, and may not have caught up yet.
-    pub behind: BTreeSet<Name>,
+
     /// The links to peer clusters that it watches.
     pub links: BTreeMap<ClusterId, LinkReport>,
     /// What it knows to be wrong with itself, by topic.

@@ -1,6 +1,6 @@
 //! A bucket's resolved properties and cuts, and what they make of an object.
 
-use crate::expiry::{Cuts, Expiry};
+use crate::expiry::{Agreed, Cuts, Expiry};
 use crate::props::{self, Effective, OFF, Props, Sources};
 use crate::{Object, Sibling, Stamp};
 
@@ -29,22 +29,37 @@ impl Rules {
 
     pub fn expires_at(&self, sibling: &Sibling) -> Option<Stamp> {
         let ttl = self.expiry.ttl.into_iter().chain(sibling.ttl).min()?;
-        Some(sibling.stamps.last_modified.plus(ttl))
+        Some(sibling.stamps.renewed_at().plus(ttl))
     }
 
-    /// The siblings that a read shows. Without `allow_mult` the latest is picked before its own
-    /// TTL is applied, so that a short-lived write never uncovers the one that it beat.
+    /// The siblings that a read shows.
     pub fn visible<'a>(
         &'a self,
         object: &'a Object,
         now: Stamp,
     ) -> impl Iterator<Item = &'a Sibling> {
-        let alive = object.siblings.iter().filter(move |s| !self.expiry.is_dead(s.stamps, now));
+        object.siblings.iter().filter(move |sibling| {
+            !self.expiry.is_dead(sibling.stamps, now)
+                && self.expires_at(sibling).is_none_or(|deadline| now < deadline)
+                && !self.is_outshone(sibling, object, now)
+        })
+    }
+
+    /// A Put and its repeats show as one. Without `allow_mult` only the latest write shows, and
+    /// what it beat stays hidden after it has expired, however often that was touched.
+    fn is_outshone(&self, sibling: &Sibling, object: &Object, now: Stamp) -> bool {
+        let is_dead = |other: &&Sibling| self.expiry.is_dead(other.stamps, now);
+        let mut alive = object.siblings.iter().filter(|other| !is_dead(other));
+        if self.props.allow_mult {
+            let rank = |s: &Sibling| (s.stamps.renewed_at(), s.dot);
+            return alive.any(|other| other.is_repeat_of(sibling) && rank(other) > rank(sibling));
+        }
         let rank = |s: &Sibling| (s.stamps.last_modified, s.stamps.written_at, s.dot);
-        let winner = if self.props.allow_mult { None } else { alive.clone().map(rank).max() };
-        alive
-            .filter(move |sibling| winner.is_none_or(|winner| rank(sibling) == winner))
-            .filter(move |sibling| self.expires_at(sibling).is_none_or(|deadline| now < deadline))
+        let all = object.siblings.iter().chain(object.hollows.iter().map(|h| &h.sibling));
+        // An import may follow a cut that killed something with a later date.
+        let dead_since =
+            all.filter(is_dead).filter(|other| other.stamps.written_at > sibling.stamps.written_at);
+        alive.chain(dead_since).any(|other| rank(other) > rank(sibling))
     }
 
     pub fn is_live(&self, object: &Object, now: Stamp) -> bool {
@@ -68,8 +83,9 @@ impl Rules {
     pub fn shows_context(&self, object: &Object, now: Stamp) -> bool {
         match self.state(object, now) {
             State::Absent => false,
-            State::Expired => self.props.backend_object_ttl == OFF,
-            State::Live | State::Tombstone => true,
+            State::Live => true,
+            State::Tombstone if object.hollows.is_empty() => true,
+            State::Expired | State::Tombstone => self.props.backend_object_ttl == OFF,
         }
     }
 
@@ -82,24 +98,36 @@ impl Rules {
         stored.clone()
     }
 
-    /// Removes the siblings that are dead by agreement.
+    /// Lets the values go that are dead by agreement. Only a drop removes their versions too: any
+    /// other may have been touched at a replica that has yet to say so.
     pub fn shed(&self, object: &mut Object, agreed: Stamp) {
-        object.siblings.retain(|sibling| !self.expiry.is_gone(sibling.stamps, agreed));
+        object.retain(|sibling| !self.expiry.is_dropped(sibling.stamps));
+        object.hollow_out(Some(agreed), |sibling| self.expiry.is_gone(sibling.stamps, agreed));
     }
 
-    /// Whether all that the object holds or could ever remove is gone. Forgetting such an object
-    /// brings nothing back, so it takes no evidence.
-    pub fn is_spent(&self, object: &Object, agreed: Stamp) -> bool {
-        self.expiry.is_gone(object.reach(), agreed)
+    /// Whether all that the object holds or could ever remove is gone, and no Touch is keeping any
+    /// of it alive elsewhere. Forgetting such an object brings nothing back, so it takes no reap.
+    pub fn is_spent(&self, object: &Object, agreed: Agreed) -> bool {
+        let reach = object.reach();
+        self.expiry.is_dropped(reach)
+            || (reach.written_at < agreed.spread && self.expiry.is_gone(reach, agreed.time))
     }
 
     /// Whether compaction may forget a record. It leaves no change record, so it must spare
     /// whatever the AAE store would go on holding; and tombstones wait for the reaper.
-    pub fn compaction_removes(&self, head: &Object, agreed: Stamp) -> bool {
+    pub fn compaction_removes(&self, head: &Object, agreed: Agreed) -> bool {
         self.expiry.is_dropped(head.stamps)
             || (self.props.backend_object_ttl != OFF
                 && !head.is_tombstone()
                 && self.is_spent(head, agreed))
+    }
+
+    /// Whether the backend TTL has killed all of a record's values, and compaction must keep it.
+    pub fn outlives_its_values(&self, head: &Object, agreed: Agreed) -> bool {
+        self.props.backend_object_ttl != OFF
+            && !head.is_tombstone()
+            && head.siblings.iter().all(|sibling| self.expiry.is_gone(sibling.stamps, agreed.time))
+            && !self.is_spent(head, agreed)
     }
 
     /// Whether a cut has killed a sibling of a record that neither compaction nor a sweep will

@@ -64,6 +64,11 @@ impl HybridClock {
     pub fn observe(&self, seen: Stamp) {
         self.0.fetch_max(seen.0, Ordering::SeqCst);
     }
+
+    /// Only for a [`crate::rewind`].
+    pub fn set_back(&self, to: Stamp) {
+        self.0.fetch_min(to.0, Ordering::SeqCst);
+    }
 }
 
 /// A span for people, such as `30d` or `1h 30m`. Months and years have no fixed length.

@@ -25,11 +25,12 @@ pub fn segment(address: &Address, size: u32) -> u32 {
     (((address.placement_hash() >> 32) * u64::from(size)) >> 32) as u32
 }
 
-/// Hashes the stored siblings, expired or not. A tombstone hashes to nothing.
+/// Hashes the stored siblings and their touches, expired or not. A tombstone hashes to nothing.
 pub fn hash(address: &Address, object: &Object, salt: u64) -> u32 {
     object.siblings.iter().fold(0, |sum, sibling| {
         let dot = u128::from(sibling.dot.actor) << 64 | u128::from(sibling.dot.counter);
-        sum ^ xxh3_64_with_seed(&dot.to_be_bytes(), address.placement_hash() ^ salt) as u32
+        let touch = sibling.stamps.touched_at.map_or(0, |at| at.0.cast_unsigned());
+        sum ^ xxh3_64_with_seed(&dot.to_be_bytes(), address.placement_hash() ^ salt ^ touch) as u32
     })
 }
 

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 /// Names one write. No dot is ever used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Dot {
     pub actor: u64,
     pub counter: u64,
@@ -42,6 +44,11 @@ impl VersionVector {
             self.0.sort_by_key(|dot| (dot.actor, std::cmp::Reverse(dot.counter)));
             self.0.dedup_by_key(|dot| dot.actor);
         }
+    }
+
+    /// The latest dot of each actor.
+    pub fn dots(&self) -> impl Iterator<Item = Dot> {
+        self.0.iter().copied()
     }
 
     pub fn actors(&self) -> usize {

@@ -8,26 +8,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
+use crate::expiry::Agreed;
 use crate::job::{Job, JobId};
+use crate::links::Links;
 use crate::peer::{ClusterId, Peer};
 use crate::reap::{Fence, Marks};
+use crate::rewind::Rewind;
 use crate::ring::Ring;
 use crate::transfer::Transfer;
-use crate::{Address, Name, Reason, Result, Stamp, ensure};
+use crate::{Address, Name, Reason, Result, Stamp};
 
-/// The version of what members and peers say to each other. A release speaks its own, and
-/// understands the one before.
-pub const PROTOCOL: u32 = 1;
-
-/// Refuses to let two parties, each with its name, work together across more than one version.
-pub fn check_protocols((name, ours): (&str, u32), (other, theirs): (&str, u32)) -> Result<()> {
-    ensure!(
-        ours.abs_diff(theirs) <= 1,
-        InvalidArgument,
-        "{name} speaks protocol {ours} and {other} speaks {theirs}; upgrade one protocol at a time"
-    );
-    Ok(())
-}
+/// The version of what members and peers say to each other: that of the package `ebb.internal`.
+pub const PROTOCOL: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -102,6 +94,11 @@ pub struct Topology {
     pub peers: BTreeMap<ClusterId, Peer>,
     /// Clusters that reaping no longer waits for, and that can therefore never be peers again.
     pub removed_peers: BTreeSet<ClusterId>,
+    /// The links that lead out of other clusters.
+    #[serde(default)]
+    pub far_links: Links,
+    #[serde(default)]
+    pub rewind: Option<Arc<Rewind>>,
 }
 
 /// The refusal of a removed peer.
@@ -167,6 +164,9 @@ pub struct Times {
     /// No sibling written at or before this is waiting in a hint.
     pub settled: Stamp,
     pub fence: Fence,
+    /// See [`crate::spread`].
+    #[serde(default)]
+    pub spread: Fence,
     pub marks: BTreeMap<Name, Marks>,
     /// How far each Raft id is known to have applied the log.
     pub applied: BTreeMap<u64, u64>,
@@ -224,6 +224,10 @@ pub struct ViewUpdate {
 impl View {
     pub fn ring(&self) -> &Ring {
         &self.topology.ring
+    }
+
+    pub fn agreed(&self) -> Agreed {
+        Agreed { time: self.times.agreed, spread: self.times.spread.settled }
     }
 
     pub fn primaries(&self, address: &Address) -> Result<&[Name]> {

@@ -2,7 +2,9 @@
 //!
 //! 1. Take in what the client and any quorum read have seen.
 //! 2. Check the condition, and for an import its date.
-//! 3. Drop what the write supersedes, and add a sibling with a new dot.
+//! 3. Drop what the write supersedes or repeats, and add a sibling with a new dot.
+//!
+//! A Touch mints no dot. It dates the siblings that are there, so whatever removes them still does.
 //!
 //! Invariant: a dot is never reused, and a new sibling's stamps are at least those of everything
 //! that it supersedes.
@@ -12,7 +14,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::object::Stamps;
+use crate::expiry::Agreed;
+use crate::object::{Hollow, Stamps};
 use crate::vector::Dot;
 use crate::{Object, Result, Rules, Sibling, Stamp, ensure, index, limits};
 
@@ -50,6 +53,13 @@ pub struct Put {
     pub seen: Object,
 }
 
+impl Put {
+    fn digest(&self) -> u64 {
+        let seed = crate::encoding::subject(&(self.ttl, self.last_modified));
+        xxhash_rust::xxh3::xxh3_64_with_seed(&self.body, seed)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stored(Object, Dot),
@@ -66,7 +76,7 @@ pub struct Coordinator<'a> {
     pub actor: u64,
     /// From the hybrid clock.
     pub now: Stamp,
-    pub agreed: Stamp,
+    pub agreed: Agreed,
 }
 
 /// Checks a write's own TTL against its bucket's.
@@ -91,23 +101,23 @@ impl Coordinator<'_> {
         let mut object = self.rules.as_base(stored);
         object.merge(&put.seen);
         self.check_condition(&object, put)?;
-        self.rules.shed(&mut object, self.agreed);
+        self.rules.shed(&mut object, self.agreed.time);
 
         let replaces_all = !self.rules.props.allow_mult || put.condition != Condition::None;
         let mut superseded = put.context.stamps;
-        if replaces_all && !self.rules.is_spent(&object, self.agreed) {
+        if replaces_all && !self.rules.expiry.is_gone(object.reach(), self.agreed.time) {
             superseded.raise(object.stamps);
         }
         let written_at = self.stamp_after(&object).max(put.context.stamps.written_at.next());
         let last_modified = put.last_modified.unwrap_or(written_at);
-        let stamps = Stamps { written_at: written_at.max(last_modified), last_modified };
+        let stamps = Stamps { last_modified, ..Stamps::at(written_at.max(last_modified)) };
         if put.last_modified.is_some() {
             let own_ttl_passed = put.ttl.is_some_and(|ttl| last_modified.plus(ttl) <= self.now);
             if own_ttl_passed || self.rules.expiry.is_dead(stamps, self.now) {
                 return Ok(Outcome::Expired);
             }
             let is_repeat = |sibling: &Sibling| {
-                sibling.stamps.last_modified == last_modified
+                [sibling.stamps.last_modified, sibling.stamps.renewed_at()].contains(&last_modified)
                     && sibling.body.as_ref() == Some(&put.body)
             };
             if last_modified < superseded.last_modified || object.siblings.iter().any(is_repeat) {
@@ -117,26 +127,50 @@ impl Coordinator<'_> {
 
         crate::context::check_growth(&object, &put.context)?;
         object.merge(&put.context);
-        // Siblings that their own TTL has hidden for good would only pile up.
-        let is_hidden =
-            |s: &Sibling| s.ttl.is_some_and(|ttl| s.stamps.last_modified.plus(ttl) <= self.agreed);
-        object.siblings.retain(|sibling| !replaces_all && !is_hidden(sibling));
-        let (ttl, value_bytes, body) = (put.ttl, put.value_bytes, Some(put.body.clone()));
-        let dot = object.vector.mint(self.actor);
-        add(&mut object, Sibling { dot, stamps, ttl, value_bytes, body });
-        check_size(&object)?;
+        let new = Sibling {
+            dot: object.vector.mint(self.actor),
+            stamps,
+            ttl: put.ttl,
+            value_bytes: put.value_bytes,
+            digest: Some(put.digest()),
+            body: Some(put.body.clone()),
+        };
+        self.make_way(&mut object, &new, replaces_all);
+        let dot = new.dot;
+        object.stamps.raise(stamps);
+        object.hold(new);
+        self.check_size(&object)?;
         Ok(Outcome::Stored(object, dot))
     }
 
-    /// Replaces each live sibling with a fresh copy; `None` if there is none.
-    pub fn touch(&self, current: &Object) -> Option<Object> {
-        let stamps = Stamps::at(self.stamp_after(current));
-        let mut touched = current.history();
-        for live in self.rules.visible(current, self.now) {
-            let dot = touched.vector.mint(self.actor);
-            add(&mut touched, Sibling { dot, stamps, ..live.clone() });
+    /// Removes what a new sibling replaces, and what is past any Touch and would only pile up.
+    fn make_way(&self, object: &mut Object, new: &Sibling, replaces_all: bool) {
+        let spread = self.agreed.spread;
+        object.retain(|old| {
+            self.rules.props.allow_mult && !old.is_repeat_of(new) && !is_past_own_ttl(old, spread)
+        });
+        object.siblings.retain(|_| !replaces_all);
+        let is_dead = |hollow: &Hollow| self.rules.expiry.is_dead(hollow.sibling.stamps, self.now);
+        let is_final = |hollow: &Hollow| hollow.expired_at.is_some_and(|at| at < spread);
+        object.hollows.retain(|hollow| !(is_dead(hollow) && (replaces_all || is_final(hollow))));
+
+        let excess = object.hollows.len().saturating_sub(limits::HOLLOWS);
+        let mut dates: Vec<_> = object.hollows.iter().filter_map(|h| h.expired_at).collect();
+        dates.sort_unstable();
+        if let Some(&latest) = dates.iter().take(excess).next_back() {
+            object.hollows.retain(|hollow| hollow.expired_at.is_none_or(|at| at > latest));
         }
-        (!touched.is_tombstone()).then_some(touched)
+    }
+
+    /// Restarts the TTL of each live sibling; `None` if there is none.
+    pub fn touch(&self, current: &Object) -> Option<Object> {
+        let mut touched = current.clone();
+        for live in self.rules.visible(current, self.now) {
+            let stamps = Stamps { touched_at: Some(self.now), ..live.stamps };
+            touched.stamps.raise(stamps);
+            touched.hold(Sibling { stamps, ..live.clone() });
+        }
+        self.rules.is_live(current, self.now).then_some(touched)
     }
 
     fn stamp_after(&self, object: &Object) -> Stamp {
@@ -154,7 +188,7 @@ impl Coordinator<'_> {
             Condition::IfNotModified => {
                 ensure!(exists, Modified, "if_not_modified failed: the key has no value");
                 ensure!(
-                    live.all(|sibling| put.context.vector.covers(sibling.dot)),
+                    live.all(|sibling| put.context.removes(sibling.dot)),
                     Modified,
                     "if_not_modified failed: the key was written since; read it again"
                 );
@@ -162,36 +196,42 @@ impl Coordinator<'_> {
         }
         Ok(())
     }
-}
 
-fn add(object: &mut Object, sibling: Sibling) {
-    object.stamps.raise(sibling.stamps);
-    let at = object.siblings.partition_point(|other| other.dot < sibling.dot);
-    object.siblings.insert(at, sibling);
-}
-
-fn check_size(object: &Object) -> Result<()> {
-    let too_large = |what: &str, found: usize, limit: usize| {
-        ensure!(
-            found <= limit,
-            ObjectTooLarge,
-            "the object would have {found} {what}, over the limit of {limit}; \
-             read it and write with its context to merge the siblings"
-        );
+    fn check_size(&self, object: &Object) -> Result<()> {
+        let too_large = |what: &str, found: usize, limit: usize| {
+            ensure!(
+                found <= limit,
+                ObjectTooLarge,
+                "the object would have {found} {what}, over the limit of {limit}; \
+                 read it and write with its context to merge the siblings"
+            );
+            Ok(())
+        };
+        let counted = object.siblings.iter().filter(|s| !is_past_own_ttl(s, self.agreed.time));
+        too_large("siblings", counted.count(), limits::SIBLINGS)?;
+        too_large("bytes", object.body_bytes(), limits::OBJECT_BYTES)?;
+        if object.siblings.len() > 1 {
+            too_large("index entries", index::carriers(object)?.len(), limits::INDEX_ENTRIES)?;
+        }
         Ok(())
-    };
-    too_large("siblings", object.siblings.len(), limits::SIBLINGS)?;
-    too_large("bytes", object.body_bytes(), limits::OBJECT_BYTES)?;
-    if object.siblings.len() > 1 {
-        too_large("index entries", index::carriers(object)?.len(), limits::INDEX_ENTRIES)?;
     }
-    Ok(())
+}
+
+fn is_past_own_ttl(sibling: &Sibling, time: Stamp) -> bool {
+    sibling.ttl.is_some_and(|ttl| sibling.stamps.renewed_at().plus(ttl) <= time)
+}
+
+/// Whether a primary has seen a write that the coordinator of a conditional one had not. A later
+/// write by that same coordinator followed it, and is no rival.
+pub fn has_rival(stored: &Object, conditional: &Object) -> bool {
+    let is_own = |dot: Dot| conditional.siblings.iter().any(|own| own.dot.actor == dot.actor);
+    stored.vector.dots().any(|dot| !conditional.vector.covers(dot) && !is_own(dot))
 }
 
 /// The tombstone of a delete without a context: it erases what a read returned, and whatever
 /// else every correct clock would date before the call.
 pub fn delete_all(seen: &Object, wall: Stamp, max_clock_offset: Duration) -> Object {
-    let mut tombstone = seen.erased(wall);
+    let mut tombstone = seen.history().erased(wall);
     tombstone.deleted_before = tombstone.deleted_before.max(wall.minus(max_clock_offset));
     tombstone
 }

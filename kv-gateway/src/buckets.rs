@@ -1,6 +1,6 @@
 //! The Buckets service.
 //!
-//! A change is checked against both guards, committed, and given to every reachable member. If it
+//! A change is checked against the guards, committed, and given to every reachable member. If it
 //! leaves a cut, the call then waits until every correct clock is past it, so that a write made
 //! after the call can never fall under it.
 
@@ -13,6 +13,7 @@ use kv_core::filter::{Filter, Scope};
 use kv_core::fold::Select;
 use kv_core::job::Task;
 use kv_core::props::{OFF, Props};
+use kv_core::stamp::span_text;
 use kv_core::{Result, Rules, View, ensure, limits};
 use proto::page::{self, Tokens};
 use proto::v1::{self, buckets_server};
@@ -20,6 +21,7 @@ use proto::{respond, sources};
 use tonic::Request;
 
 use crate::jobs::JobOptions;
+use crate::rewind::check_time;
 use crate::tokens::check_type;
 use crate::{Gateway, Reply};
 
@@ -92,6 +94,21 @@ impl Gateway {
         Ok(v1::CreateTypeResponse { props: Some((&*rules).into()), sources: sources(&rules) })
     }
 
+    /// A slip of the unit, such as 7m for seven months, must not reach stored data.
+    async fn check_shortening(&self, part: &Scope, old: &Rules, new: &Rules) -> Result<()> {
+        let Some(ttl) = old.props.short_ttl_after_long(&new.props) else { return Ok(()) };
+        let (holding, _) = self.first_buckets(Filter::over(part.clone()), Select::Live, 1).await?;
+        ensure!(
+            holding.is_empty(),
+            ShortTtl,
+            "a TTL of {} is under a day, and would replace {} in {part}, where objects are \
+             stored; set allow_short_ttl if that is meant",
+            span_text(ttl),
+            old.expiry.ttl.map_or_else(|| "none".to_owned(), span_text)
+        );
+        Ok(())
+    }
+
     /// Updates one bucket or, with none, the type.
     async fn update(
         &self,
@@ -107,10 +124,20 @@ impl Gateway {
         let change =
             Change { bucket_type: scope.bucket_type.clone(), bucket: scope.bucket.clone(), edit };
         let next = view.catalog.changed(&change, now)?;
+        let is_shared = !view.catalog.shares_rules_with(&next, &scope.bucket_type)?;
+        if is_shared {
+            view.check_writable(&scope.bucket_type)?;
+            check_time(&view, now)?;
+        }
+        let reaches = if is_shared { view.topology.reach(&scope.bucket_type) } else { Vec::new() };
 
         let confirmed = view.catalog.shortened(&next, &scope)?;
         let mut would_expire = 0;
         for (part, ttl) in &confirmed {
+            if !request.allow_short_ttl {
+                self.check_shortening(part, view.catalog.rules_in(part)?, next.rules_in(part)?)
+                    .await?;
+            }
             let due = Filter {
                 modified_before: Some(now.minus(*ttl).next()),
                 ..Filter::over(part.clone())
@@ -137,6 +164,7 @@ impl Gateway {
             sources: sources(&rules),
             would_expire,
             job_id,
+            reaches,
         })
     }
 
@@ -150,9 +178,12 @@ impl Gateway {
             edit: Edit::Drop,
         };
         view.catalog.changed(&change, now)?;
+        view.check_writable(&scope.bucket_type)?;
+        check_time(&view, now)?;
+        let reaches = view.topology.reach(&scope.bucket_type);
         if request.validate_only {
             let (would_drop, _) = self.node.count(Filter::over(scope), Select::Live).await?;
-            return Ok(v1::DropBucketResponse { would_drop, job_id: String::new() });
+            return Ok(v1::DropBucketResponse { would_drop, job_id: String::new(), reaches });
         }
         let at = now.plus(view.topology.max_clock_offset);
         let options = JobOptions { request_id: request.request_id, ..JobOptions::default() };
@@ -160,7 +191,7 @@ impl Gateway {
         let job_id = self
             .commit(CatalogChange { change, at, confirmed: Vec::new(), job: Some(job) })
             .await?;
-        Ok(v1::DropBucketResponse { would_drop: 0, job_id })
+        Ok(v1::DropBucketResponse { would_drop: 0, job_id, reaches })
     }
 
     fn types(&self, request: &v1::ListTypesRequest) -> Result<v1::ListTypesResponse> {

@@ -2,7 +2,7 @@
 //!
 //! 1. The tombstone is the client's context or, without one, what a quorum read returns.
 //! 2. It goes to the key's coordinator first. Without a context, whatever is left there is
-//!    inspected and erased too, so that a Touch that raced the delete does not outlive it.
+//!    inspected and erased too: the read may have missed a write that only it had taken.
 //! 3. It goes to the other replicas.
 //!
 //! Invariant: every message is a tombstone of inspected versions, so it can be late or repeated.
@@ -24,11 +24,12 @@ const ATTEMPTS: u32 = 8;
 
 impl Gateway {
     pub(crate) async fn delete_one(&self, request: DeleteRequest) -> Result<DeleteResponse> {
-        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut key =
+            Key::for_writing(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
         let context =
             key.decode_context(&request.context)?.filter(|_| !key.rules.props.last_write_wins);
-        let mut replication = Replication::plan(&key, needed, key.rules.props.sync)?;
+        let mut replication = Replication::plan(&key, needed, key.rules.props.sync, false)?;
         let mut tombstone = match &context {
             Some(context) => context.erased(key.now),
             None => {
@@ -51,6 +52,7 @@ impl Gateway {
                 .coordinate_idempotent(Action::Delete(encode(&tombstone).into()))
                 .await?;
             let left = result.to_replica()?.unwrap_or_default().object;
+            tombstone.stamps.written_at = tombstone.stamps.written_at.max(left.stamps.written_at);
             if context.is_some() || attempt == ATTEMPTS {
                 break;
             }

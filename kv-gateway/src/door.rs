@@ -8,13 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use http_body_util::{BodyStream, StreamBody};
-use kv_core::access::{Caller, Need};
+use kv_core::access::{Caller, Need, Role};
 use kv_core::{Error, Reason, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::body::Body;
 use tonic::service::Routes;
+use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
+use crate::deadline::{self, Call};
 use crate::tokens::{self, CALLER};
 use crate::{Gateway, Settings};
 
@@ -119,8 +121,22 @@ impl Gateway {
     }
 }
 
+/// tonic answers a message that is too large by itself, with a code that Ebb uses for nothing.
+fn check_size(response: &http::Response<Body>) -> Result<()> {
+    let code =
+        response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()));
+    if code == Some(Code::OutOfRange)
+        && let Some(status) = Status::from_header_map(response.headers())
+    {
+        let detail = status.message().trim_start_matches("Error, ");
+        return Err(Reason::LimitExceeded
+            .because(format!("the request is too large ({detail}); send less")));
+    }
+    Ok(())
+}
+
 impl Door {
-    async fn pass(&self, request: http::Request<Body>) -> Result<http::Response<Body>> {
+    async fn pass(self, request: http::Request<Body>) -> Result<http::Response<Body>> {
         let (gateway, routes) = &*self.0;
         let path = request.uri().path().trim_start_matches('/');
         let (service, method) = path.split_once('/').unwrap_or_default();
@@ -136,6 +152,7 @@ impl Door {
         let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0), limit });
         let request = request.map(|body| charge.clone().meter(body));
         let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
+        check_size(&response)?;
         if !is_fold {
             return Ok(response);
         }
@@ -161,12 +178,15 @@ impl Service<http::Request<Body>> for Door {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let door = self.clone();
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let call = Call {
+            gateway: self.0.0.clone(),
+            deadline: deadline::of(request.headers()),
+            is_write: Need::of(method).role == Role::Writer,
+            work: Some(Box::pin(self.clone().pass(request))),
+        };
         Box::pin(async move {
-            Ok(door.pass(request).await.unwrap_or_else(|error| {
-                door.0.0.count(&error);
-                proto::to_status(error).into_http()
-            }))
+            Ok(call.answer().await.unwrap_or_else(|error| proto::to_status(error).into_http()))
         })
     }
 }

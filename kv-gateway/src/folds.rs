@@ -7,11 +7,11 @@ use kv_core::fold::{Fold, Output, Page, Select};
 use kv_core::job::Task;
 use kv_core::stats::Stats;
 use kv_core::tree::{self, CACHED_BRANCHES, SEGMENTS_PER_BRANCH, Tree};
-use kv_core::{Reason, Result, View, ensure, limits};
+use kv_core::{Result, View, ensure, limits};
 use kv_rpc::trees::{ClusterTree, TreeSource};
 use proto::page::{self, Tokens};
 use proto::respond;
-use proto::v1::{self, ChangeMethod, aae_fold_server};
+use proto::v1::{self, aae_fold_server};
 use tonic::Request;
 
 use crate::jobs::JobOptions;
@@ -23,11 +23,6 @@ const RANGE_TREE_DEFAULT: u32 = 1 << 16;
 /// A larger tree would not fit a message.
 const RANGE_TREE_MAX: u32 = 1 << 18;
 const BRANCHES_MAX: usize = 1024;
-
-fn starts_job(change_method: i32) -> Result<bool> {
-    let unknown = |_| Reason::InvalidArgument.because("change_method must be COUNT or JOB");
-    Ok(ChangeMethod::try_from(change_method).map_err(unknown)? == ChangeMethod::Job)
-}
 
 pub fn check_tree(view: &View, n_val: u32) -> Result<()> {
     ensure!(
@@ -97,41 +92,6 @@ impl Gateway {
         };
         let examined = self.fold(filter, select, Output::Buckets(count), keep_first).await?;
         Ok((first, examined))
-    }
-
-    async fn erase(&self, request: v1::EraseKeysRequest) -> Result<v1::EraseKeysResponse> {
-        let v1::EraseKeysRequest { filter, change_method, rate_limit, reason, purge, request_id } =
-            request;
-        let mut response = v1::EraseKeysResponse::default();
-        if starts_job(change_method)? {
-            let options = JobOptions { rate_limit, reason, request_id };
-            response.job_id =
-                self.start_range_job(Task::Erase { purge }, filter, options, None).await?;
-        } else {
-            // A purge also takes what is hidden and still stored.
-            let select = if purge {
-                Select::Erasable { start: kv_core::Stamp::MAX, hidden_too: true }
-            } else {
-                Select::Live
-            };
-            (response.count, response.examined) =
-                self.node.count(self.filter(filter)?, select).await?;
-        }
-        Ok(response)
-    }
-
-    async fn reap(&self, request: v1::ReapTombsRequest) -> Result<v1::ReapTombsResponse> {
-        let v1::ReapTombsRequest { filter, change_method, rate_limit, reason, request_id } =
-            request;
-        let mut response = v1::ReapTombsResponse::default();
-        if starts_job(change_method)? {
-            let options = JobOptions { rate_limit, reason, request_id };
-            response.job_id = self.start_range_job(Task::Reap, filter, options, None).await?;
-        } else {
-            (response.count, response.examined) =
-                self.node.count(self.filter(filter)?, Select::Tombstones).await?;
-        }
-        Ok(response)
     }
 
     async fn repair(
@@ -257,7 +217,10 @@ impl aae_fold_server::AaeFold for Gateway {
         let mut selects =
             vec![Select::Large { siblings_above, bytes_above: request.object_size_above }];
         selects.extend(request.include_tombstones.then_some(Select::Tombstones));
-        respond(self.range_stream(request.filter, selects, request.page_size, &request.page_token))
+        respond(
+            self.range_stream(request.filter, selects, request.page_size, &request.page_token)
+                .await,
+        )
     }
 
     async fn find_tombs(
@@ -265,12 +228,15 @@ impl aae_fold_server::AaeFold for Gateway {
         request: Request<v1::FindTombsRequest>,
     ) -> Reply<Self::FindTombsStream> {
         let request = request.into_inner();
-        respond(self.range_stream(
-            request.filter,
-            vec![Select::Tombstones],
-            request.page_size,
-            &request.page_token,
-        ))
+        respond(
+            self.range_stream(
+                request.filter,
+                vec![Select::Tombstones],
+                request.page_size,
+                &request.page_token,
+            )
+            .await,
+        )
     }
 
     async fn fetch_clocks_range(
@@ -278,7 +244,10 @@ impl aae_fold_server::AaeFold for Gateway {
         request: Request<v1::FetchClocksRangeRequest>,
     ) -> Reply<Self::FetchClocksRangeStream> {
         let (request, selects) = (request.into_inner(), vec![Select::Stored, Select::Tombstones]);
-        respond(self.range_stream(request.filter, selects, request.page_size, &request.page_token))
+        respond(
+            self.range_stream(request.filter, selects, request.page_size, &request.page_token)
+                .await,
+        )
     }
 
     async fn erase_keys(

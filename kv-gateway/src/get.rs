@@ -1,5 +1,6 @@
 //! Get.
 
+use kv_core::access::Need;
 use kv_core::{Object, Result};
 use proto::v1::{self, GetRequest, GetResponse};
 
@@ -18,11 +19,20 @@ impl Key {
 
 impl Gateway {
     pub(crate) async fn get_one(&self, request: GetRequest) -> Result<GetResponse> {
-        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let open = if request.touch { Key::for_writing } else { Key::new };
+        let mut key = open(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = |key: &Key| key.read_quorum(request.r.as_deref(), request.pr.as_deref());
         let notfound_ok = request.notfound_ok.unwrap_or(key.rules.props.notfound_ok);
+        let mut touched = None;
+        if request.touch {
+            crate::tokens::check(Need::of("Touch"))?;
+            touched = Some(Box::pin(self.renew(&mut key, needed, Values::Visible)).await?);
+        }
         let object = loop {
-            let object = self.read(&mut key, needed, notfound_ok, Values::Visible).await?.object;
+            let object = match touched.take() {
+                Some(object) => object,
+                None => self.read(&mut key, needed, notfound_ok, Values::Visible).await?.object,
+            };
             // A read that took a while must not show what has expired or been dropped meanwhile.
             key.refresh()?;
             // New rules may show a sibling whose value was not fetched.

@@ -72,6 +72,7 @@ impl Gateway {
     /// this returns. So it covers every write acknowledged before the call, and none made after.
     pub(crate) async fn start_job(&self, spec: JobSpec) -> Result<String> {
         let view = self.node.view();
+        crate::rewind::check_time(&view, spec.start)?;
         let answers = self.node.advance_clocks(&view, spec.start).await.into_values();
         let start =
             answers.flatten().map(|answer| Stamp(answer.clock)).fold(spec.start, Stamp::max);
@@ -125,8 +126,12 @@ impl Gateway {
         let (tokens, size) =
             (Tokens::of(&("jobs", request.active_only)), page::size(request.page_size));
         let before = tokens.read(&request.page_token)?;
-        let query =
-            JobQuery { id: None, before, active_only: request.active_only, limit: size + 1 };
+        let query = JobQuery {
+            before,
+            active_only: request.active_only,
+            limit: size + 1,
+            ..JobQuery::default()
+        };
         let found = self.node.find_jobs(&query).await?;
         let mut jobs: Vec<(JobId, v1::Job)> =
             found.iter().map(|job| (job.id, job.into())).collect();

@@ -10,7 +10,7 @@ use kv_core::fold::{Fold, Output, Page, Position, Select};
 use kv_core::ring::Partition;
 use kv_core::{Address, Object, Result, Stamp, View, encoding, ensure, limits, tree};
 use kv_rpc::Node;
-use kv_rpc::coverage::Failures;
+use kv_rpc::coverage::Exclusions;
 use kv_rpc::trees::{ClusterTree, TreeSource};
 use prost::Message;
 use proto::page::{self, Tokens};
@@ -109,6 +109,7 @@ struct RangeFold {
     selects: Vec<Select>,
     parts: Vec<Scope>,
     size: usize,
+    behind: Exclusions,
 }
 
 impl RangeFold {
@@ -145,7 +146,7 @@ impl RangeFold {
         from: Option<&Position>,
     ) -> Result<Page> {
         let (n_val, mut failures) =
-            (view.catalog.rules_in(&fold.filter.scope)?.props.n_val, Failures::default());
+            (view.catalog.rules_in(&fold.filter.scope)?.props.n_val, self.behind.clone());
         loop {
             let store = self.node.cover_one(&self.node.view(), n_val, partition, &failures)?;
             match self.node.fold_page(&store, fold, &[partition], from).await {
@@ -157,7 +158,7 @@ impl RangeFold {
 }
 
 impl Gateway {
-    pub(crate) fn range_stream<T: From<Keys>>(
+    pub(crate) async fn range_stream<T: From<Keys>>(
         &self,
         filter: Option<v1::Filter>,
         selects: Vec<Select>,
@@ -178,7 +179,9 @@ impl Gateway {
             Conflict,
             "the type's buckets were reconfigured; start the fold again"
         );
+        let n_val = view.catalog.bucket_type(&filter.scope.bucket_type)?.n_val();
         let fold = Arc::new(RangeFold {
+            behind: self.node.exclusions(&view, n_val).await?,
             node: self.node.clone(),
             filter,
             selects,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use kv_core::{Error, Reason, Result, limits};
+use kv_core::{Reason, Result, limits};
 use prost::Message;
 use proto::v1::{self, key_value_server};
 use tonic::Request;
@@ -43,11 +43,11 @@ impl Gateway {
         };
         let seconds = began.elapsed().as_secs_f64();
         self.node.metrics.request_seconds.get_or_create(&[("call", call)]).observe(seconds);
-        proto::respond(result.inspect_err(|error| self.count(error)))
+        proto::respond(result.inspect_err(|error| self.count(error.reason)))
     }
 
-    pub(crate) fn count(&self, error: &Error) {
-        self.node.metrics.request_errors.get_or_create(&[("reason", error.reason.name())]).inc();
+    pub(crate) fn count(&self, reason: Reason) {
+        self.node.metrics.request_errors.get_or_create(&[("reason", reason.name())]).inc();
     }
 
     fn item<T, R>(
@@ -58,16 +58,20 @@ impl Gateway {
     ) -> Option<R> {
         Some(
             result
-                .inspect_err(|error| self.count(error))
+                .inspect_err(|error| self.count(error.reason))
                 .map_or_else(|cause| error(cause.into()), response),
         )
+    }
+
+    async fn get_in_time(&self, request: v1::GetRequest) -> Result<v1::GetResponse> {
+        within(REQUEST_LIMIT, "try again", self.get_one(request)).await
     }
 
     async fn get_batch(&self, requests: Vec<v1::GetRequest>) -> Result<v1::BatchGetResponse> {
         use v1::batch_get_result::Result::{Error, Response};
         let (mut results, room) = (Vec::with_capacity(requests.len()), ReplyRoom::default());
         let get = async |request: &v1::GetRequest| {
-            room.take(read(self.get_one(request.clone())).await?, "read this key in another")
+            room.take(self.get_in_time(request.clone()).await?, "read this key in another")
         };
         for chunk in requests.chunks(GETS_AT_ONCE) {
             let found = join_all(chunk.iter().map(get).collect::<Vec<_>>()).await.into_iter();
@@ -105,14 +109,10 @@ async fn within<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let late = |_| {
-        Reason::QuorumNotMet
+        Reason::DeadlineExceeded
             .because(format!("too few replicas answered within {limit:?}; {outcome}"))
     };
     tokio::time::timeout(limit, work).await.map_err(late)?
-}
-
-async fn read<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    within(REQUEST_LIMIT, "try again", work).await
 }
 
 async fn write<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -129,7 +129,7 @@ fn check_batch(batch: &impl Message, requests: usize) -> Result<usize, tonic::St
 #[tonic::async_trait]
 impl key_value_server::KeyValue for Gateway {
     async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
-        self.admit("get", 1, read(self.get_one(request.into_inner()))).await
+        self.admit("get", 1, self.get_in_time(request.into_inner())).await
     }
 
     async fn put(&self, request: Request<v1::PutRequest>) -> Reply<v1::PutResponse> {

@@ -1,6 +1,7 @@
 //! The public services. A gateway holds no data: it turns each call into calls on replicas.
 
 mod buckets;
+mod deadline;
 mod delete;
 mod door;
 mod folds;
@@ -15,10 +16,13 @@ mod put;
 mod query;
 mod read;
 mod read_repair;
+mod removals;
 mod replicate;
+mod rewind;
 mod route;
 mod status;
 mod tokens;
+mod touch;
 
 use std::sync::Arc;
 

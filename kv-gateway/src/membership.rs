@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kv_core::control::{Applied, Command};
+use kv_core::debt::Debts;
 use kv_core::filter::{Filter, Scope};
 use kv_core::job::{JobSpec, Task};
 use kv_core::plan::{self, Plan};
@@ -14,6 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Gateway;
 use crate::jobs::JobOptions;
+
+/// Writes that are on their way are owed too, for a moment.
+const IN_FLIGHT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// What a plan's id holds, so that no plan is stored: Commit makes it again, and compares.
 #[derive(Serialize, Deserialize)]
@@ -116,7 +120,7 @@ impl Gateway {
         Ok(v1::CommitResponse { job_id })
     }
 
-    pub(crate) fn judge_stop(
+    pub(crate) async fn judge_stop(
         &self,
         request: &v1::SafeToStopRequest,
     ) -> Result<v1::SafeToStopResponse> {
@@ -125,17 +129,18 @@ impl Gateway {
             stopping.insert(self.node.name.clone());
         }
         stopping.iter().try_for_each(|name| view.topology.member(name).map(drop))?;
-        let contacts: Vec<_> =
-            view.topology.storage_nodes().map(|name| self.node.contact(name)).collect();
-        let mut stores = contacts.iter().filter_map(|contact| contact.current()?.store.as_ref());
-        let awaiting_hints: BTreeSet<_> =
-            stores.by_ref().flat_map(|store| store.hints.keys()).collect();
+        let is_settled = |debts: &Debts| debts.owed.keys().all(|name| !self.node.is_storing(name));
+        let debts = self.node.debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?;
         let is_healthy = |name: &Name| {
             self.node.contact(name).current().is_some_and(Report::is_ready)
                 && (!view.topology.is_storage_node(name) || view.topology.is_filled(name))
-                && !awaiting_hints.contains(name)
+                && !debts.owed.contains_key(name)
         };
-        let reasons = plan::objections_to_stopping(&view, &stopping, is_healthy);
+        let mut reasons = plan::objections_to_stopping(&view, &stopping, is_healthy);
+        if !reasons.is_empty() {
+            let owed = debts.owed.keys().filter(|name| !stopping.contains(*name));
+            reasons.extend(owed.map(|name| format!("{name} is owed writes that it has missed")));
+        }
         Ok(v1::SafeToStopResponse { safe: reasons.is_empty(), reasons })
     }
 

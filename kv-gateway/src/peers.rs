@@ -4,6 +4,7 @@ use kv_core::address::type_or_default;
 use kv_core::catalog::Catalog;
 use kv_core::control::Command;
 use kv_core::fold::Select;
+use kv_core::links::Flow;
 use kv_core::peer::{self, Call, Peer, PeerChange, Standing, Synced, Types};
 use kv_core::{Result, Stamp, View, ensure, limits};
 use proto::internal::Document;
@@ -25,6 +26,16 @@ fn check_nobody_removed(ours: &Standing, theirs: &Standing) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// How a type will flow once this cluster sends it to the other.
+fn flow_with_link(view: &View, theirs: &Standing, bucket_type: &str) -> Flow {
+    let mut topology = (*view.topology).clone();
+    topology.far_links.extend(view.topology.news_in(theirs.links.clone()));
+    topology.removed_peers.extend(theirs.removed.iter().cloned());
+    let mut flow = topology.flow(bucket_type);
+    flow.add(topology.own_id(), &theirs.id);
+    flow
 }
 
 impl Gateway {
@@ -65,10 +76,15 @@ impl Gateway {
             theirs
                 .bucket_type(name)
                 .map_or(Ok(()), |other| peer::check_compatible(name, own, other))?;
-            theirs_after = theirs_after.adopted(name, own, now)?;
-        }
-        for (name, merged) in theirs_after.types().filter(|(name, _)| types.has(name)) {
-            ours_after = ours_after.adopted(name, merged, now)?;
+            let flow = flow_with_link(view, standing, name);
+            flow.check_one_origin(&peer.id, name)?;
+            if flow.leads(&peer.id, view.topology.own_id()) {
+                theirs_after = theirs_after.adopted(name, own, now)?;
+                ours_after = ours_after.adopted(name, theirs_after.bucket_type(name)?, now)?;
+            } else {
+                theirs_after = theirs_after.following(name, own, now)?;
+            }
+            let merged = theirs_after.bucket_type(name)?;
             let has_aae = standing.has_aae && view.topology.has_aae();
             ensure!(
                 has_aae || !merged.needs_aae(),
@@ -112,27 +128,24 @@ impl Gateway {
         let (ours, theirs): (_, Standing) =
             (node.standing(&view), node.ask_peer(&stranger, &Call::Standing, Vec::new()).await?);
         let peer = view.topology.sending_to(&theirs.id, &name, &addresses, &types, now)?;
-        kv_core::view::check_protocols(("this cluster", ours.protocol), (&name, theirs.protocol))?;
+
         check_nobody_removed(&ours, &theirs)?;
         self.check_rules(&view, &peer, &theirs, &types, now).await?;
 
         // The peer learns of the link first, so that no reap there leaves this cluster out.
-        let receive = PeerChange::Receive {
-            id: ours.id,
-            addresses: view.topology.addresses_for_peers(),
-            types: types.clone(),
-            at: now,
-        };
-        node.ask_peer::<()>(&peer, &Call::Change(receive), Vec::new()).await?;
-        self.change(PeerChange::Send {
-            id: peer.id.clone(),
-            name: peer.name,
-            addresses,
-            types,
-            at: now,
-        })
-        .await?;
+        let receive =
+            Call::Receive { addresses: view.topology.addresses_for_peers(), types: types.clone() };
+        node.ask_peer::<()>(&peer, &receive, Vec::new()).await?;
+        let (id, name) = (peer.id.clone(), peer.name.clone());
+        self.change(PeerChange::Learn(theirs.links)).await?;
+        self.change(PeerChange::Send { id, name, addresses, types: types.clone(), at: now })
+            .await?;
+        // From its rules the peer knows a type to be read-only, which it must be when this returns.
         let view = node.view();
+        for (name, own) in view.catalog.types().filter(|(name, _)| types.has(name)) {
+            let share = Call::Share { name: name.to_owned(), theirs: Box::new(own.clone()) };
+            node.ask_peer::<()>(&peer, &share, Vec::new()).await?;
+        }
         Ok(v1::Peer { up: true, ..self.peer(&view, view.topology.peer(&peer.id)?) })
     }
 

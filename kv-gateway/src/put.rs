@@ -1,21 +1,19 @@
-//! Put and Touch: the writes that mint a dot.
+//! Put: the write that mints a dot.
 
 use kv_core::content::Content;
 use kv_core::quorum::{Quorum, Votes};
+use kv_core::replica::Replica;
 use kv_core::write::{self, Condition, Put};
 use kv_core::{Object, Reason, Result, ensure};
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
-use proto::time::{duration, stamp, timestamp};
-use proto::v1::{PutOutcome, PutRequest, PutResponse, TouchRequest, TouchResponse};
+use proto::time::{duration, stamp};
+use proto::v1::{PutOutcome, PutRequest, PutResponse};
 
 use crate::Gateway;
 use crate::read::Values;
 use crate::replicate::{NOT_APPLIED, Replication};
 use crate::route::Key;
-
-/// The first sends heads only; the others send values, and read again if a reap overtakes them.
-const TOUCH_ATTEMPTS: u32 = 4;
 
 /// Checks a request and turns it into what the coordinator needs.
 fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
@@ -65,20 +63,22 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
     })
 }
 
-/// The read before a conditional write: the bucket's quorum, and at least a majority.
+/// The read before a conditional write meets the primaries that acknowledged any earlier one.
 fn condition_quorum(key: &Key) -> Result<Votes> {
-    let needed = key.read_quorum(None, None)?;
-    Ok(Votes { replicas: needed.replicas.max(Quorum::Majority.of(key.replicas())), ..needed })
+    let needed = key.majority(key.read_quorum(None, None)?);
+    Ok(Votes { primaries: needed.primaries.max(Quorum::Majority.of(key.replicas())), ..needed })
 }
 
 impl Gateway {
     pub(crate) async fn put_one(&self, mut request: PutRequest) -> Result<PutResponse> {
-        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut key =
+            Key::for_writing(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
         let mut put = prepare(&key, &mut request)?;
-        let mut replication =
-            Replication::plan(&key, needed, request.sync.unwrap_or(key.rules.props.sync))?;
-        if put.condition != Condition::None {
+        let (sync, is_conditional) =
+            (request.sync.unwrap_or(key.rules.props.sync), put.condition != Condition::None);
+        let mut replication = Replication::plan(&key, needed, sync, is_conditional)?;
+        if is_conditional {
             let seen = Box::pin(self.read(&mut key, condition_quorum, true, Values::None)).await;
             put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
         }
@@ -97,8 +97,14 @@ impl Gateway {
                 new.dot
             });
         // A repeated import is replicated too: the first attempt may have missed its quorum.
-        replication.finish(&copy).await?;
-
+        match written {
+            Some(_) => replication.finish(&copy).await?,
+            None => {
+                replication
+                    .finish(&Replica { object: copy.object.clone().into_head(), ..copy })
+                    .await?
+            }
+        }
         key.now = self.node.clock.now().unwrap_or(key.now);
         if request.return_body {
             response.siblings = key.siblings(&copy.object)?;
@@ -109,41 +115,5 @@ impl Gateway {
             response.context = key.context(&copy.object);
         }
         Ok(response)
-    }
-
-    pub(crate) async fn touch_one(&self, request: TouchRequest) -> Result<TouchResponse> {
-        let mut key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
-        let mut attempt = 0;
-        let (replication, result) = loop {
-            let mut replication =
-                Replication::plan(&key, key.write_quorum(None, None)?, key.rules.props.sync)?;
-            let values = if attempt == 0 { Values::None } else { Values::All };
-            let seen = self.read(&mut key, condition_quorum, true, values).await;
-            let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
-            if !key.rules.is_live(&seen.object, key.now) {
-                return Ok(TouchResponse::default());
-            }
-            attempt += 1;
-            match replication.coordinate(Action::Touch((&seen).into())).await {
-                Err(error) if error.reason == Reason::StaleCopy && attempt < TOUCH_ATTEMPTS => {}
-                result => break (replication, result?),
-            }
-        };
-        let Some(copy) = result.to_replica()? else { return Ok(TouchResponse::default()) };
-        replication.finish(&copy).await?;
-        let siblings = &copy.object.siblings;
-        Ok(TouchResponse {
-            found: true,
-            expires_at: siblings
-                .iter()
-                .filter_map(|sibling| key.rules.expires_at(sibling))
-                .max()
-                .and_then(timestamp),
-            context: if siblings.len() == 1 {
-                key.context(&copy.object)
-            } else {
-                Default::default()
-            },
-        })
     }
 }

@@ -4,7 +4,8 @@
 //! 2. Up to the point that all of them have reached, take each match on which the key's
 //!    replicas agree. Settle any other by reading the object.
 //!
-//! Invariant: a replica that missed a delete or a rewrite cannot put a key into the results.
+//! Invariant: a replica that missed a delete or a rewrite cannot put a key into the results, and
+//! one that missed a write cannot keep one out, as each partition needs a replica that missed none.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ use kv_core::address::type_or_default;
 use kv_core::index::{Match, Query, QueryPage, Term};
 use kv_core::quorum::Votes;
 use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure, limits};
-use kv_rpc::coverage::Failures;
+use kv_rpc::coverage::Exclusions;
 use proto::internal::{self, Document};
 use proto::page::{self, Tokens};
 use proto::v1::{self, QueryRequest, QueryResponse};
@@ -55,12 +56,23 @@ impl Gateway {
         let query = parse(request)?;
         let tokens = Tokens::of(&query);
         let (mut after, mut matches) = (tokens.read(&token)?, Vec::new());
+        let (view, _) = self.node.serving()?;
+        let behind = self
+            .node
+            .exclusions(&view, view.catalog.bucket_type(&query.bucket_type)?.n_val())
+            .await?;
         // One match beyond the page tells whether there is another page.
         while matches.len() <= size
             && matches.iter().map(bytes).sum::<usize>() < 2 * limits::PAGE_BYTES
         {
             after = self
-                .next_matches(&query, after.as_ref(), size + 1 - matches.len(), &mut matches)
+                .next_matches(
+                    &query,
+                    &behind,
+                    after.as_ref(),
+                    size + 1 - matches.len(),
+                    &mut matches,
+                )
                 .await?;
             if after.is_none() {
                 break;
@@ -75,13 +87,14 @@ impl Gateway {
     async fn next_matches(
         &self,
         query: &Query,
+        behind: &Exclusions,
         after: Option<&Match>,
         wanted: usize,
         matches: &mut Vec<Match>,
     ) -> Result<Option<Match>> {
         let (view, pages) = loop {
             let (view, now) = self.node.serving()?;
-            let pages = self.ask_replicas(&view, now, query, after, wanted).await;
+            let pages = self.ask_replicas(&view, now, query, behind.clone(), after, wanted).await;
             if self.node.layout() == view.topology.layout {
                 break (view, pages?);
             }
@@ -130,6 +143,7 @@ impl Gateway {
         view: &View,
         now: Stamp,
         query: &Query,
+        mut failures: Exclusions,
         after: Option<&Match>,
         wanted: usize,
     ) -> Result<BTreeMap<Name, QueryPage>> {
@@ -150,7 +164,7 @@ impl Gateway {
                 .await?
                 .parse()
         };
-        let (mut pages, mut failures) = (BTreeMap::new(), Failures::default());
+        let mut pages = BTreeMap::new();
         let asks: Vec<_> = ring.nodes().iter().map(ask).collect();
         for (name, page) in ring.nodes().iter().zip(join_all(asks).await) {
             match page {

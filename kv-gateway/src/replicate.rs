@@ -4,6 +4,10 @@
 //! 2. Its result goes to the other targets. A fallback stands in for one that fails, and a copy
 //!    that a reap has overtaken is read from the coordinator again.
 //! 3. The caller is answered at the quorum; the remaining sends go on by themselves.
+//! 4. The stores that noted the write are told where it is. They owe it to the other primaries.
+//!
+//! A conditional write counts only the primaries that had seen no rival, and needs a majority of
+//! them. Two majorities share a primary, so two rivals cannot both be acknowledged.
 //!
 //! While partitions move, the quorum is needed among the old owners and among the new; and if the
 //! layout changes under a write, its result is sent again by the new one.
@@ -12,9 +16,9 @@
 
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use kv_core::quorum::Votes;
+use kv_core::quorum::{Quorum, Votes};
 use kv_core::replica::Replica;
-use kv_core::{Error, Reason, Result};
+use kv_core::{Error, Name, Reason, Result};
 use proto::internal::write::Action;
 use proto::internal::{Outcome, Write};
 
@@ -23,6 +27,8 @@ use crate::route::{Asked, ByRing, Key, Route, Target};
 
 pub const NOT_APPLIED: &str = "nothing was written";
 pub const MAY_HAVE_APPLIED: &str = "the write may have applied";
+const CONDITION_NEEDS: &str =
+    "a conditional write needs a majority of the primaries to see no rival";
 const REREADS: u32 = 4;
 
 /// A write on its way to the replicas of one key.
@@ -32,37 +38,71 @@ pub struct Replication {
     asked: Asked,
     needed: ByRing<Votes>,
     sync: bool,
+    is_conditional: bool,
     /// The target that has the write already.
     coordinator: Option<Target>,
     stored: ByRing<Votes>,
     cause: Option<Error>,
-    sends: FuturesUnordered<BoxFuture<'static, (Target, Result<()>)>>,
+    sends: FuturesUnordered<BoxFuture<'static, (Target, Result<Outcome>)>>,
+    tickets: Vec<(Name, u64)>,
+    /// The primaries that have the coordinator's result.
+    stored_at: Vec<Name>,
+}
+
+impl Drop for Replication {
+    fn drop(&mut self) {
+        self.key
+            .node
+            .confirm(std::mem::take(&mut self.tickets), std::mem::take(&mut self.stored_at));
+    }
 }
 
 impl Replication {
     /// Fails at once if too few nodes are up.
-    pub fn plan(key: &Key, asked: Asked, sync: bool) -> Result<Self> {
-        let replication = Self::new(key.clone(), asked, sync);
+    pub fn plan(key: &Key, asked: Asked, sync: bool, is_conditional: bool) -> Result<Self> {
+        let replication = Self::new(key.clone(), asked, sync, is_conditional);
         replication.check_reachable().map(|()| replication)
     }
 
-    fn new(key: Key, asked: Asked, sync: bool) -> Self {
+    fn new(key: Key, asked: Asked, sync: bool, is_conditional: bool) -> Self {
+        let of = |all: usize| {
+            let (votes, majority) = (asked.of(all), Quorum::Majority.of(all));
+            Votes {
+                primaries: votes.primaries.max(if is_conditional { majority } else { 0 }),
+                ..votes
+            }
+        };
         let other = key.view.topology.other_ring().map(|ring| ring.replicas(key.rules.props.n_val));
-        let needed = [
-            asked.of(key.replicas()),
-            other.map(|all| asked.of(all).at_most(all)).unwrap_or_default(),
-        ];
-        let (route, stored, sends) =
-            (key.write_route(), ByRing::default(), FuturesUnordered::new());
-        Self { key, route, asked, needed, sync, coordinator: None, stored, cause: None, sends }
+        Self {
+            needed: [of(key.replicas()), other.map(|all| of(all).at_most(all)).unwrap_or_default()],
+            route: key.write_route(),
+            key,
+            asked,
+            sync,
+            is_conditional,
+            coordinator: None,
+            stored: ByRing::default(),
+            cause: None,
+            sends: FuturesUnordered::new(),
+            tickets: Vec::new(),
+            stored_at: Vec::new(),
+        }
     }
 
     /// Starts again by the present layout.
     fn plan_again(&mut self) -> Result<()> {
         let mut key = self.key.clone();
         key.refresh()?;
-        *self = Self::new(key, self.asked, self.sync);
+        *self = Self::new(key, self.asked, self.sync, self.is_conditional);
         Ok(())
+    }
+
+    fn short(&self, error: Error) -> Error {
+        match &self.cause {
+            _ if !self.is_conditional => short(error, self.cause.clone()),
+            Some(cause) => error.and(&format!("{CONDITION_NEEDS} ({cause})")),
+            None => error.and(CONDITION_NEEDS),
+        }
     }
 
     fn require(&self, votes: ByRing<Votes>) -> Result<()> {
@@ -78,7 +118,7 @@ impl Replication {
                 Some(cause) if matches!(cause.reason, Reason::DiskFull | Reason::Overloaded) => {
                     cause
                 }
-                cause => short(error, cause),
+                _ => self.short(error),
             })
             .map_err(|error| error.and(NOT_APPLIED))
     }
@@ -110,6 +150,7 @@ impl Replication {
                 .await
             {
                 Ok(outcome) => {
+                    self.tickets.extend(outcome.ticket.map(|ticket| (target.node.clone(), ticket)));
                     self.coordinator = Some(target);
                     return Ok(outcome);
                 }
@@ -137,9 +178,10 @@ impl Replication {
 
     /// Sends the coordinator's result to the other targets, and returns at the quorum.
     pub async fn finish(mut self, copy: &Replica) -> Result<()> {
-        let write = Write::merge(&self.key.address, copy);
+        let action = if self.is_conditional { Action::Propose } else { Action::Merge };
+        let write = Write::new(&self.key.address, action(copy.into()));
         loop {
-            let has_quorum = self.spread(&write).await?;
+            let has_quorum = self.spread(&write).await;
             if self.key.is_outdated() {
                 self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?;
             } else if has_quorum {
@@ -155,25 +197,31 @@ impl Replication {
     }
 
     /// Returns whether the quorum was met.
-    async fn spread(&mut self, write: &Write) -> Result<bool> {
-        for primary in self.key.view.primaries(&self.key.address)? {
-            if self.route.targets.iter().all(|target| target.node != *primary) {
-                self.key.node.note_missed_write(primary);
-            }
-        }
+    async fn spread(&mut self, write: &Write) -> bool {
         for target in self.route.targets.clone() {
             match Some(&target) == self.coordinator.as_ref() {
-                true => target.count_in(&mut self.stored),
+                true => self.count(&target, true),
                 false => self.send(target, write),
             }
         }
         while !self.stored.into_iter().zip(self.needed).all(|(stored, needed)| stored.meets(needed))
         {
             if !self.take_answer(write).await {
-                return Ok(false);
+                return false;
             }
         }
-        Ok(true)
+        true
+    }
+
+    fn count(&mut self, target: &Target, agrees: bool) {
+        self.stored_at.extend(target.is_primary().then(|| target.node.clone()));
+        match agrees {
+            true => target.count_in(&mut self.stored),
+            false => {
+                self.cause =
+                    Some(Reason::Conflict.because(format!("{} may have seen one", target.node)))
+            }
+        }
     }
 
     fn failure(&self, votes: ByRing<Votes>) -> Error {
@@ -181,16 +229,18 @@ impl Replication {
             .require(votes)
             .err()
             .unwrap_or_else(|| Reason::QuorumNotMet.because("w is not met"));
-        short(error, self.cause.clone()).and(MAY_HAVE_APPLIED)
+        self.short(error).and(MAY_HAVE_APPLIED)
     }
 
     /// Returns false when no answer is left to come.
     async fn take_answer(&mut self, write: &Write) -> bool {
         let Some((target, answer)) = self.sends.next().await else { return false };
         match answer {
-            Ok(()) => target.count_in(&mut self.stored),
+            Ok(outcome) => {
+                self.tickets.extend(outcome.ticket.map(|ticket| (target.node.clone(), ticket)));
+                self.count(&target, !outcome.is_contradicted());
+            }
             Err(error) => {
-                self.key.node.note_missed_write(target.hint_for.as_ref().unwrap_or(&target.node));
                 self.cause = Some(error);
                 if let Some(stand_in) = self.route.stand_in(&target) {
                     self.send(stand_in, write);
@@ -202,28 +252,34 @@ impl Replication {
 
     fn send(&mut self, target: Target, write: &Write) {
         let (key, sync) = (self.key.clone(), self.sync);
-        let source =
-            self.coordinator.clone().filter(|source| source.is_primary() && target.is_primary());
-        let sent = key.node.write_one(&target.node, target.write(write.clone()), sync);
+        let source = self.coordinator.clone().filter(Target::is_primary);
+        let stored_at = source.as_ref().map(|source| source.node.to_string());
+        // A later copy would say nothing of rivals.
+        let source = source.filter(|_| target.is_primary() && !self.is_conditional);
+        let sent = key.node.write_one(
+            &target.node,
+            target.write(Write { stored_at, ..write.clone() }),
+            sync,
+        );
         self.sends.push(Box::pin(async move {
             let answer = match (sent.await, source) {
                 (Err(error), Some(source)) if error.reason == Reason::StaleCopy => {
                     Box::pin(resend(&key, &source, &target, sync)).await
                 }
-                (answer, _) => answer.map(drop),
+                (answer, _) => answer,
             };
             (target, answer)
         }));
     }
 }
 
-async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Result<()> {
+async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Result<Outcome> {
     let mut attempt = 0;
     loop {
         let copy = key.read_at(source, false).await?.unwrap_or_default();
         match key.node.write_one(&target.node, Write::merge(&key.address, &copy), sync).await {
             Err(error) if error.reason == Reason::StaleCopy && attempt < REREADS => attempt += 1,
-            answer => return answer.map(drop),
+            answer => return answer,
         }
         kv_rpc::reconcile::outlast_fence(attempt).await;
     }

@@ -106,6 +106,18 @@ impl Key {
         Ok(Self { node: node.clone(), view, rules, address, now })
     }
 
+    pub fn for_writing(
+        node: &Arc<Node>,
+        bucket_type: &str,
+        bucket: &str,
+        key: &str,
+    ) -> Result<Self> {
+        let key = Self::new(node, bucket_type, bucket, key)?;
+        let allowed = key.view.check_writable(key.address.bucket_type());
+        kv_rpc::planted!("against-the-link", let allowed = Ok(()));
+        allowed.map(|()| key)
+    }
+
     /// Moves the view and the time on.
     pub fn refresh(&mut self) -> Result<()> {
         let (view, now) = self.node.serving()?;
@@ -136,6 +148,11 @@ impl Key {
         Ok(Votes::needed(any, primary, self.replicas()))
     }
 
+    /// For a read that a write depends on: at least a majority.
+    pub fn majority(&self, asked: Votes) -> Votes {
+        Votes { replicas: asked.replicas.max(Quorum::Majority.of(self.replicas())), ..asked }
+    }
+
     pub fn write_quorum(&self, w: Option<&str>, pw: Option<&str>) -> Result<Asked> {
         let props = &self.rules.props;
         Ok(Asked { any: self.quorum("w", w, props.w)?, primary: self.quorum("pw", pw, props.pw)? })
@@ -148,7 +165,7 @@ impl Key {
     }
 
     pub fn context(&self, seen: &Object) -> Bytes {
-        context::encode(&self.address, seen)
+        context::encode(&self.address, seen, &self.rules, self.now)
     }
 
     fn route<'a>(&self, rings: impl Iterator<Item = &'a Ring> + Clone) -> Route {

@@ -56,6 +56,11 @@ impl Gateway {
             protocol: member.protocol,
             leaving: view.topology.is_leaving(name),
             voter: view.times.voters.contains(name),
+            owes: store
+                .iter()
+                .flat_map(|store| store.notes.keys())
+                .map(ToString::to_string)
+                .collect(),
             hints_for: store
                 .iter()
                 .flat_map(|store| store.hints.keys())
@@ -67,6 +72,7 @@ impl Gateway {
     fn blockers(&self, view: &View) -> Vec<Blocker> {
         let (node, topology) = (&self.node, &view.topology);
         let mut blockers = node.reap_blockers(view);
+        blockers.extend(node.debt_blockers(view).into_iter().chain(self.time_blocker(view)));
         blockers.extend(topology.peers.values().flat_map(|peer| node.peer_blockers(view, peer)));
         let mut names: Vec<_> = topology.members.keys().chain(node.sought_seeds()).collect();
         names.sort();
@@ -180,7 +186,11 @@ impl cluster_server::Cluster for Gateway {
         &self,
         request: Request<v1::SafeToStopRequest>,
     ) -> Reply<v1::SafeToStopResponse> {
-        respond(self.judge_stop(request.get_ref()))
+        respond(self.judge_stop(request.get_ref()).await)
+    }
+
+    async fn rewind(&self, request: Request<v1::RewindRequest>) -> Reply<v1::RewindResponse> {
+        respond(self.set_time_back(request.get_ref()).await)
     }
 
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<v1::BackupResponse> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use kv_core::access::{Caller, Role};
+use kv_core::access::{Caller, Need, Role};
 use kv_core::{Reason, Result};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
@@ -86,10 +86,18 @@ tokio::task_local! {
     pub static CALLER: Arc<Caller>;
 }
 
+fn ask_caller(check: impl FnOnce(&Arc<Caller>) -> Result<()>) -> Result<()> {
+    CALLER.try_with(check).map_err(|_| Reason::Internal.because("the call has no caller"))?
+}
+
 /// Whether the call in hand may use a type; `None` stands for the whole cluster.
 pub fn check_type(bucket_type: Option<&str>) -> Result<()> {
-    let unknown = |_| Reason::Internal.because("the call has no caller");
-    CALLER.try_with(|caller| caller.check_type(bucket_type)).map_err(unknown)?
+    ask_caller(|caller| caller.check_type(bucket_type))
+}
+
+/// For a request that needs more than its method does.
+pub fn check(need: Need) -> Result<()> {
+    ask_caller(|caller| caller.check(need))
 }
 
 pub fn caller_name() -> String {

@@ -6,12 +6,13 @@ use kv_core::control::Command;
 use kv_core::fold::Select;
 use kv_core::job::JobQuery;
 use kv_core::peer::{Call, Delivered, PeerChange};
-use kv_core::{Address, Reason, Result, Stamp, View, ensure};
+use kv_core::{Address, Reason, Result, View, ensure};
 use kv_rpc::Node;
 use kv_rpc::trees::TreeSource;
 use proto::internal::{Document, Entry, Origin, PeerRequest, PeerResponse, Write, WriteRequest};
 use serde::Serialize;
 
+use crate::rules;
 use crate::trees::LocalTrees;
 
 fn with(answer: impl Serialize) -> PeerResponse {
@@ -25,7 +26,11 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
         Call::Standing => with(node.standing(&view)),
         Call::Catalog => with(&*view.catalog),
         Call::Count(filter) => with(node.count(filter, Select::Live).await?.0),
-        Call::Change(change) => with(apply(node, &from, change, now).await?),
+        Call::Receive { addresses, types } => with(
+            rules::change(node, PeerChange::Receive { id: from, addresses, types, at: now })
+                .await?,
+        ),
+        Call::Share { name, theirs } => with(rules::take(node, &from, &name, &theirs).await?),
         Call::Deliver { digests } => {
             with(take_delivery(node, &view, from, &digests, writes).await?)
         }
@@ -66,19 +71,8 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
     })
 }
 
-pub async fn apply(node: &Node, from: &str, mut change: PeerChange, now: Stamp) -> Result<()> {
-    match &mut change {
-        PeerChange::Adopt { at, .. } => *at = now.plus(node.max_clock_offset()),
-        PeerChange::Remove(_) => {}
-        PeerChange::Receive { id, .. } if id == from => {}
-        _ => return Err(Reason::InvalidArgument.because("a peer may not make that change")),
-    }
-    node.propose(Command::ChangePeers(change)).await?;
-    node.spread_view().await;
-    Ok(())
-}
-
-/// A copy is delivered once every primary that is up has fsynced it, and at least one is up.
+/// A copy is delivered once every primary that is up has fsynced it, and at least one is up. They
+/// owe it to the rest.
 async fn take_delivery(
     node: &Node,
     view: &View,
@@ -113,7 +107,7 @@ async fn take_delivery(
         ..WriteRequest::default()
     };
     for (name, share, response) in node.write_primaries(view, request).await? {
-        let Ok(response) = response.inspect_err(|_| node.note_missed_write(&name)) else {
+        let Ok(response) = response else {
             ensure!(!node.is_storing(&name), QuorumNotMet, "{name} did not store the delivery");
             continue;
         };

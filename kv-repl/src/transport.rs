@@ -27,7 +27,8 @@ fn weigh(call: &Call) -> (Weight, Duration) {
     match call {
         Call::Standing => (Weight::Short, Duration::from_secs(5)),
         Call::Catalog
-        | Call::Change(_)
+        | Call::Receive { .. }
+        | Call::Share { .. }
         | Call::CommitFence { .. }
         | Call::StartJob(_)
         | Call::Job(_) => (Weight::Short, Duration::from_secs(20)),
@@ -72,7 +73,7 @@ impl Transport {
         let (weight, limit) = weigh(&Document::field(&request.call)?);
         let preferred = self.preferred.lock().get(&cluster_id).cloned();
         addresses.sort_by_key(|address| Some(address) != preferred.as_ref());
-        let mut causes = Vec::new();
+        let (mut causes, mut other_release) = (Vec::new(), None);
         for address in addresses {
             let cause = match self
                 .ask((address.clone(), weight), &cluster_id, request.clone(), limit)
@@ -85,14 +86,21 @@ impl Transport {
                 Err(error) => error,
             };
             use Reason::*;
-            if !matches!(cause.reason, Unreachable | NoAnswer | NotReady | ClockSkew | WrongCluster)
-            {
+            if cause.reason == OtherRelease {
+                other_release = Some(cause.reason.because(format!("{address}: {cause}")));
+            } else if !matches!(
+                cause.reason,
+                Unreachable | NoAnswer | NotReady | ClockSkew | WrongCluster
+            ) {
                 return Err(cause);
             }
             causes.push(format!("{address}: {cause}"));
         }
-        Err(Reason::PeerUnreachable
-            .because(format!("no address of the peer can answer ({})", causes.join("; "))))
+        // At first contact, an address that is no cluster port is the likelier cause.
+        Err(other_release.filter(|_| !cluster_id.is_empty()).unwrap_or_else(|| {
+            Reason::PeerUnreachable
+                .because(format!("no address of the peer can answer ({})", causes.join("; ")))
+        }))
     }
 
     async fn ask(
@@ -106,9 +114,16 @@ impl Transport {
         let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, cluster_id)));
         let error = match tokio::time::timeout(limit, client.ask(request)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
-            Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => Reason::Unreachable
-                .because("it is not the cluster port of a member with the repl role"),
-            Ok(Err(status)) => proto::from_status(&status),
+            Ok(Err(status)) => match kv_rpc::release::error_of(&status) {
+                error
+                    if error.reason == Reason::NotReady
+                        && status.code() == tonic::Code::Unimplemented =>
+                {
+                    Reason::Unreachable
+                        .because("it is not the cluster port of a member with the repl role")
+                }
+                error => error,
+            },
             Err(_) => Reason::NoAnswer.because("it did not answer in time"),
         };
         if error.reason == Reason::NoAnswer {

@@ -1,7 +1,7 @@
-//! Watches one link: it keeps the shared types and the list of removed clusters the same on both
-//! sides, and reports how the peer stands.
+//! Watches one link: it passes the types' rules and the list of removed clusters on the way that
+//! the link points, learns of the links beyond it, and reports how the peer stands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,8 @@ use kv_core::peer::{Call, ClusterId, LinkReport, Peer, PeerChange, Standing};
 use kv_core::report::Blocker;
 use kv_core::{Error, Reason, Result, Stamp};
 use kv_rpc::{Node, Worker};
+
+use crate::rules;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -57,6 +59,10 @@ fn cut_off(peer: &Peer, error: &Error, now: Stamp) -> Blocker {
                 remedy,
             )
         }
+        Reason::OtherRelease => {
+            let reason = format!("{error}; the link is paused, so reaps and jobs wait");
+            Blocker::new(name, now, reason, format!("upgrade {name}; the link goes on by itself"))
+        }
         _ => {
             let remedy = format!(
                 "restore the link; or, if {name} is gone for good, remove it with RemovePeer"
@@ -74,23 +80,15 @@ impl Watcher {
     async fn check(&self, peer: &Peer, now: Stamp) -> Result<LinkReport> {
         let node = &self.node;
         let standing: Standing = node.ask_peer(peer, &Call::Standing, Vec::new()).await?;
-        let removed = &node.view().topology.removed_peers;
-        if standing.removed != *removed {
-            crate::answers::apply(
-                node,
-                &peer.id,
-                PeerChange::Remove(standing.removed.clone()),
-                now,
-            )
-            .await?;
-            node.ask_peer::<()>(
-                peer,
-                &Call::Change(PeerChange::Remove(removed.clone())),
-                Vec::new(),
-            )
-            .await?;
+        let topology = node.view().topology.clone();
+        let news = topology.news_in(standing.links.clone());
+        if !news.is_empty() {
+            rules::change(node, PeerChange::Learn(news)).await?;
         }
-        self.share_addresses(peer, &standing, now).await?;
+        if peer.receives.is_some() && !standing.removed.is_subset(&topology.removed_peers) {
+            rules::change(node, PeerChange::Remove(standing.removed.clone())).await?;
+        }
+        self.share_addresses(peer, &standing).await?;
         let refused = self.share_types(peer, &standing).await?;
 
         let at_peer =
@@ -112,61 +110,54 @@ impl Watcher {
     }
 
     /// A peer that only receives finds this cluster by its members, and those change.
-    async fn share_addresses(&self, peer: &Peer, standing: &Standing, at: Stamp) -> Result<()> {
+    async fn share_addresses(&self, peer: &Peer, standing: &Standing) -> Result<()> {
         let addresses = self.node.view().topology.addresses_for_peers();
         let ours = standing.peers.iter().find(|known| Some(&*known.id) == self.node.cluster_id());
-        if let Some(Peer { id, sends: None, receives: Some(types), addresses: known, .. }) = ours
+        if let Some(Peer { sends: None, receives: Some(types), addresses: known, .. }) = ours
             && *known != addresses
         {
-            let change =
-                PeerChange::Receive { id: id.clone(), addresses, types: types.clone(), at };
-            self.node.ask_peer::<()>(peer, &Call::Change(change), Vec::new()).await?;
+            let call = Call::Receive { addresses, types: types.clone() };
+            self.node.ask_peer::<()>(peer, &call, Vec::new()).await?;
         }
         Ok(())
     }
 
-    /// Has each side adopt the other's types where they differ. Returns those that one refuses.
+    /// Returns the types that cannot be shared.
     async fn share_types(
         &self,
         peer: &Peer,
         standing: &Standing,
     ) -> Result<BTreeMap<String, Error>> {
-        let (node, ours) = (&self.node, self.node.view().catalog.digests());
-        let differs =
-            |name: &&String| peer.shares(name) && ours.get(*name) != standing.digests.get(*name);
-        let differing: BTreeSet<_> =
-            ours.keys().chain(standing.digests.keys()).filter(differs).collect();
-        let mut refused = BTreeMap::new();
-        if differing.is_empty() {
-            return Ok(refused);
+        let (node, view, mut refused) = (&self.node, self.node.view(), BTreeMap::new());
+        let mut note = |name: &str, shared: Result<()>| match shared {
+            Err(error)
+                if matches!(
+                    error.reason,
+                    Reason::AaeOff | Reason::LimitExceeded | Reason::PeerConflict
+                ) =>
+            {
+                refused.insert(name.to_owned(), error);
+                Ok(())
+            }
+            shared => shared,
+        };
+        let mut wanted = standing.digests.clone();
+        wanted.retain(|name, digest| rules::has_news(&view, peer, name, *digest));
+        if !wanted.is_empty() {
+            let theirs: Catalog = node.ask_peer(peer, &Call::Catalog, Vec::new()).await?;
+            for name in wanted.keys() {
+                note(name, rules::take(node, &peer.id, name, theirs.bucket_type(name)?).await)?;
+            }
         }
-        let theirs: Catalog = node.ask_peer(peer, &Call::Catalog, Vec::new()).await?;
-        for name in differing {
-            match self.share_type(peer, name, &theirs).await {
-                Err(error) if matches!(error.reason, Reason::AaeOff | Reason::LimitExceeded) => {
-                    drop(refused.insert(name.clone(), error))
-                }
-                shared => shared?,
+        let view = node.view();
+        for (name, ours) in view.catalog.types().filter(|(name, _)| peer.sends(name)) {
+            if standing.digests.get(name) != Some(&ours.digest) {
+                let call = Call::Share { name: name.to_owned(), theirs: Box::new(ours.clone()) };
+                note(name, node.ask_peer(peer, &call, Vec::new()).await)?;
+                // Removing a cluster can leave two that send a type to a third, and not to each other.
+                note(name, view.topology.flow(name).check_one_origin(&peer.id, name))?;
             }
         }
         Ok(refused)
-    }
-
-    async fn share_type(&self, peer: &Peer, name: &str, theirs: &Catalog) -> Result<()> {
-        let (node, now) = (&self.node, self.node.clock.now()?);
-        let adopt = |from: &Catalog| {
-            let theirs = Box::new(from.bucket_type(name).ok()?.clone());
-            Some(PeerChange::Adopt { name: name.to_owned(), theirs, at: now })
-        };
-        let pulled = match adopt(theirs) {
-            Some(change) => crate::answers::apply(node, &peer.id, change, now).await,
-            None => Ok(()),
-        };
-        match adopt(&node.view().catalog) {
-            Some(change) => {
-                node.ask_peer::<()>(peer, &Call::Change(change), Vec::new()).await.and(pulled)
-            }
-            None => pulled,
-        }
     }
 }

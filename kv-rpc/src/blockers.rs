@@ -9,7 +9,7 @@ use kv_core::{Name, View};
 
 use crate::Node;
 
-/// A hint that is younger than this is simply on its way.
+/// A hint or a note that is younger than this is simply on its way.
 const HINT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Node {
@@ -78,6 +78,19 @@ impl Node {
             job,
             "partitions are moving, so no tombstone is reaped and no other job ends",
         ))
+    }
+
+    /// The missed writes that are not simply on their way.
+    pub fn debt_blockers(&self, view: &View) -> Vec<Blocker> {
+        let (overdue, mut blockers) = (self.clock.unchecked().minus(HINT_PATIENCE), Vec::new());
+        for name in view.topology.storage_nodes() {
+            let contact = self.contact(name);
+            let stores = contact.current().and_then(|report| report.store.as_ref());
+            let waiting =
+                stores.iter().flat_map(|store| &store.notes).filter(|(_, at)| **at < overdue);
+            blockers.extend(waiting.map(|(target, oldest)| Blocker::notes(name, target, *oldest)));
+        }
+        blockers
     }
 
     /// What keeps the settled time from advancing.

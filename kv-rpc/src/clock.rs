@@ -73,6 +73,10 @@ impl Clock {
         self.hybrid.observe(seen);
     }
 
+    pub fn set_back(&self, to: Stamp) {
+        self.hybrid.set_back(to);
+    }
+
     pub fn uptime(&self) -> Duration {
         self.started.elapsed()
     }

@@ -1,12 +1,13 @@
-//! Runs a fold over the ring, reading each partition from one primary.
+//! Runs a fold over the ring, reading each partition from one primary that is owed nothing there.
 //!
 //! A position holds on any replica, so when a node fails its partitions go on from the same
 //! place elsewhere. If some partition has no replica left, the fold fails.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
+use kv_core::debt::Debts;
 use kv_core::filter::Filter;
 use kv_core::fold::{Fold, Order, Output, Page, Position, Select};
 use kv_core::ring::Partition;
@@ -15,43 +16,51 @@ use proto::internal::{Document, FoldRequest};
 
 use crate::Node;
 
-/// For this long after it returns, a node is taken to lack writes that it missed.
-const CATCHING_UP: Duration = Duration::from_secs(60);
+/// How long a fold waits for some primary of each partition to be given what it has missed.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The nodes that have failed during one fold, and the last cause.
+/// The stores that one fold may not read: those that are behind, and those that have failed it.
 #[derive(Clone, Debug, Default)]
-pub struct Failures {
-    nodes: BTreeSet<Name>,
+pub struct Exclusions {
+    debts: Debts,
+    failed: BTreeSet<Name>,
     cause: Option<Error>,
 }
 
-impl Failures {
-    pub fn has(&self, node: &Name) -> bool {
-        self.nodes.contains(node)
-    }
+impl Exclusions {
     pub fn add(&mut self, node: Name, cause: Error) {
-        self.nodes.insert(node);
+        self.failed.insert(node);
         self.cause = Some(cause);
     }
 }
 
 impl Node {
-    /// Gives each partition to its first primary that is readable and not known to be behind.
-    /// The first coordinates the writes, so it has each one by the time that it is acknowledged.
+    /// What a fold that begins now must leave out, to see every write acknowledged before it.
+    pub async fn exclusions(&self, view: &View, n_val: u32) -> Result<Exclusions> {
+        let ring = view.ring();
+        let is_covered = |debts: &Debts, partition| {
+            let primaries = ring.primaries(partition, n_val).iter();
+            let mut readable = primaries.filter(|name| self.is_readable(name, view)).peekable();
+            readable.peek().is_none()
+                || readable.any(|name| debts.is_current(name, partition, ring))
+        };
+        let covers_all = |debts: &Debts| ring.partitions().all(|p| is_covered(debts, p));
+        let debts = self.debts(view, CATCH_UP_PATIENCE, covers_all).await?;
+        Ok(Exclusions { debts, ..Exclusions::default() })
+    }
+
+    /// Gives each partition to its first primary that may be read.
     pub fn cover(
         &self,
         view: &View,
         n_val: u32,
         partitions: impl IntoIterator<Item = Partition>,
-        failures: &Failures,
+        exclusions: &Exclusions,
     ) -> Result<BTreeMap<Name, Vec<Partition>>> {
-        let behind = self.catching_up(view);
         let mut shares = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
-            shares
-                .entry(self.choose(view, n_val, partition, failures, &behind)?)
-                .or_default()
-                .push(partition);
+            let store = self.cover_one(view, n_val, partition, exclusions)?;
+            shares.entry(store).or_default().push(partition);
         }
         Ok(shares)
     }
@@ -61,60 +70,24 @@ impl Node {
         view: &View,
         n_val: u32,
         partition: Partition,
-        failures: &Failures,
+        Exclusions { debts, failed, cause }: &Exclusions,
     ) -> Result<Name> {
-        self.choose(view, n_val, partition, failures, &self.catching_up(view))
-    }
-
-    fn choose(
-        &self,
-        view: &View,
-        n_val: u32,
-        partition: Partition,
-        failures: &Failures,
-        behind: &BTreeSet<Name>,
-    ) -> Result<Name> {
-        let primaries = view.ring().primaries(partition, n_val);
-        let usable = |name: &&Name| !failures.has(name) && self.is_readable(name, view);
-        primaries
-            .iter()
-            .filter(usable)
-            .min_by_key(|name| behind.contains(*name))
-            .cloned()
-            .ok_or_else(|| {
-                let cause =
-                    failures.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
-                Reason::CoverageIncomplete.because(format!(
-                    "no replica of partition {partition} can be read{cause}; bring back one of {}",
-                    primaries.join(", ")
-                ))
+        let (ring, primaries) = (view.ring(), view.ring().primaries(partition, n_val));
+        let usable = |name: &&Name| !failed.contains(*name) && self.is_readable(name, view);
+        let mut current = primaries.iter().filter(|name| debts.is_current(name, partition, ring));
+        current.find(usable).cloned().ok_or_else(|| {
+            let names = primaries.join(", ");
+            let cause = cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+            Reason::CoverageIncomplete.because(match primaries.iter().find(usable) {
+                Some(_) => format!(
+                    "every replica of partition {partition} that can be read has missed writes\
+                     {cause}; try again when {names} have caught up, which status shows"
+                ),
+                None => format!(
+                    "no replica of partition {partition} can be read{cause}; bring back one of {names}"
+                ),
             })
-    }
-
-    /// Has folds avoid a store until it has had time to catch up.
-    pub fn note_missed_write(&self, store: &Name) {
-        self.missed.lock().insert(store.clone(), Instant::now());
-    }
-
-    pub(crate) fn forget_caught_up(&self) {
-        let view = self.view();
-        self.missed.lock().retain(|store, last_unable| {
-            if !self.is_storing(store) {
-                *last_unable = Instant::now();
-            }
-            last_unable.elapsed() < CATCHING_UP && view.topology.is_storage_node(store)
-        });
-    }
-
-    fn catching_up(&self, view: &View) -> BTreeSet<Name> {
-        let mut behind = BTreeSet::new();
-        for report in
-            view.topology.members.keys().filter_map(|name| self.contact(name).current().cloned())
-        {
-            behind.extend(report.behind);
-            behind.extend(report.store.into_iter().flat_map(|store| store.hints.into_keys()));
-        }
-        behind
+        })
     }
 
     /// One page from one node. The fold's scope is one of the catalog's parts. A new scan whose
@@ -181,7 +154,7 @@ impl Node {
     ) -> Result<()> {
         let (ring, scope) = (view.ring(), &whole.filter.scope);
         let n_val = view.catalog.bucket_type(&scope.bucket_type)?.n_val();
-        let mut failures = Failures::default();
+        let mut exclusions = self.exclusions(view, n_val).await?;
         for part in view.catalog.parts(scope)? {
             let mut fold = whole.clone();
             fold.filter.scope = part;
@@ -191,7 +164,7 @@ impl Node {
             };
             let mut scans = FuturesUnordered::new();
             let all: Vec<_> = ring.partitions().filter(|&p| fold.filter.touches(p, ring)).collect();
-            for (node, partitions) in self.cover(view, n_val, all, &failures)? {
+            for (node, partitions) in self.cover(view, n_val, all, &exclusions)? {
                 scans.push(read(node, partitions, None));
             }
             while let Some((node, partitions, from, page)) = scans.next().await {
@@ -203,9 +176,9 @@ impl Node {
                         }
                     }
                     Err(error) => {
-                        failures.add(node, error);
+                        exclusions.add(node, error);
                         for (node, partitions) in
-                            self.cover(&self.view(), n_val, partitions, &failures)?
+                            self.cover(&self.view(), n_val, partitions, &exclusions)?
                         {
                             scans.push(read(node, partitions, from.clone()));
                         }

@@ -35,8 +35,8 @@ const PING_GAP: Duration = Duration::from_millis(10);
 const READING_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
-struct Ping {
-    report: Report,
+pub(crate) struct Ping {
+    pub report: Report,
     view: Option<ViewUpdate>,
 }
 
@@ -46,6 +46,7 @@ impl Node {
         let service = unlimited!(NodeServer::new(PingService(self.clone())));
         let routes = self.local_routes.get_or_init(|| services.add_service(service).prepare());
         self.spawn_worker(Roster { node: self.clone(), pingers: BTreeMap::new() });
+        self.spawn_worker(crate::debts::Confirmer(self.clone()));
         self.spawn(self.clone().stay_registered());
         routes.clone()
     }
@@ -83,14 +84,14 @@ impl Node {
         let reply = tokio::time::timeout(PING_TIMEOUT, client.ping(ping)).await;
         let reply =
             reply.map_err(|_| Reason::NoAnswer.because("it did not answer a ping in time"))?;
-        reply.map_err(|status| proto::from_status(&status))?.into_inner().parse()
+        reply.map_err(|status| crate::release::error_of(&status))?.into_inner().parse()
     }
 
-    /// The name of whatever answers at an address. It learns nothing of this node.
-    pub(crate) async fn name_at(&self, address: &str) -> Result<Name> {
+    /// The report of whatever answers at an address. It learns nothing of this node.
+    pub(crate) async fn report_at(&self, address: &str) -> Result<Report> {
         let link = self.link_over(Route::Remote(self.dialer().dial(address)?));
         let anonymous = Document::of(&Ping { report: Report::default(), view: None });
-        Ok(Self::exchange(link, anonymous).await?.report.name)
+        Ok(Self::exchange(link, anonymous).await?.report)
     }
 
     async fn ping(&self, name: &Name) -> Result<()> {
@@ -173,7 +174,7 @@ impl Worker for Roster {
             });
         }
         self.node.judge_clock();
-        self.node.forget_caught_up();
+
         tokio::select! {
             _ = self.node.view_where(|view| view.topology.changed_at != changed_at) => {}
             () = tokio::time::sleep(Duration::from_secs(1)) => {}
@@ -194,8 +195,16 @@ async fn keep_pinging(node: Arc<Node>, name: Name) {
                     // It may be this process that was paused.
                     continue;
                 }
-                if error.reason == Reason::WrongCluster {
-                    let remedy = "correct the member's address, or its data directory";
+                let remedy = match error.reason {
+                    Reason::WrongCluster => {
+                        Some("correct the member's address, or its data directory")
+                    }
+                    Reason::OtherRelease => {
+                        Some("start it on this release, or correct its address")
+                    }
+                    _ => None,
+                };
+                if let Some(remedy) = remedy {
                     node.report_trouble(&topic, format!("it cannot use {name}: {error}"), remedy);
                 }
             }

@@ -47,7 +47,7 @@ impl Node {
         let (name, member) = (self.name.clone(), self.report().member);
         if let Some(known) = self.view().topology.members.get(&name)
             && known.address != member.address
-            && self.name_at(&known.address).await.is_ok_and(|answer| answer == name)
+            && self.report_at(&known.address).await.is_ok_and(|answer| answer.name == name)
         {
             return Err(Reason::InvalidArgument.because(format!(
                 "a member named {name} is running at {}; give this node another --name",

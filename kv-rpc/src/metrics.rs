@@ -43,6 +43,7 @@ metrics! {
     request_errors: Labelled<Counter>, "KeyValue requests that failed, by reason";
     repairs: Counter, "Objects that this store lacked and got by repair";
     handoffs: Counter, "Hints that this store has handed to their primary";
+    notes_settled: Counter, "Notes of missed writes that this store has seen through";
     refilled: Counter, "Records that this store got while it was refilled";
     transferred: Counter, "Records that this store got as a partition's new owner";
     stale_copies: Counter, "Copies that this store refused as too old";
@@ -68,6 +69,7 @@ metrics! {
     members_down: Gauge, "Members that do not answer this node";
     jobs_blocked: Gauge, "Jobs that wait for a blocker";
     hinted_members: Gauge, "Members that this store holds hints for";
+    owed_members: Gauge, "Members that this store holds notes of missed writes for";
     log_bytes: Gauge, "Size of the change log";
     disk_free_bytes: Gauge, "Free space on the store's disk";
     disk_reserve_bytes: Gauge, "Free space below which the store refuses new values";

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
+use crate::debts::Confirmations;
 use crate::members::Remote;
 use crate::{Clock, Metrics, Reloading, Tls};
 
@@ -47,8 +48,7 @@ pub struct Node {
     pub(crate) local_routes: OnceLock<Routes>,
     pub(crate) cluster: OnceLock<HeaderValue>,
     pub(crate) report: RwLock<Report>,
-    /// When each store that has missed a write was last unable to take one.
-    pub(crate) missed: Mutex<BTreeMap<Name, std::time::Instant>>,
+    pub(crate) confirmations: Confirmations,
     default_max_clock_offset: Duration,
     view: watch::Sender<Arc<View>>,
     failure: Mutex<Option<Error>>,
@@ -69,7 +69,7 @@ impl Node {
             remotes: RwLock::default(),
             local_routes: OnceLock::new(),
             cluster: OnceLock::new(),
-            missed: Mutex::default(),
+            confirmations: Confirmations::default(),
             default_max_clock_offset: max_clock_offset,
             view: watch::Sender::default(),
             failure: Mutex::default(),
@@ -176,7 +176,7 @@ impl Node {
         let mut report = self.report.read().clone();
         report.cluster_id = self.cluster_id().map(str::to_owned);
         report.view_version = self.view.borrow().version;
-        report.behind = self.missed.lock().keys().cloned().collect();
+
         report.clock_verdict = self.clock.verdict();
         report.clock = self.clock.unchecked();
         report

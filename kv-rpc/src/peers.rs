@@ -23,7 +23,7 @@ const RESENDS: u32 = 7;
 /// Heads are read for this many keys at a time.
 const DELIVERY_KEYS: usize = 256;
 
-/// Every other cluster that a type is connected to, directly or through others.
+/// Other clusters that this one is linked to, directly or through others.
 pub type Group = Vec<(Peer, Standing)>;
 
 impl Node {
@@ -73,8 +73,9 @@ impl Node {
             removed: topology.removed_peers.clone(),
             digests: view.catalog.digests(),
             has_aae: topology.has_aae(),
-            protocol: kv_core::view::PROTOCOL,
+            links: topology.links(view.version),
             settled: view.times.settled,
+            shared: view.shared(),
             delivered: topology
                 .peers
                 .values()
@@ -85,15 +86,20 @@ impl Node {
         }
     }
 
-    /// Asks every connected cluster how it stands. A failure names the one that did not answer.
-    pub async fn survey(&self, view: &View, bucket_type: &str) -> Result<Group, (Name, Error)> {
+    /// Asks each cluster that such links lead to how it stands. A failure names the one that did
+    /// not answer.
+    pub async fn survey(
+        &self,
+        view: &View,
+        is_linked: impl Fn(&Peer) -> bool,
+    ) -> Result<Group, (Name, Error)> {
         let mut known: BTreeSet<_> =
             view.topology.cluster_id.iter().chain(&view.topology.removed_peers).cloned().collect();
         let (mut group, mut next) =
             (Group::new(), Vec::from_iter(view.topology.peers.values().cloned()));
         while !next.is_empty() {
             for peer in std::mem::take(&mut next) {
-                if peer.shares(bucket_type) && known.insert(peer.id.clone()) {
+                if is_linked(&peer) && known.insert(peer.id.clone()) {
                     let standing: Standing = self
                         .ask_peer(&peer, &Call::Standing, Vec::new())
                         .await
@@ -219,8 +225,9 @@ impl Node {
                         CoverageIncomplete,
                         "no replica of {address:?} can be read"
                     );
-                    let (rules, agreed) = (view.catalog.rules_at(address)?, view.times.agreed);
-                    let copy = repair::target(copies.iter().map(|(_, copy)| copy), rules, agreed);
+                    let (rules, agreed) = (view.catalog.rules_at(address)?, view.agreed());
+                    let copy =
+                        repair::target(copies.iter().map(|(_, copy)| copy), rules, agreed.time);
                     if copy.object != Object::default() && !rules.is_spent(&copy.object, agreed) {
                         sent.push(address);
                         writes.push(Write::merge(address, &copy));

@@ -1,6 +1,7 @@
 //! Sends a batch of writes to the primaries of their keys.
 
 use futures::future::{join_all, try_join_all};
+use kv_core::peer::Vouched;
 use kv_core::reap::Answer;
 use kv_core::{Address, Name, Result, Stamp, View, ensure};
 use proto::internal::{Origin, Write, WriteRequest, WriteResponse};
@@ -32,7 +33,22 @@ impl Node {
         };
         let sends: Vec<_> =
             Self::by_holder(view, addresses.iter())?.into_iter().map(send).collect();
-        Ok(join_all(sends).await)
+        let shares = join_all(sends).await;
+        self.confirm_shares(&shares, writes.len());
+        Ok(shares)
+    }
+
+    fn confirm_shares(&self, shares: &[Share], writes: usize) {
+        let mut each = vec![(Vec::new(), Vec::new()); writes];
+        for (name, places, response) in shares {
+            let outcomes = response.iter().flat_map(|response| &response.outcomes);
+            for (&at, outcome) in places.iter().zip(outcomes).filter(|(_, o)| o.error.is_none()) {
+                let (tickets, stored_at) = &mut each[at];
+                tickets.extend(outcome.ticket.map(|ticket| (name.clone(), ticket)));
+                stored_at.push(name.clone());
+            }
+        }
+        each.into_iter().for_each(|(tickets, stored_at)| self.confirm(tickets, stored_at));
     }
 
     /// Every store fsyncs, under `view`, and answers with its clock.
@@ -47,28 +63,31 @@ impl Node {
         try_join_all(view.topology.storage_nodes().map(ask).collect::<Vec<_>>()).await
     }
 
-    /// Step 2 of a reap: every primary merges the tombstones, fsyncs, and answers with its clock.
-    pub async fn vouch(&self, view: &View, merges: Vec<Write>) -> Result<Vec<Answer>> {
+    /// Step 2 of a reap: every primary merges or checks the tombstones, fsyncs, and answers.
+    pub async fn vouch(&self, view: &View, writes: Vec<Write>) -> Result<Vouched> {
         let request = WriteRequest {
-            writes: merges,
+            writes,
             origin: Origin::Job.into(),
             answer: true,
             ..WriteRequest::default()
         };
-        let mut answers = Vec::new();
-        for (node, _, response) in self.write_primaries(view, request).await? {
+        let mut vouched = Vouched::default();
+        for (node, places, response) in self.write_primaries(view, request).await? {
             ensure!(
                 view.topology.is_filled(&node),
                 NotReady,
                 "the store of {node} is being refilled"
             );
             let response = response?;
-            response
-                .outcomes
-                .into_iter()
-                .try_for_each(|outcome| outcome.into_result().map(drop))?;
-            answers.push(Answer { node, epoch: response.epoch, clock: Stamp(response.clock) });
+            for (at, outcome) in places.into_iter().zip(response.outcomes) {
+                vouched.contradicted.extend(outcome.into_result()?.is_contradicted().then_some(at));
+            }
+            vouched.answers.push(Answer {
+                node,
+                epoch: response.epoch,
+                clock: Stamp(response.clock),
+            });
         }
-        Ok(answers)
+        Ok(vouched)
     }
 }

@@ -171,8 +171,7 @@ impl Node {
 
 #[cfg(test)]
 mod tests {
-    use kv_core::object::Stamps;
-    use kv_core::vector::Dot;
+
     use kv_core::{Object, Sibling};
 
     use super::*;
@@ -181,8 +180,7 @@ mod tests {
     fn large_values_make_small_chunks() {
         let address = Address::new("t", "b", "k").unwrap();
         let of_size = |value_bytes| {
-            let (dot, stamps) = (Dot { actor: 1, counter: 1 }, Stamps::default());
-            let siblings = vec![Sibling { dot, stamps, ttl: None, value_bytes, body: None }];
+            let siblings = vec![Sibling { value_bytes, ..Sibling::default() }];
             let head = Replica::unproven(Object { siblings, ..Object::default() });
             (&address, vec![(Name::from("n1"), head)])
         };

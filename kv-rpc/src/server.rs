@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use kv_core::{Reason, Result};
 use tokio_util::sync::CancellationToken;
-use tonic::Request;
+
 use tonic::body::Body;
 use tonic::service::Routes;
-use tonic::service::interceptor::InterceptedService;
+
 use tonic::transport::Server;
 use tower::{Service, ServiceExt};
 
 use crate::link::{CLUSTER_HEADER, FRAME_BYTES, WINDOW_BYTES};
+use crate::release::{PROTOCOL_HEADER, check_package};
 use crate::{Listener, Node};
 
 /// Open streams would hold a graceful shutdown up for ever.
@@ -22,13 +23,13 @@ const DRAIN: Duration = Duration::from_secs(3);
 const STREAMS_MAX: u32 = 1024;
 
 /// Serves until `stop`, and then finishes the calls in progress.
-pub async fn serve<S>(listener: Listener, service: S, stop: &CancellationToken) -> Result<()>
+pub async fn serve<S>(listener: &mut Listener, service: S, stop: &CancellationToken) -> Result<()>
 where
     S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
     S: Clone + Send + 'static,
     S::Future: Send,
 {
-    let incoming = futures::stream::unfold(listener, async |mut listener| {
+    let incoming = futures::stream::unfold(listener, |listener| async move {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
     let serving = Server::builder()
@@ -50,16 +51,26 @@ where
     }
 }
 
-/// Serves the cluster port until the node stops.
-pub async fn serve_cluster(node: Arc<Node>, listener: Listener, routes: Routes) -> Result<()> {
-    let checker = node.clone();
-    let same_cluster = move |request: Request<()>| {
-        let theirs = request.metadata().get(CLUSTER_HEADER).and_then(|id| id.to_str().ok());
-        checker.check_cluster(theirs).map(|()| request).map_err(proto::to_status)
-    };
-    let checked = InterceptedService::new(routes, same_cluster);
-    let service = ServiceExt::<http::Request<Body>>::map_response(checked, |response| {
-        response.map(Body::new)
+/// Serves the cluster port, to this cluster and this protocol only.
+pub async fn serve_cluster(
+    node: Arc<Node>,
+    listener: &mut Listener,
+    routes: Routes,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let theirs = request.headers().get(CLUSTER_HEADER).and_then(|id| id.to_str().ok());
+        let checked =
+            node.check_cluster(theirs).and(check_package(request.uri().path(), &node.name));
+        let routes = routes.clone();
+        async move {
+            let mut response = match checked {
+                Ok(()) => routes.oneshot(request).await?,
+                Err(error) => proto::to_status(error).into_http(),
+            };
+            response.headers_mut().insert(PROTOCOL_HEADER, kv_core::view::PROTOCOL.into());
+            Ok(response)
+        }
     });
-    serve(listener, service, &node.stopping).await
+    serve(listener, service, stop).await
 }

@@ -8,7 +8,6 @@ use kv_core::{Address, Name, Object, Result, View, keys, tree};
 use proto::internal::{ClocksRequest, HashesRequest};
 
 use crate::Node;
-use crate::coverage::Failures;
 
 /// How many differing branches are worked through at a time.
 pub const BRANCHES_PER_STEP: usize = 256;
@@ -93,11 +92,12 @@ impl TreeSource for ClusterTree<'_> {
         let width = if segments { tree::SEGMENTS_PER_BRANCH as usize } else { 1 };
         let partition =
             |branch: u32| self.view.ring().partition_of_slice(branch, tree::CACHED_BRANCHES);
-        let (mut hashes, mut failures) = (vec![0; branches.len() * width], Failures::default());
+        let mut hashes = vec![0; branches.len() * width];
+        let mut exclusions = self.node.exclusions(self.view, self.n_val).await?;
         let mut missing: BTreeSet<_> = branches.iter().map(|&branch| partition(branch)).collect();
         while !missing.is_empty() {
             for (store, partitions) in
-                self.node.cover(self.view, self.n_val, missing.clone(), &failures)?
+                self.node.cover(self.view, self.n_val, missing.clone(), &exclusions)?
             {
                 let is_here = |(_, branch): &(usize, u32)| {
                     partitions.binary_search(&partition(*branch)).is_ok()
@@ -111,7 +111,7 @@ impl TreeSource for ClusterTree<'_> {
                         }
                         missing.retain(|partition| !partitions.contains(partition));
                     }
-                    Err(error) => failures.add(store, error),
+                    Err(error) => exclusions.add(store, error),
                 }
             }
         }
@@ -126,14 +126,14 @@ impl TreeSource for ClusterTree<'_> {
         let Some(first) = rest.first().map(partition) else { return Ok((Vec::new(), None)) };
         let (here, later) =
             rest.split_at(rest.partition_point(|segment| partition(segment) == first));
-        let mut failures = Failures::default();
+        let mut exclusions = self.node.exclusions(self.view, self.n_val).await?;
         loop {
-            let store = self.node.cover_one(self.view, self.n_val, first, &failures)?;
+            let store = self.node.cover_one(self.view, self.n_val, first, &exclusions)?;
             match self.at(&store).heads(here, from.clone(), limit).await {
                 Ok((heads, next)) => {
                     return Ok((heads, next.or(later.first().map(|next| keys(next).start))));
                 }
-                Err(error) => failures.add(store, error),
+                Err(error) => exclusions.add(store, error),
             }
         }
     }
@@ -224,7 +224,7 @@ async fn hashed(
 
 #[cfg(test)]
 mod tests {
-    use kv_core::object::{Sibling, Stamps};
+    use kv_core::Sibling;
     use kv_core::vector::Dot;
 
     use super::*;
@@ -236,8 +236,7 @@ mod tests {
         }
 
         async fn heads(&self, _: &[u32], from: Vec<u8>, limit: u32) -> Result<HeadPage> {
-            let (dot, stamps) = (Dot { actor: 1, counter: 1 }, Stamps::default());
-            let sibling = Sibling { dot, stamps, ttl: None, value_bytes: 0, body: None };
+            let sibling = Sibling { dot: Dot { actor: 1, counter: 1 }, ..Sibling::default() };
             let head = Object { siblings: vec![sibling], ..Object::default() };
             let start = from.try_into().map_or(0, usize::from_be_bytes);
             let end = self.len().min(start + limit as usize);

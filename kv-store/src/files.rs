@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use kv_core::backup::{FileSum, Files};
+
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
@@ -42,4 +44,19 @@ pub fn first_content(directory: &Path) -> io::Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+pub fn sum(path: &Path) -> io::Result<FileSum> {
+    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+    let bytes =
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(path)?), &mut hasher)?;
+    Ok(FileSum { bytes, xxh128: format!("{:032x}", hasher.digest128()) })
+}
+
+pub fn sum_all(directory: &Path) -> io::Result<Files> {
+    let named = |entry: io::Result<std::fs::DirEntry>| {
+        let entry = entry?;
+        Ok((entry.file_name().to_string_lossy().into_owned(), sum(&entry.path())?))
+    };
+    std::fs::read_dir(directory)?.map(named).collect()
 }

@@ -1,6 +1,6 @@
 //! Feeds a fold one page of heads, reading only the ranges in which something can match.
 
-use kv_core::encoding::{decode, decode_head};
+use kv_core::encoding::{decode_head, decode_posting};
 use kv_core::filter::Scope;
 use kv_core::fold::{Fold, Order, Output, Page, Position, Scanned};
 use kv_core::index::Posting;
@@ -121,7 +121,7 @@ impl Scan<'_> {
         value: &[u8],
         rules: &Rules,
     ) -> Result<bool> {
-        let agreed = self.view.times.agreed;
+        let agreed = self.view.agreed();
         if self.position.order != Order::Index {
             let entry = Scanned { bucket, key, head: decode_head(value)?, carriers: None };
             return page.offer(self.fold, entry, rules, agreed);
@@ -132,7 +132,7 @@ impl Scan<'_> {
             page.examined += 1;
             return Ok(false);
         }
-        let Posting { head, carriers } = decode(value)?;
+        let Posting { head, carriers } = decode_posting(value)?;
         page.offer(
             self.fold,
             Scanned { bucket, key, head, carriers: Some(&carriers) },

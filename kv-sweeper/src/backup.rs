@@ -1,12 +1,14 @@
 //! Takes a backup.
 //!
 //! 1. Wait until every store is current, no partition is moving and no hint is waiting.
-//! 2. Have each store write a checkpoint, and then the manifest.
+//! 2. Have each store write a checkpoint, and then the manifest, which lists every file of each.
 //!
 //! Invariant: from the first checkpoint to the last, no write from before the job changes stores
 //! and no tombstone is reaped. So together they hold every such write, and every such delete.
 
-use kv_core::backup::{Manifest, Request};
+use std::collections::BTreeMap;
+
+use kv_core::backup::{Files, Manifest, Request};
 use kv_core::encoding::FORMAT;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_rpc::unlimited;
@@ -39,7 +41,7 @@ impl Run {
         let id = format!("{}-{}", self.node.cluster_id().unwrap_or_default(), self.id);
         let request =
             Request { id: id.clone(), directory: self.spec.directory.clone(), manifest: None };
-        self.ask_each_store(view, &request).await?;
+        let files = self.ask_each_store(view, &request).await?;
         let after = self.node.view();
         if after.topology.layout != view.topology.layout {
             return Err((
@@ -49,17 +51,24 @@ impl Run {
         }
         // The later catalog has the type of every record in the checkpoints.
         let (ring, catalog) = (view.ring().clone(), (*after.catalog).clone());
-        let manifest = Some(Manifest { format: FORMAT, id, began: self.spec.start, ring, catalog });
-        self.ask_each_store(view, &Request { manifest, ..request }).await
+        let manifest =
+            Some(Manifest { format: FORMAT, id, began: self.spec.start, ring, catalog, files });
+        self.ask_each_store(view, &Request { manifest, ..request }).await.map(drop)
     }
 
-    async fn ask_each_store(&self, view: &View, request: &Request) -> Result<(), (Name, Error)> {
+    async fn ask_each_store(
+        &self,
+        view: &View,
+        request: &Request,
+    ) -> Result<BTreeMap<Name, Files>, (Name, Error)> {
+        let mut files = BTreeMap::new();
         for name in view.topology.storage_nodes() {
             let request = Document::of(request);
             let ask =
                 |link| async move { unlimited!(VnodeClient::new(link)).backup(request).await };
-            self.node.call(name, LONG_CALL, ask).await.map_err(|error| (name.clone(), error))?;
+            let written = self.node.call(name, LONG_CALL, ask).await.and_then(|list| list.parse());
+            files.insert(name.clone(), written.map_err(|error| (name.clone(), error))?);
         }
-        Ok(())
+        Ok(files)
     }
 }

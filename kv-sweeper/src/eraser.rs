@@ -5,7 +5,7 @@
 //!
 //! Invariant: neither removes a version that was written after it was inspected.
 
-use kv_core::replica::Replica;
+use kv_core::encoding::encode;
 use kv_core::{Address, Object, Result, Stamp, View};
 use proto::internal::Write;
 use proto::internal::write::Action;
@@ -19,14 +19,13 @@ impl Run {
             let erased = head.erased_up_to(self.spec.start, now);
             kv_rpc::planted!("unconditional-erase",
                 let erased = Object { deleted_before: now, ..head.erased(now) });
-            Write::merge(address, &Replica::unproven(erased))
+            Write::new(address, Action::Delete(encode(&erased).into()))
         })
         .await
     }
 
     pub async fn expire(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        self.send_each(view, heads, |address, _, now| Write::new(address, Action::Expire(now.0)))
-            .await
+        self.send_each(view, heads, |address, _, _| Write::new(address, Action::Expire(true))).await
     }
 
     async fn send_each(

@@ -5,6 +5,7 @@ mod dispatch;
 mod eraser;
 mod pace;
 mod peer_parts;
+mod purge;
 mod reaper;
 mod round;
 mod run;

@@ -1,4 +1,4 @@
-//! Carries a job to every cluster that its type is connected to.
+//! Carries a job to every cluster that its type's links lead to.
 //!
 //! 1. Wait until all of them have the same rules for the type.
 //! 2. For an erase, wait until every write from before the job has reached wherever it is going.
@@ -18,7 +18,7 @@ impl Run {
     pub fn has_peers(&self) -> bool {
         let bucket_type = &self.spec.filter.scope.bucket_type;
         !self.spec.is_part
-            && self.node.view().topology.peers.values().any(|peer| peer.shares(bucket_type))
+            && self.node.view().topology.peers.values().any(|peer| peer.sends(bucket_type))
     }
 
     /// What the links of the job's type are known to wait for.
@@ -32,12 +32,13 @@ impl Run {
         peers.flat_map(|peer| self.node.peer_blockers(&view, peer)).collect()
     }
 
-    /// Polls the connected clusters until `is_ready`, blocked meanwhile by whatever is known.
+    /// Polls those clusters until `is_ready`, blocked meanwhile by whatever is known.
     async fn await_group(&self, mut is_ready: impl FnMut(&Group) -> bool) -> Group {
         loop {
             let view = self.node.view();
             let mut blockers = self.peer_blockers();
-            match self.node.survey(&view, &self.spec.filter.scope.bucket_type).await {
+            let bucket_type = &self.spec.filter.scope.bucket_type;
+            match self.node.survey(&view, |peer| peer.sends(bucket_type)).await {
                 Ok(group) if is_ready(&group) => {
                     self.block(Vec::new());
                     return group;

@@ -2,17 +2,21 @@
 //! primaries and to every cluster that the type is connected to.
 //!
 //! A tombstone that is spent is simply removed wherever it can be. Any other is removed only
-//! after every primary of every cluster has fsynced it, and each has committed the fence.
+//! after every primary of every cluster has fsynced it, and each has committed the fence. A cluster
+//! that no link leads to from here takes no tombstone and loses none: it only shows that it holds
+//! nothing which they cover.
 //!
 //! Invariant: a failure at any step leaves tombstones behind, and never a value uncovered.
+
+use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use kv_core::control::Command;
 use kv_core::encoding::encode;
-use kv_core::peer::{Call, Peer};
-use kv_core::reap::{self, Answer, Fence};
+use kv_core::peer::{Call, Peer, Vouched};
+use kv_core::reap::{self, Fence};
 use kv_core::replica::Replica;
-use kv_core::{Error, Name, Reason, Result, Stamp, View};
+use kv_core::{Address, Error, Name, Object, Reason, Result, Stamp, View};
 use kv_rpc::peers::Group;
 use proto::internal::Write;
 use proto::internal::write::Action;
@@ -28,7 +32,7 @@ impl Run {
         let usable: Vec<_> =
             view.ring().nodes().iter().filter(|name| self.node.is_readable(name, view)).collect();
         for (place, (address, tombstone)) in heads.iter().enumerate() {
-            if view.catalog.rules_at(address)?.is_spent(tombstone, view.times.agreed) {
+            if view.catalog.rules_at(address)?.is_spent(tombstone, view.agreed()) {
                 spent.push((
                     place,
                     Write::new(address, Action::ReapSpent(encode(tombstone).into())),
@@ -73,10 +77,18 @@ impl Run {
         }
 
         // Step 1.
-        let group = node.survey(view, bucket_type).await?;
-        let holders = group
-            .iter()
-            .map(|(peer, standing)| (standing.settled.min(standing.delivered), &peer.name));
+        let mut group = node.survey(view, |peer| peer.shares(bucket_type)).await?;
+        let (flow, own) = (view.topology.flow(bucket_type), view.topology.own_id());
+        let is_reached = |peer: &Peer| flow.leads(own, &peer.id);
+        let merges_everywhere = false;
+        kv_rpc::planted!("against-the-link", let merges_everywhere = true);
+        let is_reached = |peer: &Peer| merges_everywhere || is_reached(peer);
+        group.retain(|(peer, theirs)| is_reached(peer) || theirs.digests.contains_key(bucket_type));
+        let holders = group.iter().map(|(peer, theirs)| {
+            // One that takes no tombstone from here must have brought its own to all its primaries.
+            let shared = if is_reached(peer) { Stamp::MAX } else { theirs.shared };
+            (theirs.settled.min(theirs.delivered).min(shared), &peer.name)
+        });
         let (settled, holder) =
             holders.fold((node.settled_with_peers(view, bucket_type), &node.name), Ord::min);
         if places.extract_if(.., |place| !reap::is_settled(&heads[*place].1, settled)).count() > 0 {
@@ -86,16 +98,19 @@ impl Run {
             return Ok(());
         }
 
-        let tombstones = || places.iter().map(|&place| &heads[place]);
-        let merges = tombstones().map(|(address, tombstone)| {
-            Write::merge(address, &Replica::unproven(tombstone.clone()))
-        });
-        let fence = self.fence(view, &group, settled, merges.collect()).await?;
+        let tombstones: Vec<_> = places.iter().map(|&place| &heads[place]).collect();
+        let (fence, contradicted) =
+            self.fence(view, &group, is_reached, settled, &tombstones).await?;
+        let mut at = 0..;
+        places.retain(|_| at.next().is_some_and(|at| !contradicted.contains(&at)));
+        group.retain(|(peer, _)| is_reached(peer));
 
         // Step 4. Each primary waits for this later view, which holds the fence.
-        let removals: Vec<_> = tombstones()
-            .map(|(address, tombstone)| Write::new(address, Action::Reap(encode(tombstone).into())))
-            .collect();
+        let removal = |&place: &usize| {
+            let (address, tombstone) = &heads[place];
+            Write::new(address, Action::Reap(encode(tombstone).into()))
+        };
+        let removals: Vec<_> = places.iter().map(removal).collect();
         self.send(&node.view(), places.iter().copied().zip(removals.clone()).collect(), tally)
             .await
             .map_err(here)?;
@@ -105,22 +120,31 @@ impl Run {
         try_join_all(group.iter().map(remove).collect::<Vec<_>>()).await.map(drop)
     }
 
-    /// Steps 2 and 3.
+    /// Steps 2 and 3. Also gives the places of the tombstones that must stay.
     async fn fence(
         &self,
         view: &View,
         group: &Group,
+        is_reached: impl Fn(&Peer) -> bool,
         settled: Stamp,
-        merges: Vec<Write>,
-    ) -> Named<Fence> {
+        tombstones: &[&(Address, Object)],
+    ) -> Named<(Fence, BTreeSet<usize>)> {
         let here = |error| (self.node.name.clone(), error);
+        let writes = |merges: bool| -> Vec<_> {
+            let write = |(address, tombstone): &&(Address, Object)| match merges {
+                true => Write::merge(address, &Replica::unproven(tombstone.clone())),
+                false => Write::new(address, Action::Check(encode(tombstone).into())),
+            };
+            tombstones.iter().map(write).collect()
+        };
         let vouch = |(peer, _): &(Peer, _)| {
-            self.ask::<Vec<Answer>>(peer.clone(), Call::Vouch, merges.clone())
+            self.ask::<Vouched>(peer.clone(), Call::Vouch, writes(is_reached(peer)))
         };
         let theirs = try_join_all(group.iter().map(vouch).collect::<Vec<_>>()).await?;
-        let answers = self.node.vouch(view, merges).await.map_err(here)?;
-        let fence = Fence::new(theirs.iter().flatten().chain(&answers), settled);
-        for ((peer, standing), answers) in group.iter().zip(theirs) {
+        let answers = self.node.vouch(view, writes(true)).await.map_err(here)?.answers;
+        let fence = Fence::new(theirs.iter().flat_map(|of| &of.answers).chain(&answers), settled);
+        let contradicted = theirs.iter().flat_map(|of| of.contradicted.clone()).collect();
+        for ((peer, standing), Vouched { answers, .. }) in group.iter().zip(theirs) {
             self.ask::<()>(
                 peer.clone(),
                 Call::CommitFence { topology: standing.topology, fence, answers },
@@ -129,7 +153,7 @@ impl Run {
             .await?;
         }
         let commit = Command::CommitFence { topology: view.topology.changed_at, fence, answers };
-        self.node.propose(commit).await.map_err(here).map(|_| fence)
+        self.node.propose(commit).await.map_err(here).map(|_| (fence, contradicted))
     }
 
     async fn ask<T: serde::de::DeserializeOwned>(

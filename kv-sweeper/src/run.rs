@@ -2,7 +2,7 @@
 //!
 //! 1. Go round every primary that can be reached.
 //! 2. If that left anything out, wait, blocked by name, and go round again.
-//! 3. Have the peer clusters do their parts.
+//! 3. Have the clusters that its links lead to do their parts.
 //! 4. For a purge, have each store rewrite its files; for a change, see that each member has it.
 //!
 //! Progress is saved once a second. Invariant: every step can be repeated, so a job may go on
@@ -10,6 +10,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use kv_core::control::Command;
@@ -43,6 +44,8 @@ pub struct Run {
     pub failures: Mutex<Vec<(Name, Error)>>,
     /// The job's part in each peer cluster.
     pub parts: Mutex<BTreeMap<ClusterId, JobId>>,
+    /// The keys that its scans have turned up, on any replica.
+    pub found: AtomicUsize,
     lease: u64,
 }
 
@@ -56,6 +59,7 @@ impl Run {
             pace: Pace::new(job.spec.rate_limit, turns),
             failures: Mutex::default(),
             parts: Mutex::default(),
+            found: AtomicUsize::new(0),
             lease: job.lease,
         }
     }
@@ -140,14 +144,14 @@ impl Run {
             Task::Drop | Task::Apply { .. } => {
                 self.wait_until(|view| self.lagging_members(view)).await
             }
-            Task::Erase { purge: true } => self.scrub().await,
+            Task::Erase { purge: true } => self.certify().await?,
             _ => {}
         }
         Ok(())
     }
 
     /// Goes round until a round leaves nothing out.
-    async fn cover(&self) -> Result<()> {
+    pub async fn cover(&self) -> Result<()> {
         match self.spec.task {
             Task::Drop | Task::Apply { sweep: false } => return Ok(()),
             // What the change expired is dead by agreement only when the agreed time is here.
@@ -299,23 +303,5 @@ impl Run {
         }
         self.progress.lock().clean.insert(name.clone(), self.node.clock.unchecked());
         None
-    }
-
-    async fn scrub(&self) {
-        loop {
-            let view = self.node.view();
-            let mut dirty: Vec<_> = view.topology.storage_nodes().cloned().collect();
-            dirty.retain(|name| !self.progress.lock().clean.contains_key(name));
-            let mut blockers = Vec::new();
-            // One at a time, so that the other replicas serve at full speed.
-            for name in &dirty {
-                blockers.extend(self.scrub_store(name, Some(&self.spec.filter.scope), &view).await);
-            }
-            if blockers.is_empty() {
-                return;
-            }
-            self.block(blockers);
-            tokio::time::sleep(SAVE_INTERVAL).await;
-        }
     }
 }

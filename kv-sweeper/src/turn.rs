@@ -1,10 +1,11 @@
 //! Acts on one page of a round, a turn at a time, and counts what became of its keys.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use kv_core::fold::Page;
 use kv_core::job::Task;
-use kv_core::{Address, Object, Reason, Result, View};
+use kv_core::{Address, Object, Result, View};
 use proto::internal::{Origin, Outcome, Write, WriteRequest};
 
 use crate::round::REAP_PAGE_KEYS;
@@ -43,6 +44,7 @@ impl Run {
     }
 
     async fn take_turn(&self, heads: &Heads, rank: usize) -> Result<()> {
+        self.found.fetch_add(heads.len(), Ordering::Relaxed);
         let turn = self.pace.admit(heads.len()).await?;
         let (began, (view, _)) = (Instant::now(), self.node.serving()?);
         let tally = match self.spec.task {
@@ -117,7 +119,6 @@ impl Run {
             let response = match response {
                 Ok(response) => response,
                 Err(error) => {
-                    self.node.note_missed_write(&name);
                     self.missed(&name, error);
                     continue;
                 }
@@ -126,8 +127,7 @@ impl Run {
             for (at, outcome) in share.into_iter().zip(response.outcomes) {
                 match outcome.into_result().as_ref().map(Outcome::is_changed) {
                     Ok(changed) => tally.vote(places[at], changed),
-                    // It lacks a later sibling that the erasure spares. Its own scan covers it.
-                    Err(error) if error.reason == Reason::StaleCopy => {}
+
                     Err(error) => self.missed(&name, error.clone()),
                 }
             }

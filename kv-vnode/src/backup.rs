@@ -3,14 +3,56 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use kv_core::backup::{MANIFEST, Request};
-use kv_core::{Reason, Result, ensure};
-use kv_store::{files, remove_dir};
+use std::time::Duration;
 
+use kv_core::backup::{CLAIM, Files, MANIFEST, Manifest, Request};
+use kv_core::encoding::decode_head;
+use kv_core::reap::Marks;
+use kv_core::{Reason, Result, ensure, keys};
+use kv_store::{Db, Flow, files, remove_dir};
+
+use crate::schema::{EXPIRING, HINTS, INDEX, LEDGERS, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::store::Store;
 
-/// Names the backup that the directory belongs to, so that no other is mixed into it.
-const CLAIM: &str = ".backup-id";
+/// A store saves its clock every second, so its checkpoint is hardly older than the backup.
+const MARK_AGE_MAX: Duration = Duration::from_secs(60);
+
+/// Reads the whole of a checkpoint that no manifest lists the files of, and gives its store's id.
+pub fn check_format_1(path: &Path, name: &str, manifest: &Manifest) -> Result<u64> {
+    let others = [INDEX, TOMBSTONES, HINTS, LOG, LEDGERS];
+    let db = Db::inspect(path, &[&[MAIN, EXPIRING], &others[..]].concat())?;
+    // Only a record of the store's files that was cut short leaves a table out.
+    if let Some(stray) = db.stray_tables()?.first() {
+        return Err(
+            Reason::Corrupt.because(format!("its MANIFEST does not list {}", stray.display()))
+        );
+    }
+    let lost = || Reason::Corrupt.because("it has lost its own settings");
+    let (id, marks): (u64, Marks) = db.meta("id")?.zip(db.meta("marks")?).ok_or_else(lost)?;
+    ensure!(
+        manifest.began.since(marks.durable) <= MARK_AGE_MAX,
+        Corrupt,
+        "it is of an earlier backup"
+    );
+
+    db.scan(OBJECTS, &keys::everything(), |key, value| {
+        let (address, ring) = (keys::parse_object(key)?, &manifest.ring);
+        let (partition, head) = (ring.partition(&address), decode_head(value)?);
+        let is_own = manifest.catalog.rules_at(&address).is_ok_and(|rules| {
+            head.is_tombstone() || ring.is_primary(name, partition, rules.props.n_val)
+        });
+        ensure!(
+            is_own && keys::object(&address, partition) == key,
+            Corrupt,
+            "it is of another node or cluster"
+        );
+        Ok(Flow::Continue)
+    })?;
+    for family in others {
+        db.scan(&[family], &keys::everything(), |_, _| Ok(Flow::Continue))?;
+    }
+    Ok(id)
+}
 
 /// Whether the directory is, or has now become, this backup's.
 fn claim(directory: &Path, id: &str) -> std::io::Result<bool> {
@@ -27,7 +69,7 @@ fn claim(directory: &Path, id: &str) -> std::io::Result<bool> {
 }
 
 impl Store {
-    pub fn back_up(&self, request: &Request) -> Result<()> {
+    pub fn back_up(&self, request: &Request) -> Result<Files> {
         let (directory, name) = (Path::new(&request.directory), &*self.node.name);
         let _turn = self.backing_up.lock();
         let unusable = |error| {
@@ -41,13 +83,14 @@ impl Store {
             directory.display()
         );
         if let Some(manifest) = &request.manifest {
-            let json = proto::internal::Document::of(manifest).json;
-            return files::write(directory, MANIFEST, &json).map_err(unusable);
+            files::write(directory, MANIFEST, &manifest.to_json()).map_err(unusable)?;
+            return Ok(Files::new());
         }
         self.check_filled(&self.node.view())?;
         // An earlier attempt's. Its manifest goes first, as that says that the backup is whole.
         files::remove(directory, MANIFEST).map_err(unusable)?;
         remove_dir(&directory.join(name))?;
-        self.db.checkpoint(&directory.join(name))
+        self.db.checkpoint(&directory.join(name))?;
+        files::sum_all(&directory.join(name)).map_err(unusable)
     }
 }

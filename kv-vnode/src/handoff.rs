@@ -4,7 +4,8 @@
 //! 2. It fsyncs them, because removing a hint lets the closed time pass it.
 //! 3. Remove each hint that is still what was sent.
 //!
-//! A hint for a member that no longer holds the key goes to all that do.
+//! The key's other holders are offered the hint too, as the stores that noted the write for them may
+//! have lost their disks. If the member no longer holds the key, they must all take it.
 //!
 //! Invariant: a hint is removed only when its primary holds all that it does; no stamp changes.
 
@@ -16,9 +17,9 @@ use kv_core::encoding::decode_object;
 use kv_core::replica::Replica;
 use kv_core::{Address, Name, Object, Reason, Result, keys};
 use kv_rpc::{BATCH_BYTES, Node, Worker};
+use kv_store::Flow;
 use kv_store::fold::clipped;
-use kv_store::{Flow, on_disk};
-use proto::internal::{Origin, Write, WriteRequest};
+use proto::internal::{Origin, WriteRequest};
 
 use crate::schema::HINTS;
 use crate::store::{Slot, Store};
@@ -47,25 +48,18 @@ impl Worker for Handoff {
 }
 
 impl Handoff {
-    async fn with_store<T: Send + 'static>(
-        &self,
-        member: &Name,
-        work: impl FnOnce(&Store, &Name) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (store, member) = (self.0.clone(), member.clone());
-        on_disk(move || work(&store, &member)).await
-    }
-
     async fn pass(&self, member: &Name) -> Result<()> {
-        self.with_store(member, |store, member| {
-            store.writer.lock().hints.begin_pass(member);
-            Ok(())
-        })
-        .await?;
+        self.0
+            .on_disk_for(member, |store, member| {
+                store.writer.lock().hints.begin_pass(member);
+                Ok(())
+            })
+            .await?;
         let (mut from, mut refusal) = (Vec::new(), Ok(()));
         loop {
             let page = self
-                .with_store(member, move |store, member| store.hints_from(member, &from))
+                .0
+                .on_disk_for(member, move |store, member| store.hints_from(member, &from))
                 .await?;
             let Some((last, _)) = page.last() else { break };
             from = keys::after(&keys::hint(member, last));
@@ -77,48 +71,50 @@ impl Handoff {
                     _ => settled.push(hint),
                 }
             }
-            self.with_store(member, move |store, member| store.remove_hints(member, settled))
+            self.0
+                .on_disk_for(member, move |store, member| store.remove_hints(member, settled))
                 .await?;
         }
         refusal?;
-        self.with_store(member, |store, member| {
-            // A removed hint that came back after a loss of power would lie below the closed time.
-            store.db.sync()?;
-            store.writer.lock().hints.end_pass(member);
-            store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)))
-        })
-        .await
+        self.0
+            .on_disk_for(member, |store, member| {
+                // A removed hint that came back after a loss of power would lie below the closed time.
+                store.db.sync()?;
+                store.writer.lock().hints.end_pass(member);
+                store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)))
+            })
+            .await
     }
 
     async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Result<()>>> {
-        let (node, (view, _)) = (&self.0.node, self.0.node.serving()?);
-        let mut shares = Node::by_holder(&view, page.iter().map(|(address, _)| address))?;
-        let own = shares.get(member).cloned().unwrap_or_default();
-        for (_, places) in shares.iter_mut().filter(|(name, _)| *name != member) {
-            places.retain(|place| own.binary_search(place).is_err());
-        }
-
+        let view = self.0.serving_view()?;
+        let shares = Node::by_holder(&view, page.iter().map(|(address, _)| address))?;
+        let copy = |(address, hint): (Address, Object)| {
+            kv_rpc::planted!("restamping-handoff", let hint = {
+                let stamps = kv_core::object::Stamps::at(self.0.node.clock.unchecked());
+                let renew = |sibling| kv_core::Sibling { stamps, ..sibling };
+                Object { stamps, siblings: hint.siblings.into_iter().map(renew).collect(), ..hint }
+            });
+            (address, Replica::unproven(hint))
+        };
+        let copies: Vec<_> = page.iter().cloned().map(copy).collect();
+        let template = WriteRequest {
+            origin: Origin::Handoff.into(),
+            sync: true,
+            view_version: view.rules_version(),
+            ..WriteRequest::default()
+        };
+        let is_members =
+            |at: &usize| shares.get(member).is_some_and(|own| own.binary_search(at).is_ok());
         let mut outcomes = vec![Ok(()); page.len()];
-        for (name, places) in shares.iter().filter(|(_, places)| !places.is_empty()) {
-            let merge = |&at: &usize| {
-                let (address, hint) = page[at].clone();
-                kv_rpc::planted!("restamping-handoff", let hint = {
-                    let stamps = kv_core::object::Stamps::at(node.clock.unchecked());
-                    let renew = |sibling| kv_core::Sibling { stamps, ..sibling };
-                    Object { stamps, siblings: hint.siblings.into_iter().map(renew).collect(), ..hint }
-                });
-                Write::merge(&address, &Replica::unproven(hint))
-            };
-            let request = WriteRequest {
-                writes: places.iter().map(merge).collect(),
-                origin: Origin::Handoff.into(),
-                sync: true,
-                view_version: view.rules_version(),
-                ..WriteRequest::default()
-            };
-            for (&at, outcome) in places.iter().zip(node.write_all(name, request).await?.outcomes) {
-                if let Err(error) = outcome.into_result() {
-                    outcomes[at] = Err(error);
+        for (name, places) in &shares {
+            let records: Vec<_> = places.iter().map(|&at| &copies[at]).collect();
+            let sent = self.0.send_heads_first(name, &records, &template).await;
+            for (place, &at) in
+                places.iter().enumerate().filter(|(_, at)| name == member || !is_members(at))
+            {
+                if let Err(error) = &sent.as_ref().map_err(Clone::clone)?.outcomes[place] {
+                    outcomes[at] = Err(error.clone());
                 }
             }
         }

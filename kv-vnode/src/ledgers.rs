@@ -46,6 +46,11 @@ impl Ledgers {
         self.unsaved.insert(prefix.to_vec());
     }
 
+    pub fn set_back(&mut self, to: kv_core::Stamp) {
+        self.all.values_mut().for_each(|ledger| ledger.set_back(to));
+        self.unsaved.extend(self.all.keys().cloned());
+    }
+
     pub fn has(&self, prefix: &[u8]) -> bool {
         self.all.contains_key(prefix)
     }

@@ -1,22 +1,28 @@
 //! Object storage: replicas, indexes, hints, the change log, and the work that keeps them tidy.
 
 mod backup;
+mod courier;
 mod handoff;
 mod health;
-mod hints;
+mod indexes;
 mod janitor;
 mod ledgers;
 mod log;
 mod marks;
+mod notes;
 mod opening;
 mod outbox;
 mod preload;
 mod query;
 mod reads;
 mod refill;
+mod rewind;
 mod schema;
+mod sending;
 mod service;
+mod step;
 mod store;
+mod tallies;
 mod transfer;
 mod txn;
 mod writes;
@@ -31,6 +37,7 @@ use kv_store::Budget;
 use proto::internal::vnode_server::VnodeServer;
 use tonic::service::Routes;
 
+pub use crate::backup::check_format_1;
 use crate::store::Store;
 
 #[derive(Clone, Debug)]
@@ -86,7 +93,8 @@ impl Vnode {
         self.node.clock.now()?;
         let opening =
             || Reason::NotReady.because(format!("the store of {} is opening", self.node.name));
-        self.confirmed.get().cloned().ok_or_else(opening)
+        let store = self.confirmed.get().cloned().ok_or_else(opening)?;
+        store.serving_view().map(|_| store)
     }
 
     pub fn close(&self) -> Result<()> {

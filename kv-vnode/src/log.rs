@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use kv_core::encoding::FORMAT;
+use kv_core::encoding::{FORMAT, is_readable};
 use kv_core::keys::{self, KeyRange};
 use kv_core::{Reason, Result};
 use kv_store::{Batch, Db, Flow};
@@ -95,8 +95,8 @@ impl Log {
         self.end = end;
     }
 
-    pub fn trim(&mut self, batch: &mut Batch, outboxes: impl Iterator<Item = u64>, bytes_max: u64) {
-        let slowest = self.readers.values().copied().chain(outboxes).min().unwrap_or(self.end);
+    pub fn trim(&mut self, batch: &mut Batch, others: impl Iterator<Item = u64>, bytes_max: u64) {
+        let slowest = self.readers.values().copied().chain(others).min().unwrap_or(self.end);
         let start = slowest.max(self.end.saturating_sub(bytes_max));
         if start <= self.extent.start {
             return;
@@ -132,8 +132,8 @@ impl Store {
         mut visit: impl FnMut(Changes, u64) -> Result<Flow>,
     ) -> Result<()> {
         let visit = |key: &[u8], entry: &[u8]| {
-            let changes =
-                entry.strip_prefix(&[FORMAT]).and_then(|changes| Changes::decode(changes).ok());
+            let readable = entry.split_first().filter(|(format, _)| is_readable((**format).into()));
+            let changes = readable.and_then(|(_, changes)| Changes::decode(changes).ok());
             visit(changes.ok_or_else(garbled)?, end_of(key, entry)?)
         };
         self.db.scan(&[LOG], &offsets(range), visit).map(drop)

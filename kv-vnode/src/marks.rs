@@ -1,8 +1,9 @@
-//! The store's heartbeat: once a second it advances its closed time, fsyncs it with its clock,
-//! and only then publishes both. A crash is therefore never taken for a restore.
+//! The store's heartbeat: once a second it advances its closed and shared times, fsyncs them with
+//! its clock, and only then publishes them. A crash is therefore never taken for a restore.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kv_core::{Result, keys, reap};
@@ -42,6 +43,7 @@ impl Heartbeat {
         on_disk(move || {
             store.check_faults()?;
             store.check_disk()?;
+            store.follow_rewind()?;
             if look {
                 store.forget_reaped_types()?;
             }
@@ -62,35 +64,53 @@ pub fn types_with_tombstones(db: &Db) -> Result<BTreeSet<String>> {
 }
 
 impl Store {
+    /// How far the marks stay behind the clock.
+    pub fn trail(&self) -> Duration {
+        self.node.max_clock_offset() + IN_FLIGHT
+    }
+
     fn publish_marks(&self) -> Result<()> {
-        let wanted = self.node.clock.now()?.minus(self.node.max_clock_offset() + IN_FLIGHT);
+        let now = self.node.clock.now()?;
         let mut writer = self.writer.lock();
-        let hints = writer.hints.oldest();
-        writer.marks.closed =
-            reap::close(writer.marks.closed, hints.values().copied().min(), wanted);
+        let Writer { marks, hints, notes, .. } = &mut *writer;
+        let (owed_since, hints) = (hints.since().min(notes.since()), hints.oldest());
+        marks.closed =
+            reap::close(marks.closed, hints.values().copied().min(), now.minus(self.trail()));
+        marks.share(owed_since, self.trail());
+
         let mut batch = self.db.batch();
         let marks = self.mark(&mut writer, &mut batch)?;
-        let Writer { outboxes, log, .. } = &mut *writer;
+        let Writer { outboxes, log, notes, .. } = &mut *writer;
+        let (view, noted_from) = (self.node.view(), notes.offset(log.end()));
         outboxes.trim(
-            &self.node.view(),
+            &view,
             log,
             &mut batch,
             self.settings.log_bytes_max,
+            noted_from,
             marks.durable,
         );
-        let backlogs = outboxes.backlogs(log);
+        let overdue = marks.durable.minus(IN_FLIGHT);
+        notes.write_down_while(&mut batch, |note| {
+            note.noted_at < overdue || note.offset < log.start()
+        });
+        notes.save(&mut batch, log.end());
+        let (backlogs, notes) = (outboxes.backlogs(log), notes.on_disk.oldest());
         writer.ledgers.save(&mut batch);
         batch.commit()?;
         self.node.metrics.log_bytes.set(writer.log.bytes() as i64);
         self.node.metrics.hinted_members.set(hints.len() as i64);
+        self.node.metrics.owed_members.set(notes.len() as i64);
         let types = writer.types_with_tombstones.clone();
+        let rewind_version = self.rewind_version.load(Ordering::Acquire);
         drop(writer);
 
         self.db.sync()?;
         self.node.edit_report(|report| {
             if let Some(store) = &mut report.store {
                 (store.marks, store.hints, store.types_with_tombstones) = (marks, hints, types);
-                store.backlogs = backlogs;
+                (store.backlogs, store.notes, store.rewind_version) =
+                    (backlogs, notes, rewind_version);
             }
         });
         Ok(())

@@ -19,6 +19,7 @@ use kv_core::{Reason, Result, Stamp};
 use kv_store::{on_disk, remove_dir};
 
 use crate::Vnode;
+use crate::courier::Courier;
 use crate::handoff::Handoff;
 use crate::janitor::Janitor;
 use crate::marks::Heartbeat;
@@ -99,6 +100,8 @@ impl Vnode {
             marks.closed = marks.closed.max(committed.closed);
             node.clock.observe(marks.durable);
         }
+        let recovering = store.clone();
+        on_disk(move || recovering.recover_notes()).await?;
         // With a mark on disk, no later copy of this store can pass for a blank one.
         let mut heartbeat = Heartbeat::new(store.clone());
         while let Err(error) = heartbeat.beat().await {
@@ -113,6 +116,7 @@ impl Vnode {
         node.ping_all();
         node.spawn_worker(heartbeat);
         node.spawn_worker(Handoff(store.clone()));
+        node.spawn_worker(Courier(store.clone()));
         node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
         node.spawn_worker(Janitor::new(store));
         Ok(())

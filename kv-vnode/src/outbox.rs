@@ -119,11 +119,16 @@ impl Outboxes {
         log: &mut Log,
         batch: &mut Batch,
         bytes_max: u64,
+        noted_from: u64,
         now: Stamp,
     ) {
         let before = self.cursors.clone();
         self.follow(view, log);
-        log.trim(batch, self.cursors.values().map(|cursor| cursor.offset), bytes_max);
+        log.trim(
+            batch,
+            self.cursors.values().map(|cursor| cursor.offset).chain([noted_from]),
+            bytes_max,
+        );
         for cursor in self.cursors.values_mut() {
             if cursor.offset < log.start() {
                 (cursor.offset, cursor.done, cursor.resend) = (log.end(), 0, Some(Resend::all()));
@@ -171,17 +176,13 @@ impl Page<'_> {
         }
         let slot = Slot { address, hint_for: None };
         let Some(mut object) = self.store.peek(&slot, self.view, false)? else { return Ok(()) };
-        let (rules, agreed) = (self.view.catalog.rules_at(&slot.address)?, self.view.times.agreed);
+        let (rules, agreed) = (self.view.catalog.rules_at(&slot.address)?, self.view.agreed());
         // The peer has the same rules, so it removes what is dead by itself.
         if !rules.is_spent(&object, agreed) {
-            rules.shed(&mut object, agreed);
+            rules.shed(&mut object, agreed.time);
             let object = encode_object(&object);
             self.bytes += object.len();
-            self.entries.push(Entry {
-                address: slot.address.joined().to_owned(),
-                object,
-                for_peers: true,
-            });
+            self.entries.push(Entry::new(&slot.address, object));
         }
         Ok(())
     }

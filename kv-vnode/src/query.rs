@@ -1,7 +1,7 @@
 //! One replica's part of a query: the matches that it would show, in order.
 
-use kv_core::encoding::{decode, decode_head};
-use kv_core::index::{Match, Posting, Query, QueryPage, Term};
+use kv_core::encoding::{decode_head, decode_posting};
+use kv_core::index::{Match, Query, QueryPage, Term};
 use kv_core::{Result, Stamp, keys, limits};
 use kv_store::Flow;
 use kv_store::fold::clipped;
@@ -69,7 +69,7 @@ impl Store {
                 after.map(|last| keys::after(&keys::with_term(&index, &last.term, &last.key)));
             let range = clipped(keys::query_range(&index, query), &from.unwrap_or_default());
             self.db.scan(&[INDEX], &range, |stored, value| {
-                let is_visible = decode::<Posting>(value)?.is_visible(rules, now);
+                let is_visible = decode_posting(value)?.is_visible(rules, now);
                 Ok(collector.offer(keys::parse_match(&stored[index.len()..])?, is_visible))
             })?;
         }

@@ -101,11 +101,7 @@ impl Store {
                 // Encoded afresh, because a record's actor never leaves its store.
                 let object = encode_object(&decode_object(&Bytes::copy_from_slice(value))?);
                 bytes += object.len();
-                page.entries.push(Entry {
-                    address: address.joined().to_owned(),
-                    object,
-                    for_peers: false,
-                });
+                page.entries.push(Entry::new(&address, object));
             }
             records += 1;
             if records < EXPORT_RECORDS && bytes < BATCH_BYTES {

@@ -2,7 +2,8 @@
 //!
 //! 1. Copy every record, tombstones included, from every other filled primary: a write may have
 //!    been acknowledged by the lost store and any one of them.
-//! 2. Fsync, and have the control plane list the store as filled.
+//! 2. Note for the others what anti-entropy would not bring them: the old notes are lost.
+//! 3. Fsync, and have the control plane list the store as filled.
 //!
 //! Invariant: until then the store takes writes but counts in no read, and nothing is reaped.
 
@@ -48,7 +49,11 @@ impl Worker for Refill {
         }
         let (store, aside) = (self.store.clone(), self.aside.clone());
         // The old copy may hold purged values, so it goes before a purge can count this node.
-        on_disk(move || store.db.sync().and_then(|()| remove_dir(&aside))).await?;
+        on_disk(move || {
+            store.note_what_no_tree_covers()?;
+            store.db.sync().and_then(|()| remove_dir(&aside))
+        })
+        .await?;
         node.propose(Command::StoreFilled { node: node.name.clone(), epoch: self.store.epoch })
             .await?;
         node.spread_view().await;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use kv_core::encoding::decode_head;
-use kv_core::{Object, Result, Rules, Stamp, View, keys};
+use kv_core::expiry::Agreed;
+use kv_core::{Object, Result, Rules, View, keys};
 use kv_rpc::Node;
 use kv_store::{Family, FamilySpec, Removes};
 
@@ -17,10 +18,12 @@ pub const INDEX: Family = "index";
 /// The heads of tombstones, by time.
 pub const TOMBSTONES: Family = "tombstones";
 pub const HINTS: Family = "hints";
+/// The keys that other members may lack a write of.
+pub const NOTES: Family = "notes";
 pub const LOG: Family = "log";
 pub const LEDGERS: Family = "ledgers";
 
-type Rule = fn(&Rules, &Object, Stamp) -> bool;
+type Rule = fn(&Rules, &Object, Agreed) -> bool;
 
 pub fn families(node: &Arc<Node>) -> Vec<FamilySpec> {
     let records = |name, filter| FamilySpec {
@@ -40,6 +43,7 @@ pub fn families(node: &Arc<Node>) -> Vec<FamilySpec> {
         // An entry can outlive a record that compaction took, so it goes under either kind of TTL.
         derived(INDEX, filter(Rules::is_spent, false)),
         derived(TOMBSTONES, filter(Rules::compaction_removes, false)),
+        derived(NOTES, None),
         derived(LOG, None),
         derived(LEDGERS, None),
     ]
@@ -52,7 +56,7 @@ fn filter(node: Arc<Node>, rule: Rule, skip_name: bool) -> Removes {
         let (bucket_type, bucket, _) = keys::split_bucket(key)?;
         let rules = view.catalog.rules(bucket_type, Some(bucket))?;
         let nothing_dies = rules.expiry == kv_core::expiry::Expiry::default();
-        Ok(!nothing_dies && rule(rules, &decode_head(value)?, view.times.agreed))
+        Ok(!nothing_dies && rule(rules, &decode_head(value)?, view.agreed()))
     };
     Arc::new(move || {
         let view = node.view();

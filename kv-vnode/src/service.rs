@@ -12,7 +12,10 @@ use proto::internal::{
     FoldResponse, OutboxRequest, OutboxResponse, QueryRequest, ReadLogRequest, ReadLogResponse,
     ReadRequest, ReadResponse, TransferRequest, TransferResponse, WriteRequest, WriteResponse,
 };
-use proto::internal::{PipeRequest, PipeResponse, pipe_request, pipe_response, vnode_server};
+use proto::internal::{
+    ConfirmRequest, DebtsRequest, PipeRequest, PipeResponse, pipe_request, pipe_response,
+    vnode_server,
+};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Vnode;
@@ -152,14 +155,31 @@ impl vnode_server::Vnode for Service {
         .await
     }
 
+    async fn confirm(&self, request: Request<ConfirmRequest>) -> Reply<Done> {
+        self.run(0, move |store| store.confirm(request.get_ref()).map(|()| Done {})).await
+    }
+
+    async fn debts(&self, request: Request<DebtsRequest>) -> Reply<Document> {
+        let noted_by = Stamp(request.get_ref().noted_by);
+        self.run(0, move |store| Ok(Document::of(&store.debts(noted_by)?))).await
+    }
+
+    async fn indexes(&self, request: Request<Document>) -> Reply<Document> {
+        self.run(0, move |store| {
+            let (scope, wanted): (_, String) = request.get_ref().parse()?;
+            Ok(Document::of(&store.indexes(&scope, &wanted)?))
+        })
+        .await
+    }
+
     async fn transfer(&self, request: Request<TransferRequest>) -> Reply<TransferResponse> {
         let store = self.0.store().map_err(proto::to_status)?;
         proto::respond(store.transfer(request.into_inner()).await)
     }
 
-    async fn backup(&self, request: Request<Document>) -> Reply<Done> {
+    async fn backup(&self, request: Request<Document>) -> Reply<Document> {
         let request = request.into_inner();
-        self.run(0, move |store| store.back_up(&request.parse()?).map(|()| Done {})).await
+        self.run(0, move |store| Ok(Document::of(&store.back_up(&request.parse()?)?))).await
     }
 
     async fn scrub(&self, request: Request<Document>) -> Reply<Done> {

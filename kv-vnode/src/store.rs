@@ -16,12 +16,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::Settings;
-use crate::hints::HintAges;
 use crate::ledgers::Ledgers;
 use crate::log::Log;
+use crate::notes::Notes;
 use crate::outbox::Outboxes;
 use crate::preload::Stripes;
 use crate::schema::{self, EXPIRING, HINTS, MAIN};
+use crate::tallies::Tallies;
 
 /// A client's call within this time means that clients are using the node.
 const BUSY_WINDOW: Duration = Duration::from_millis(200);
@@ -69,7 +70,8 @@ pub struct Writer {
     pub log: Log,
     pub outboxes: Outboxes,
     pub marks: Marks,
-    pub hints: HintAges,
+    pub hints: Tallies,
+    pub notes: Notes,
     pub ledgers: Ledgers,
     /// Every type that has a tombstone is in here.
     pub types_with_tombstones: BTreeSet<String>,
@@ -93,7 +95,18 @@ pub struct Store {
     pub compacting: Mutex<()>,
     /// An attempt at a backup goes on after its caller gives up, so the next has to wait for it.
     pub backing_up: Mutex<()>,
+    /// The last rewind that its records follow.
+    pub rewind_version: AtomicU64,
     last_client_call: AtomicI64,
+}
+
+/// What a hint holds the closed time back to.
+pub fn hint_date(hint: &Object) -> Stamp {
+    kv_core::reap::oldest_sibling(hint).unwrap_or(Stamp::MAX)
+}
+
+pub fn load_hints(db: &Db) -> Result<Tallies> {
+    Tallies::load(db, HINTS, |value| Ok(hint_date(&decode_head(value)?)))
 }
 
 impl Store {
@@ -111,7 +124,8 @@ impl Store {
             log: Log::open(&db, epoch, settings.aae_enabled)?,
             outboxes: Outboxes::load(&db)?,
             marks: db.meta("marks")?.unwrap_or_default(),
-            hints: HintAges::load(&db)?,
+            hints: load_hints(&db)?,
+            notes: Notes::load(&db)?,
             ledgers: Ledgers::load(&db)?,
             types_with_tombstones: crate::marks::types_with_tombstones(&db)?,
             commits: 0,
@@ -120,6 +134,7 @@ impl Store {
         Ok(Self {
             node: node.clone(),
             settings: settings.clone(),
+            rewind_version: AtomicU64::new(db.meta(crate::rewind::FOLLOWED)?.unwrap_or_default()),
             db,
             id,
             epoch,
@@ -132,6 +147,23 @@ impl Store {
             backing_up: Mutex::new(()),
             last_client_call: AtomicI64::new(Stamp::MIN.0),
         })
+    }
+
+    pub async fn on_disk_for<T: Send + 'static>(
+        self: &Arc<Self>,
+        member: &Name,
+        work: impl FnOnce(&Self, &Name) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (store, member) = (self.clone(), member.clone());
+        kv_store::on_disk(move || work(&store, &member)).await
+    }
+
+    /// The latest view, unless it has a rewind that the records have yet to follow.
+    pub fn serving_view(&self) -> Result<Arc<View>> {
+        let (view, name) = (self.node.view(), &self.node.name);
+        let has_followed = self.rewind_version.load(Ordering::Acquire) == view.rewind_version();
+        kv_core::ensure!(has_followed, NotReady, "the store of {name} is setting its dates back");
+        Ok(view)
     }
 
     pub fn load(&self, slot: &Slot, view: &View) -> Result<Option<Record>> {
@@ -200,8 +232,13 @@ impl Store {
 
     pub fn close(&self) -> Result<()> {
         let mut batch = self.db.batch();
-        self.writer.lock().ledgers.save(&mut batch);
+        let mut writer = self.writer.lock();
+        writer.ledgers.save(&mut batch);
+        let log_end = writer.log.end();
+        writer.notes.write_down_while(&mut batch, |_| true);
+        writer.notes.save(&mut batch, log_end);
         batch.commit()?;
+        drop(writer);
         self.db.close()
     }
 }

@@ -14,7 +14,7 @@ use kv_core::{Address, Name, Reason, Result, View, ensure, keys};
 use kv_rpc::BATCH_BYTES;
 use kv_store::fold::clipped;
 use kv_store::{Flow, on_disk};
-use proto::internal::{Changes, Origin, TransferRequest, TransferResponse, Write, WriteRequest};
+use proto::internal::{Changes, Origin, TransferRequest, TransferResponse, WriteRequest};
 
 use crate::schema::OBJECTS;
 use crate::store::{Slot, Store};
@@ -64,8 +64,13 @@ impl Store {
             ..TransferResponse::default()
         };
         for (target, places) in &page.shares {
-            let records = places.iter().map(|&place| &page.records[place]).collect();
-            let sent = self.send(target, records, &template, &mut response).await;
+            let records: Vec<_> = places.iter().map(|&place| &page.records[place]).collect();
+            let sent = self.send_heads_first(target, &records, &template).await.and_then(|sent| {
+                response.busy |= sent.busy;
+                sent.outcomes.into_iter().try_for_each(|changed| {
+                    changed.map(|changed| response.moved += u64::from(changed))
+                })
+            });
             sent.map_err(|error| error.reason.because(format!("sending to {target}: {error}")))?;
         }
         if drains {
@@ -110,43 +115,6 @@ impl Store {
             }
         }
         Ok(page)
-    }
-
-    async fn send(
-        &self,
-        target: &Name,
-        mut records: Vec<&(Address, Replica)>,
-        template: &WriteRequest,
-        tally: &mut TransferResponse,
-    ) -> Result<()> {
-        for with_values in [false, true] {
-            let write = |(address, copy): &&(Address, Replica)| match with_values {
-                true => Write::merge(address, copy),
-                false => Write::merge(
-                    address,
-                    &Replica { object: copy.object.clone().into_head(), ..*copy },
-                ),
-            };
-            let request =
-                WriteRequest { writes: records.iter().map(write).collect(), ..template.clone() };
-            let response = self.node.write_all(target, request).await?;
-            tally.busy |= response.busy;
-            let mut lacking = Vec::new();
-            for (record, outcome) in records.into_iter().zip(response.outcomes) {
-                match outcome.into_result() {
-                    Ok(outcome) => tally.moved += u64::from(outcome.is_changed()),
-                    Err(error) if error.reason == Reason::StaleCopy && !with_values => {
-                        lacking.push(record)
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            records = lacking;
-            if records.is_empty() {
-                break;
-            }
-        }
-        Ok(())
     }
 
     fn remove_drained(&self, page: Page) -> Result<()> {

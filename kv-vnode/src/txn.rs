@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, HashMap};
 use kv_core::encoding::{encode, encode_record};
 use kv_core::index::{self, Posting};
 use kv_core::write::Actor;
-use kv_core::{Address, Object, Result, View, keys, reap};
+use kv_core::{Address, Name, Object, Result, Stamp, View, keys};
 use kv_store::Batch;
 use proto::internal::{Changes, Entry};
 
+use crate::notes::Fresh;
 use crate::preload::Preloaded;
 use crate::schema::{INDEX, TOMBSTONES};
-use crate::store::{Record, Slot, Store, Writer};
+use crate::store::{Record, Slot, Store, Writer, hint_date};
 
 /// What a record takes besides its bodies, roughly, with its entries in other families.
 const RECORD_BYTES: u64 = 128;
@@ -23,7 +24,13 @@ pub struct Txn<'a> {
     pub writer: &'a mut Writer,
     /// Whether the write in hand is one for this store to send to peer clusters.
     pub for_peers: bool,
-    batch: Batch<'a>,
+    /// The other stores that may lack the write in hand.
+    pub lacking: Vec<Name>,
+    /// Of the note that was last made for them.
+    pub ticket: Option<u64>,
+    /// When the store took the batch.
+    pub now: Stamp,
+    pub batch: Batch<'a>,
     /// What this batch has written so far.
     staged: HashMap<Slot, Option<Record>>,
     changes: Vec<Entry>,
@@ -36,6 +43,9 @@ impl<'a> Txn<'a> {
             view,
             writer,
             for_peers: false,
+            lacking: Vec::new(),
+            ticket: None,
+            now: Stamp::MIN,
             batch: store.db.batch(),
             staged: HashMap::new(),
             changes: Vec::new(),
@@ -68,7 +78,9 @@ impl<'a> Txn<'a> {
         let nothing = Object::default();
         let before = old.map_or(&nothing, |old| &old.object);
         match &slot.hint_for {
-            Some(member) => self.writer.hints.stored(member, reap::oldest_sibling(&object)),
+            Some(member) => {
+                self.writer.hints.add(member, &slot.address, self.now, hint_date(&object))
+            }
             None => {
                 self.reindex(&slot.address, before, &object)?;
                 self.account(&slot.address, before, &object);
@@ -111,8 +123,16 @@ impl<'a> Txn<'a> {
     }
 
     pub fn log(&mut self, address: &Address, head: &Object) {
-        if self.writer.log.has_readers() || !self.writer.outboxes.is_empty() {
-            self.changes.push(Entry { for_peers: self.for_peers, ..Entry::head(address, head) });
+        let Writer { log, outboxes, notes, .. } = &mut *self.writer;
+        let lacking = std::mem::take(&mut self.lacking);
+        let (for_peers, is_noted) = (self.for_peers, !lacking.is_empty());
+        if is_noted {
+            let note =
+                Fresh { address: address.clone(), lacking, noted_at: self.now, offset: log.end() };
+            self.ticket = Some(notes.add(note, &mut self.batch));
+        }
+        if is_noted || log.has_readers() || !outboxes.is_empty() {
+            self.changes.push(Entry { for_peers, is_noted, ..Entry::head(address, head) });
         }
     }
 
@@ -154,7 +174,7 @@ impl<'a> Txn<'a> {
         let (lost, gained): (u64, u64) =
             (before.beyond(after).map(bytes).sum(), after.beyond(before).map(bytes).sum());
         ledger.removed(lost.saturating_sub(gained));
-        after.beyond(before).for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
+        after.ahead_of(before).for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
     }
 
     /// `about` describes the batch in the log.

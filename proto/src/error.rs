@@ -21,12 +21,12 @@ pub fn code(reason: Reason) -> Code {
         PermissionDenied => Code::PermissionDenied,
         TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy => Code::Aborted,
-        ExpiryNotConfirmed | AaeOff | JobEnded | WrongCluster | PeerConflict | PeerRemoved => {
-            Code::FailedPrecondition
-        }
+        ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
+        | OtherRelease | PeerConflict | PeerRemoved => Code::FailedPrecondition,
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,
         QuorumNotMet | CoverageIncomplete | ClockSkew | NotReady | NoLeader | Unreachable
         | NoAnswer | PeerUnreachable | Moved => Code::Unavailable,
+        DeadlineExceeded => Code::DeadlineExceeded,
         Corrupt => Code::DataLoss,
         Internal => Code::Internal,
     }

@@ -77,7 +77,7 @@ impl v1::KeyInfo {
             sibling_count: measure.siblings as u32,
             size: measure.value_bytes,
             tombstone: head.is_tombstone(),
-            context: context::encode(address, head),
+            context: context::encode(address, head, rules, now),
         }
     }
 }

@@ -72,6 +72,7 @@ impl From<&Job> for v1::Job {
             purged: clean
                 .map(|(node, at)| v1::Purged { holder: node.to_string(), clean_at: timestamp(at) })
                 .collect(),
+            written_since: progress.written_since,
             error: progress.error.unwrap_or_default(),
             sweeper: job.holder.as_deref().unwrap_or_default().to_owned(),
             request_id: spec.request_id.unwrap_or_default(),

@@ -16,14 +16,14 @@ mod generated {
     }
 
     pub mod internal {
-        pub mod v1 {
-            tonic::include_proto!("ebb.internal.v1");
+        pub mod v2 {
+            tonic::include_proto!("ebb.internal.v2");
         }
     }
 }
 
 pub use error::{code, from_status, respond, to_status};
-pub use generated::internal::v1 as internal;
+pub use generated::internal::v2 as internal;
 pub use generated::v1;
 pub use props::sources;
 

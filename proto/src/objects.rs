@@ -51,7 +51,7 @@ impl v1::Sibling {
             content_type: content.content_type,
             metadata: content.metadata,
             indexes: content.indexes.into_iter().map(public).collect(),
-            last_modified: timestamp(sibling.stamps.last_modified),
+            last_modified: timestamp(sibling.stamps.renewed_at()),
             expires_at: rules.expires_at(sibling).and_then(timestamp),
         })
     }
@@ -73,11 +73,11 @@ impl TryFrom<&internal::Replica> for Replica {
 
 impl internal::Entry {
     pub fn head(address: &Address, object: &Object) -> Self {
-        Self {
-            address: address.joined().to_owned(),
-            object: encode(object).into(),
-            for_peers: false,
-        }
+        Self::new(address, encode(object).into())
+    }
+
+    pub fn new(address: &Address, object: bytes::Bytes) -> Self {
+        Self { address: address.joined().to_owned(), object, ..Self::default() }
     }
 
     pub fn to_head(&self) -> Result<(Address, Object)> {
@@ -87,14 +87,14 @@ impl internal::Entry {
 
 impl internal::Write {
     pub fn new(address: &Address, action: internal::write::Action) -> Self {
-        Self { address: address.joined().to_owned(), hint_for: None, action: Some(action) }
+        Self { address: address.joined().to_owned(), action: Some(action), ..Self::default() }
     }
 
     /// Merges an object that is encoded already.
     pub fn merge_entry(entry: internal::Entry, read_at: i64) -> Self {
         let action =
             internal::write::Action::Merge(internal::Replica { object: entry.object, read_at });
-        Self { address: entry.address, hint_for: None, action: Some(action) }
+        Self { address: entry.address, action: Some(action), ..Self::default() }
     }
 
     pub fn merge(address: &Address, replica: &Replica) -> Self {
@@ -109,6 +109,10 @@ impl internal::Outcome {
 
     pub fn is_changed(&self) -> bool {
         self.kind() == internal::outcome::Kind::Changed
+    }
+
+    pub fn is_contradicted(&self) -> bool {
+        self.kind() == internal::outcome::Kind::Contradicted
     }
 
     pub fn to_replica(&self) -> Result<Option<Replica>> {

@@ -135,8 +135,8 @@ impl v1::UpdateBucketRequest {
 
 impl From<v1::UpdateTypeResponse> for v1::UpdateBucketResponse {
     fn from(
-        v1::UpdateTypeResponse { props, sources, would_expire, job_id }: v1::UpdateTypeResponse,
+        v1::UpdateTypeResponse { props, sources, would_expire, job_id, reaches }: v1::UpdateTypeResponse,
     ) -> Self {
-        Self { props, sources, would_expire, job_id }
+        Self { props, sources, would_expire, job_id, reaches }
     }
 }

@@ -186,7 +186,7 @@ async fn fallbacks_never_outvote_the_one_primary() {
     cluster.start_all().await;
     eventually_eq!(
         bucket.inspect("k").await.iter().map(|replica| replica.sibling_count).collect::<Vec<_>>(),
-        [2, 2, 1]
+        [2, 2, 2]
     );
     assert_eq!(bucket.values("k").await, ["v2", "v3"]);
 }
@@ -199,6 +199,7 @@ async fn a_read_repairs_the_replica_that_it_finds_behind() {
     cluster.kill(&[2]).await;
     bucket.put("missed", "v").await;
     bucket.delete("deleted").await;
+    cluster.lose_notes().await;
     cluster.start_all().await;
     assert!(bucket.states("missed").await.contains(&ReplicaState::Absent));
 

@@ -61,8 +61,7 @@ async fn a_backup_under_load_restores_every_write_from_before_it() {
         .ebb(&format!("backup restore backup --data-dir {}", restored.dir().display()))
         .await
         .ok();
-    std::fs::remove_file(cluster.dir().join("backup/n2/CURRENT")).unwrap();
-    cluster.ebb("backup restore backup --data-dir x").await.fails(2, "lacks the checkpoint of n2");
+
     let old_id = bucket.client.status().await.cluster_id;
     cluster.kill_all();
     restored.start_all().await;

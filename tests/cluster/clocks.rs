@@ -1,4 +1,4 @@
-//! One wrong clock among three.
+//! Wrong clocks.
 
 use ebb_tests::*;
 use proto::v1::ReplicaState;
@@ -102,4 +102,49 @@ async fn clocks_within_the_offset_keep_the_order_of_writes_and_deletes() {
     behind.drop_with(|_| {}).await;
     behind.load(30..60).await;
     assert_eq!((ahead.readable(0..30).await, ahead.readable(30..60).await), (0, 30));
+}
+
+#[tokio::test]
+async fn ttls_work_again_after_a_lone_node_has_run_a_year_ahead() {
+    let mut cluster = Cluster::of(1).start().await;
+    let lasting = cluster.client().create("lasting", Default::default()).await;
+    lasting.load(0..3000).await;
+    lasting.sibling("dropped").load(0..10).await;
+    cluster[0].kill();
+    cluster[0].set_clock("365d");
+    cluster.start_all().await;
+    lasting.load(3000..6000).await;
+    lasting.delete(&key(0)).await;
+    lasting.sibling("dropped").drop_with(|_| {}).await;
+    lasting.sibling("dropped").load(10..20).await;
+    let mut expiring = Vec::new();
+    for ttl in [Ttl::Sweeper, Ttl::Backend] {
+        let bucket = cluster.client().create(&ttl.name(), ttl.of(15)).await;
+        bucket.load(0..10).await;
+        expiring.push(bucket);
+    }
+
+    cluster[0].kill();
+    cluster[0].set_clock("0s");
+    cluster.start_all().await;
+    assert!(cluster.ebb("cluster status").await.ok().contains("ebb cluster rewind"));
+    assert_eq!(reason(lasting.try_drop(|_| {}).await), "CLOCK_SKEW");
+    cluster.ebb("cluster rewind").await.fails(5, "add --yes");
+    cluster.ebb("cluster rewind --yes").await.ok();
+    cluster[0].kill();
+    cluster.start_all().await;
+
+    assert_eq!(lasting.readable(0..6000).await, 5999);
+    assert_eq!(lasting.sibling("dropped").keys().await, Vec::from_iter((10..20).map(key)));
+    for bucket in &expiring {
+        bucket.load(10..20).await;
+        assert!(at(bucket.get(&key(10)).await.siblings[0].last_modified) <= now());
+    }
+    for bucket in &expiring {
+        eventually_eq!(bucket.census().await, [0; 3]);
+    }
+    lasting.client.await_done(&lasting.erase(|_, _| {}).await).await;
+    eventually_eq!(lasting.census().await, [0; 3]);
+    assert_eq!(lasting.client.status().await.blockers, []);
+    cluster.ebb("cluster rewind --yes").await.fails(2, "nothing to rewind");
 }

@@ -8,12 +8,7 @@ use crate::*;
 #[tokio::test]
 async fn a_format_1_directory_opens() {
     let mut cluster = Cluster::of(1).set("aae.rebuild_interval", "100years").stopped();
-    std::fs::create_dir(&cluster[0].dir).unwrap();
-    let mut unpack = std::process::Command::new("tar");
-    unpack
-        .args(["-xzf", concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1.tar.gz"), "-C"])
-        .arg(&cluster[0].dir);
-    Output::of(unpack, b"").await.ok();
+    unpack("format-1", &cluster[0].dir).await;
     cluster.start_all().await;
 
     let records = cluster.client().bucket("records", "b");

@@ -6,6 +6,7 @@ mod availability;
 mod backup;
 mod clocks;
 mod command_line;
+mod debts;
 mod deploy;
 mod disk;
 mod erasing;
@@ -13,21 +14,27 @@ mod expiry;
 mod faults;
 mod folds;
 mod format;
+mod guards;
 mod indexes;
 mod key_epochs;
+mod links;
 mod manual;
 mod membership;
 mod objects;
 mod properties;
 mod reaping;
 mod replication;
+mod restoring;
 mod security;
 mod serving;
 mod status_page;
+mod touching;
+mod upgrade;
+mod writes;
 
 use std::time::Duration;
 
-use ebb_tests::{now, seconds};
+use ebb_tests::{Bucket, Builder, Cluster, Proxy, eventually, now, seconds};
 use proto::v1::{DeleteMode, Props, PutRequest};
 
 const HOUR: i64 = 3600;
@@ -72,4 +79,40 @@ fn aged(put: &mut PutRequest, age: i64) {
 
 fn on_all_replicas(put: &mut PutRequest) {
     put.w = Some("all".to_owned());
+}
+
+/// Two clusters that send to each other.
+async fn pair(x: Builder, y: Builder) -> (Cluster, Cluster) {
+    let (x, y) = tokio::join!(x.start(), y.set("cluster.ring_size", "8").start());
+    x.client().add_peer("y", y.addresses()).await;
+    y.client().add_peer("x", x.addresses()).await;
+    (x, y)
+}
+
+/// The bucket at another cluster, once its type has arrived there.
+async fn at_peer(bucket: &Bucket, peer: &Cluster) -> Bucket {
+    let bucket = bucket.via(peer.client());
+    eventually!(bucket.try_get("k", |_| {}).await.is_ok());
+    bucket
+}
+
+/// A cluster whose members can be cut off from each other.
+async fn with_proxy(builder: Builder) -> (Cluster, Proxy) {
+    let mut cluster = builder.stopped();
+    let nodes = cluster.nodes.len();
+    let proxy = Proxy::within(&mut cluster, nodes).await;
+    (0..nodes).for_each(|node| proxy.spawn(&mut cluster, node));
+    for node in &mut cluster.nodes {
+        eventually!(node.is_ready().await);
+    }
+    cluster.await_views().await;
+    (cluster, proxy)
+}
+
+async fn unpack(fixture: &str, into: &std::path::Path) {
+    let archive = format!("{}/fixtures/{fixture}.tar.gz", env!("CARGO_MANIFEST_DIR"));
+    std::fs::create_dir_all(into).unwrap();
+    let mut tar = std::process::Command::new("tar");
+    tar.args(["-xzf", &archive, "-C"]).arg(into);
+    ebb_tests::Output::of(tar, b"").await.ok();
 }

@@ -235,12 +235,12 @@ async fn objects_grow_to_their_limits_and_no_further() {
     bucket.replace("many", "one").await;
     assert_eq!(bucket.values("many").await, ["one"]);
 
-    let largest = "v".repeat(16 * MIB);
-    for _ in 0..3 {
-        bucket.put("large", &largest).await;
+    let largest = ["a", "b", "c", "d"].map(|letter| letter.repeat(16 * MIB));
+    for value in &largest[..3] {
+        bucket.put("large", value).await;
     }
-    assert_eq!(reason(bucket.try_put("large", &largest, |_| {}).await), "OBJECT_TOO_LARGE");
-    assert!(bucket.values("large").await == [largest.as_str(); 3]);
+    assert_eq!(reason(bucket.try_put("large", &largest[3], |_| {}).await), "OBJECT_TOO_LARGE");
+    assert!(bucket.values("large").await == largest[..3]);
     let requests = vec![bucket.get_request("many"), bucket.get_request("large")];
     let results = bucket
         .client

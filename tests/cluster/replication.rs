@@ -7,13 +7,6 @@ use proto::v1::{self, DeleteMode, JobState, Props, ReplicaState};
 
 use crate::*;
 
-async fn pair(x: Builder, y: Builder) -> (Cluster, Cluster) {
-    let (x, y) = tokio::join!(x.start(), y.set("cluster.ring_size", "8").start());
-    x.client().add_peer("y", y.addresses()).await;
-    y.client().add_peer("x", x.addresses()).await;
-    (x, y)
-}
-
 /// Returns what sets the link's state in both directions. It owns the proxies.
 async fn peer_through_proxies(x: &Cluster, y: &Cluster) -> impl Fn(LinkState) + use<> {
     let (to_x, to_y) = (Proxy::to(x).await, Proxy::to(y).await);
@@ -23,13 +16,6 @@ async fn peer_through_proxies(x: &Cluster, y: &Cluster) -> impl Fn(LinkState) + 
         to_x.set(state);
         to_y.set(state);
     }
-}
-
-/// The bucket at another cluster, once its type has arrived there.
-async fn at_peer(bucket: &Bucket, peer: &Cluster) -> Bucket {
-    let bucket = bucket.via(peer.client());
-    eventually!(bucket.try_get("k", |_| {}).await.is_ok());
-    bucket
 }
 
 #[tokio::test]
@@ -209,36 +195,34 @@ async fn one_trigger_reaches_every_cluster_of_a_chain() {
     b.client().add_peer("c", c.addresses()).await;
     let everywhere = async || futures::future::join_all(buckets.iter().map(Bucket::census)).await;
     eventually_eq!(everywhere().await, [[1000, 0, 0]; 3]);
-    buckets[2].put("only in c", "v").await;
 
     let job = buckets[0].update(Ttl::Sweeper.of(DAY)).await.job_id;
     a.client().await_done(&job).await;
-    assert_eq!(everywhere().await, [[700, 0, 300], [700, 0, 300], [701, 0, 300]]);
+    assert_eq!(everywhere().await, [[700, 0, 300]; 3]);
     let props = buckets[2].props().await.props.unwrap();
     assert_eq!((props.sweeper_object_ttl, props.n_val), (seconds(DAY), Some(2)));
     assert_eq!(buckets[0].get(&key(999)).await.siblings, buckets[2].get(&key(999)).await.siblings);
 
-    // From the far end of the chain, against the direction of the links.
     b.client().pause_peer("c", true).await;
     buckets[0].put("waiting", "v").await;
-    let purge = buckets[2]
+    let purge = buckets[0]
         .erase(|erase, filter| (erase.purge, filter.key_prefix) = (true, Some("k00003".into())))
         .await;
-    eventually!(c.client().job(&purge).await.state() == JobState::Blocked);
+    eventually!(a.client().job(&purge).await.state() == JobState::Blocked);
     b.client().pause_peer("c", false).await;
-    assert_eq!(c.client().await_done(&purge).await.purged.len(), 6);
+    assert_eq!(a.client().await_done(&purge).await.purged.len(), 6);
     let mut nodes = [&a, &b, &c].into_iter().flat_map(|cluster| &cluster.nodes);
     assert!(
         nodes.all(|node| !(300..310).any(|number| node.has_on_disk(secret(number).as_bytes())))
     );
 
     a.client().await_done(&buckets[0].reap().await).await;
-    eventually_eq!(everywhere().await, [[601, 0, 0], [601, 0, 0], [602, 0, 0]]);
+    eventually_eq!(everywhere().await, [[601, 0, 0]; 3]);
     assert_eq!(
         (a.client().full_sync("b").await, b.client().full_sync("c").await),
-        ((0, 0), (1, 0))
+        ((0, 0), (0, 0))
     );
-    b.client().await_done(&buckets[1].drop_with(|_| {}).await.job_id).await;
+    a.client().await_done(&buckets[0].drop_with(|_| {}).await.job_id).await;
     assert_eq!(everywhere().await, [[0; 3]; 3]);
 }
 
@@ -300,10 +284,10 @@ async fn full_sync_and_range_jobs_carry_what_the_stream_has_not() {
 
     here.load(0..1000).await;
     excluded.load(0..100).await;
-    assert_eq!(back().await, (1101, 0), "the wrong direction repairs nothing");
+    assert_eq!(back().await, (1100, 0), "the wrong direction repairs nothing");
     assert_eq!((forth().await, forth().await), ((1100, 1100), (0, 0)));
     here.delete_all(0..100).await;
-    assert_eq!((back().await, here.readable(0..100).await), ((101, 0), 0));
+    assert_eq!((back().await, here.readable(0..100).await), ((100, 0), 0));
     assert_eq!((forth().await, there.census().await), ((100, 100), [900, 0, 100]));
 
     here.delete_all(100..200).await;
@@ -313,7 +297,10 @@ async fn full_sync_and_range_jobs_carry_what_the_stream_has_not() {
     a.ebb("peer resume b").await.ok();
     here.put("later", "v").await;
     eventually!(there.get("later").await.found);
-    assert!(!there.client.bucket("local", "b").get("k").await.found);
+    assert_eq!(
+        reason(there.client.bucket("local", "b").try_get("k", |_| {}).await),
+        "UNKNOWN_TYPE"
+    );
     assert!(
         a.ebb("peer list").await.ok().contains("both")
             && a.ebb("peer sync b").await.ok().contains("repaired")
@@ -404,5 +391,5 @@ async fn a_peer_is_not_blamed_for_a_node_here_that_is_down() {
     };
     eventually!(peer().await.lag.unwrap().seconds > 11);
     eventually_eq!(Vec::from_iter(peer().await.blockers.into_iter().map(|b| b.holder)), ["n3"]);
-    x.ebb("fold erase b").await.fails(5, "shares the type (y)");
+    x.ebb("fold erase b").await.fails(5, "in the cluster y");
 }

@@ -179,7 +179,7 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             && jobs.iter().all(|job| job.filter.as_ref().unwrap().bucket_type == "own")
     );
     assert_eq!(
-        call(&cluster.client(), "/ebb.internal.v1.Vnode/Read", Vec::new()).await,
+        call(&cluster.client(), "/ebb.internal.v2.Vnode/Read", Vec::new()).await,
         Code::Unimplemented
     );
     assert!(!node.log().contains("-token-") && !node.log().contains("PRIVATE KEY"));

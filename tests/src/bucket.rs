@@ -127,14 +127,14 @@ impl Bucket {
         values(&self.get(key).await.siblings)
     }
 
-    pub async fn touch(&self, key: &str) -> v1::TouchResponse {
+    pub async fn try_touch(&self, key: &str) -> Result<v1::TouchResponse, Status> {
         let (bucket_type, bucket) = self.names();
-        self.client
-            .key_value()
-            .touch(v1::TouchRequest { bucket_type, bucket, key: key.to_owned() })
-            .await
-            .unwrap()
-            .into_inner()
+        let request = v1::TouchRequest { bucket_type, bucket, key: key.to_owned() };
+        Ok(self.client.key_value().touch(request).await?.into_inner())
+    }
+
+    pub async fn touch(&self, key: &str) -> v1::TouchResponse {
+        self.try_touch(key).await.unwrap()
     }
 
     pub async fn delete(&self, key: &str) {
@@ -400,6 +400,13 @@ impl Bucket {
         &self,
         edit: impl FnOnce(&mut v1::DropBucketRequest),
     ) -> v1::DropBucketResponse {
+        self.try_drop(edit).await.unwrap()
+    }
+
+    pub async fn try_drop(
+        &self,
+        edit: impl FnOnce(&mut v1::DropBucketRequest),
+    ) -> Result<v1::DropBucketResponse, Status> {
         let (bucket_type, bucket) = self.names();
         let mut request = v1::DropBucketRequest {
             all_buckets: bucket.is_empty(),
@@ -408,6 +415,6 @@ impl Bucket {
             ..Default::default()
         };
         edit(&mut request);
-        self.client.buckets().drop_bucket(request).await.unwrap().into_inner()
+        Ok(self.client.buckets().drop_bucket(request).await?.into_inner())
     }
 }

@@ -198,6 +198,17 @@ impl Cluster {
         }
     }
 
+    /// Stops every node, and takes its notes away, so that only repair can bring the others what
+    /// they have missed.
+    pub async fn lose_notes(&mut self) {
+        for node in &mut self.nodes {
+            if node.is_running() {
+                assert!(node.terminate().await.success());
+                node.lose("notes");
+            }
+        }
+    }
+
     pub fn kill_all(&mut self) {
         self.nodes.iter_mut().for_each(Process::kill);
     }

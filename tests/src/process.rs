@@ -159,6 +159,24 @@ impl Process {
         std::fs::remove_dir_all(self.dir.join(store)).unwrap();
     }
 
+    /// Empties a column family of its vnode, and leaves no trace of that.
+    pub fn lose(&self, family: kv_store::Family) {
+        let families =
+            ["main", "expiring", "index", "tombstones", "hints", "notes", "log", "ledgers"];
+        let (families, budget) =
+            (families.map(kv_store::FamilySpec::named), kv_store::Budget::new(16 << 20));
+        let db = kv_store::Db::open(
+            &self.dir.join("vnode"),
+            &budget,
+            &families,
+            kv_store::LogDamage::LosesTheRest,
+        )
+        .unwrap();
+        let mut batch = db.batch();
+        batch.delete_range(family, &kv_core::keys::everything());
+        batch.commit().unwrap();
+    }
+
     pub fn save_copy(&self, store: &str) {
         kv_store::remove_dir(&self.home.with_extension("copy")).unwrap();
         copy_tree(&self.dir.join(store).join("."), &self.home.with_extension("copy"));

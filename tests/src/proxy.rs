@@ -155,6 +155,16 @@ impl Proxy {
         self.links.send_modify(|links| (links.all, links.between) = (state, BTreeMap::new()));
     }
 
+    /// Cuts a member off from all others, and waits until both sides have noticed.
+    pub async fn isolate(&self, cluster: &Cluster, node: usize) {
+        let others = || (0..cluster.nodes.len()).filter(|&other| other != node);
+        let pairs = || others().flat_map(|other| [(node, other), (other, node)]);
+        pairs().for_each(|(from, to)| self.set_between(from, to, LinkState::Cut));
+        for (from, to) in pairs() {
+            crate::eventually!(!cluster.client_at(from).member(&cluster[to].name).await.up);
+        }
+    }
+
     /// Sets the connections that one member makes to another.
     pub fn set_between(&self, from: usize, to: usize, state: LinkState) {
         self.links.send_modify(|links| _ = links.between.insert((Some(from), to), state));

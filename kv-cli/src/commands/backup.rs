@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kv_core::Name;
-use kv_core::backup::{MANIFEST, Manifest};
-use kv_core::encoding::FORMAT;
+
 use proto::v1;
 
 use super::jobs::Follow;
@@ -13,6 +12,7 @@ use crate::client::Client;
 use crate::exit::bad_input;
 use crate::output;
 use crate::server::DataDir;
+use crate::verify::{Verified, verify};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,7 +27,16 @@ pub enum Command {
         #[command(flatten)]
         follow: Follow,
     },
-    /// Make the data directories of a new cluster from a backup
+    /// Check that every part of a backup is present, intact and of this very backup
+    #[command(after_help = "Example:\n  ebb backup verify /backups/2030-01-31")]
+    Verify {
+        /// The backup
+        directory: PathBuf,
+        /// The directory is this storage node's own, and may lack the other nodes' parts
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Verify a backup, and make the data directories of a new cluster from it
     #[command(
         after_help = "Examples:\n  ebb backup restore /backups/2030-01-31 --data-dir restored\n  \
         ebb backup restore /backups/2030-01-31 --name n1 --data-dir /var/lib/ebb"
@@ -44,42 +53,40 @@ pub enum Command {
     },
 }
 
-fn read_manifest(backup: &Path) -> Result<Manifest> {
-    let unusable =
-        |problem: String| bad_input(format!("{} is no whole backup: {problem}", backup.display()));
-    let json = std::fs::read(backup.join(MANIFEST))
-        .map_err(|error| unusable(format!("its {MANIFEST} cannot be read ({error})")))?;
-    let manifest: Manifest = serde_json::from_slice(&json)
-        .map_err(|error| unusable(format!("its {MANIFEST} is garbled ({error})")))?;
-    match manifest.format {
-        FORMAT => Ok(manifest),
-        other => {
-            Err(unusable(format!("it has format {other}, and this release reads format {FORMAT}")))
-        }
+fn report(backup: &Path, name: Option<Name>) -> Result<()> {
+    let Verified { manifest, parts } = verify(backup, name.as_ref())?;
+    if let Some(name) = name.filter(|name| !parts.contains_key(name)) {
+        let nodes = manifest.ring.nodes().join(", ");
+        return Err(bad_input(format!(
+            "the backup has no part of {name}; its storage nodes are {nodes}"
+        )));
     }
+    let elsewhere = manifest.ring.nodes().iter().filter(|name| !parts.contains_key(*name));
+    let how = match manifest.files.is_empty() {
+        true => "by reading every record; format 1 lists no files to compare with",
+        false => "against the size and checksum of every file",
+    };
+    output::fields([
+        ("backup", manifest.id.clone()),
+        ("began", output::time(proto::time::timestamp(manifest.began))),
+        ("format", manifest.format.to_string()),
+        ("intact", Vec::from_iter(parts.keys().cloned()).join(", ")),
+        ("not here", Vec::from_iter(elsewhere.cloned()).join(", ")),
+        ("checked", how.to_owned()),
+    ])
 }
 
 fn restore(backup: &Path, data_dir: &Path, name: Option<Name>) -> Result<()> {
-    let manifest = read_manifest(backup)?;
+    let Verified { manifest, parts } = verify(backup, name.as_ref())?;
     let mut nodes = manifest.ring.nodes().to_vec();
     nodes.sort();
     let members: Vec<_> = match name {
         Some(name) => vec![(name, data_dir.to_owned())],
         None => nodes.iter().map(|name| (name.clone(), data_dir.join(&**name))).collect(),
     };
-    let checkpoint = |name: &Name| nodes.contains(name).then(|| backup.join(&**name));
+    members.iter().try_for_each(|(_, into)| DataDir::check_is_new(into))?;
     for (name, into) in &members {
-        DataDir::check_is_new(into)?;
-        // Without this file RocksDB would open it as an empty store; any other loss fails the open.
-        if checkpoint(name).is_some_and(|path| !path.join("CURRENT").is_file()) {
-            let backup = backup.display();
-            return Err(bad_input(format!(
-                "{backup} lacks the checkpoint of {name}; copy it from that node"
-            )));
-        }
-    }
-    for (name, into) in &members {
-        DataDir::restore(into, name, checkpoint(name).as_deref(), &manifest)
+        DataDir::restore(into, name, parts.get(name).map_or(&[], Vec::as_slice), &manifest)
             .with_context(|| format!("cannot restore {name} into {}", into.display()))?;
         let what = if nodes.contains(name) { "with its data" } else { "as a member without data" };
         output::line(output::plain(&format!("Restored {name}, {what}, into {}.", into.display())))?;
@@ -103,6 +110,7 @@ impl Command {
                 let started = client.cluster().backup(request).await?.into_inner();
                 follow.started(client, &started, &started.job_id, 0).await
             }
+            Self::Verify { directory, name } => report(&directory, name.map(Name::from)),
             Self::Restore { directory, data_dir, name } => {
                 restore(&directory, &data_dir, name.map(Name::from))
             }

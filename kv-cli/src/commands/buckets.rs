@@ -64,10 +64,14 @@ impl Update {
             && std::io::stdin().is_terminal()
         {
             let preview = v1::UpdateTypeRequest { validate_only: true, ..request.clone() };
-            let count = send(client, preview, &bucket).await?.would_expire;
+            let preview = send(client, preview, &bucket).await?;
+            let (count, reach) = (preview.would_expire, output::reach(&preview.reaches));
             if count > 0 {
                 confirm(
-                    &format!("expire {} of {bucket}, for good", output::count(count, "object")),
+                    &format!(
+                        "expire {} of {bucket}, for good{reach}",
+                        output::count(count, "object")
+                    ),
                     false,
                 )?;
                 // More come of age while the question is open.
@@ -77,6 +81,12 @@ impl Update {
         let response = send(client, request, &bucket).await?;
         client.format.print(&response, |updated| {
             props::print(&updated.props, &updated.sources)?;
+            if !updated.reaches.is_empty() {
+                output::line(format_args!(
+                    "\nThe change applies{}.",
+                    &output::reach(&updated.reaches)[1..]
+                ))?;
+            }
             match (self.validate_only, updated.would_expire) {
                 (true, count) => output::line(format_args!(
                     "\nThis would expire {}. Nothing was changed.",
@@ -255,8 +265,9 @@ impl BucketCommand {
                 if validate_only || !yes {
                     let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();
                     let what = format!(
-                        "drop the {} of {bucket}, for good",
-                        output::count(preview.would_drop, "object")
+                        "drop the {} of {bucket}, for good{}",
+                        output::count(preview.would_drop, "object"),
+                        output::reach(&preview.reaches)
                     );
                     if validate_only {
                         return client.format.print(&preview, |_| {
@@ -266,7 +277,9 @@ impl BucketCommand {
                     confirm(&what, false)?;
                 }
                 let dropped = client.buckets().drop_bucket(request(false)).await?.into_inner();
-                let told = output::plain(&format!("Dropped {bucket} (job {}).", dropped.job_id));
+                let reach = output::reach(&dropped.reaches);
+                let told =
+                    output::plain(&format!("Dropped {bucket}{reach} (job {}).", dropped.job_id));
                 client.format.print(&dropped, |_| output::line(told))?;
                 follow.wait_if_asked(client, &dropped.job_id, 0).await
             }

@@ -5,7 +5,7 @@ use proto::v1;
 
 use super::folds::JobFlags;
 use super::objects::Key;
-use crate::client::Client;
+use crate::client::{Client, confirm};
 use crate::exit::Failure;
 use crate::output;
 
@@ -40,6 +40,37 @@ pub enum Command {
         #[arg(value_delimiter = ',')]
         members: Vec<String>,
     },
+    /// Set the cluster's time back, after all of its clocks have run ahead and been corrected
+    Rewind {
+        /// Say what it would do, and change nothing
+        #[arg(long, visible_alias = "dry-run")]
+        validate_only: bool,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+async fn rewind(client: &Client, validate_only: bool, yes: bool) -> Result<()> {
+    let call =
+        async |validate_only| client.cluster().rewind(v1::RewindRequest { validate_only }).await;
+    let preview = call(true).await?.into_inner();
+    let what = format!(
+        "set the cluster's time back from {} to {}, date everything later at that time, and cancel {}",
+        output::time(preview.from),
+        output::time(preview.to),
+        output::count(preview.cancelled_job_ids.len() as u64, "job")
+    );
+    if validate_only {
+        return client.format.print(&preview, |_| output::line(format_args!("This would {what}.")));
+    }
+    confirm(&what, yes)?;
+    client.format.print(call(false).await?.get_ref(), |done| {
+        output::fields([
+            ("time", output::time(done.to)),
+            ("cancelled jobs", done.cancelled_job_ids.join(", ")),
+        ])
+    })
 }
 
 fn print_plan(plan: &v1::PlanResponse) -> Result<()> {
@@ -139,6 +170,7 @@ impl Command {
                     Err(Failure::Refused(verdict.reasons.join("; ")).into())
                 }
             }
+            Self::Rewind { validate_only, yes } => rewind(client, validate_only, yes).await,
             Self::Inspect(key) => {
                 let (bucket_type, bucket, key) = key.address();
                 let replicas =

@@ -123,6 +123,9 @@ pub enum Command {
         /// Be done only when the values are in no file of any node
         #[arg(long)]
         purge: bool,
+        /// Go ahead even if nothing in the buckets carries the index that --index names
+        #[arg(long)]
+        allow_unknown_index: bool,
     },
     /// Reap the tombstones that match, after counting them and asking
     Reap(Removal),
@@ -222,55 +225,68 @@ fn print_segments(branches: &[v1::Branch]) -> Result<()> {
     print_hashes("SEGMENT", branches.iter().flat_map(each))
 }
 
-/// The words for what a removal also reaches, which its count leaves out.
-async fn at_peers(client: &Client, bucket_type: &String) -> Result<String> {
-    let peers = match client.peers().list_peers(v1::ListPeersRequest::default()).await {
-        Err(status) if status.code() == tonic::Code::PermissionDenied => {
-            return Ok(", and what matches at any peer".to_owned());
-        }
-        listed => listed?.into_inner().peers,
-    };
-    // The types that a peer sends are not listed.
-    let shares = |peer: &v1::Peer| {
-        peer.receiving || peer.bucket_types.is_empty() || peer.bucket_types.contains(bucket_type)
-    };
-    let names: Vec<_> = peers.into_iter().filter(shares).map(|peer| peer.name).collect();
-    Ok(match names.join(", ") {
-        names if names.is_empty() => names,
-        names => format!(", and what matches at any peer that shares the type ({names})"),
-    })
+fn is_incomplete(error: &anyhow::Error) -> bool {
+    let reason = error.downcast_ref().map(|status| proto::from_status(status).reason);
+    reason == Some(kv_core::Reason::CoverageIncomplete)
 }
 
 impl Removal {
-    /// Counts, asks, and starts the job. `call` gives a response, and `read` its count and job.
+    /// Counts, asks, and starts the job. `call` gives a response, and `read` its count, its job and
+    /// the clusters that it reaches.
     async fn run<M: prost::Name>(
         &self,
         client: &Client,
         verb: &str,
         call: impl AsyncFn(ChangeMethod) -> Result<M>,
-        read: fn(&M) -> (u64, &str),
+        read: fn(&M) -> (u64, &str, &[String]),
     ) -> Result<()> {
-        let counted = call(ChangeMethod::Count).await?;
-        let (count, _) = read(&counted);
         let bucket = self.filter.buckets.resolve()?;
+        let counted = match call(ChangeMethod::Count).await {
+            // The job itself waits for the replicas that a count cannot do without.
+            Err(error) if self.yes && !self.count && is_incomplete(&error) => None,
+            counted => Some(counted?),
+        };
         client.note_if_type(&bucket).await;
-        if count == 0 {
-            let nothing = output::plain(&format!("nothing in {bucket} matches"));
-            eprintln!(
-                "Note: {nothing}. Names and terms must be spelled exactly as they were stored."
-            );
+        let mut expected = 0;
+        if let Some(counted) = &counted {
+            let (count, _, reaches) = read(counted);
+            if count == 0 {
+                let nothing = output::plain(&format!("nothing in {bucket} matches"));
+                eprintln!(
+                    "Note: {nothing}. Names and terms must be spelled exactly as they were stored."
+                );
+            }
+            if self.count {
+                if !reaches.is_empty() {
+                    eprintln!(
+                        "Note: the count is this cluster's. The job would act{}.",
+                        &output::reach(reaches)[1..]
+                    );
+                }
+                return client.format.print(counted, |_| output::line(count));
+            }
+            confirm(
+                &format!(
+                    "{verb} {} of {bucket}{}",
+                    output::count(count, "key"),
+                    output::reach(reaches)
+                ),
+                self.yes,
+            )?;
+            expected = count;
         }
-        if self.count {
-            return client.format.print(&counted, |_| output::line(count));
-        }
-        let (keys, at_peers) =
-            (output::count(count, "key"), at_peers(client, &bucket.bucket_type).await?);
-        confirm(&format!("{verb} {keys} of {bucket}{at_peers}"), self.yes)?;
         let started = call(ChangeMethod::Job).await?;
-        self.job.follow.started(client, &started, read(&started).1, count).await
+        let (_, job_id, reaches) = read(&started);
+        if counted.is_none() {
+            confirm(
+                &format!("{verb} the keys of {bucket} that match{}", output::reach(reaches)),
+                true,
+            )?;
+        }
+        self.job.follow.started(client, &started, job_id, expected).await
     }
 
-    async fn erase(&self, client: &Client, purge: bool) -> Result<()> {
+    async fn erase(&self, client: &Client, purge: bool, allow_unknown_index: bool) -> Result<()> {
         let call = async |method: ChangeMethod| {
             let (filter, (rate_limit, reason, request_id)) =
                 (Some(self.filter.to_filter()?), self.job.fields());
@@ -281,11 +297,12 @@ impl Removal {
                 reason,
                 purge,
                 request_id,
+                allow_unknown_index,
             };
             Ok(client.folds().erase_keys(request).await?.into_inner())
         };
         self.run(client, if purge { "purge" } else { "erase" }, call, |erased| {
-            (erased.count, &erased.job_id)
+            (erased.count, &erased.job_id, &erased.reaches)
         })
         .await
     }
@@ -303,8 +320,10 @@ impl Removal {
             };
             Ok(client.folds().reap_tombs(request).await?.into_inner())
         };
-        self.run(client, "reap the tombstones of", call, |reaped| (reaped.count, &reaped.job_id))
-            .await
+        self.run(client, "reap the tombstones of", call, |reaped| {
+            (reaped.count, &reaped.job_id, &reaped.reaches)
+        })
+        .await
     }
 }
 
@@ -345,7 +364,9 @@ impl Command {
                 print_keys(client, folds.fetch_clocks_range(request).await?, |page| &page.keys)
                     .await
             }
-            Self::Erase { removal, purge } => removal.erase(client, purge).await,
+            Self::Erase { removal, purge, allow_unknown_index } => {
+                removal.erase(client, purge, allow_unknown_index).await
+            }
             Self::Reap(removal) => removal.reap(client).await,
             Self::Repair { filter, job } => {
                 let (filter, (rate_limit, reason, request_id)) =

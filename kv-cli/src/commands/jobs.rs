@@ -107,6 +107,8 @@ fn print(job: &v1::Job) -> Result<()> {
         .map(|purged| ("clean", format!("{} at {}", purged.holder, output::time(purged.clean_at))));
     let has_peers = job.purged.iter().any(|purged| purged.holder.contains('/'));
     let counts = has_peers.then_some("are this cluster's; each peer lists its part as a job");
+    let written_since =
+        (job.purge && job.state() == JobState::Done).then(|| job.written_since.to_string());
     let fields = [
         ("job", job.job_id.clone()),
         ("kind", job.kind_text()),
@@ -129,6 +131,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("changed", job.changed.to_string()),
         ("skipped", job.skipped.to_string()),
         ("examined", job.examined.to_string()),
+        ("written since", written_since.unwrap_or_default()),
         ("counts", counts.unwrap_or_default().to_owned()),
     ];
     output::fields(fields.into_iter().chain(clean))?;

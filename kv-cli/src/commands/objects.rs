@@ -60,6 +60,9 @@ pub struct Get {
     /// Show the dates, metadata, indexes and context instead of the value
     #[arg(long)]
     head: bool,
+    /// Also restart the key's TTL
+    #[arg(long)]
+    touch: bool,
     /// Replicas that must answer: one, quorum, all or a number
     #[arg(long, short)]
     r: Option<String>,
@@ -117,8 +120,8 @@ fn print_values(siblings: &[v1::Sibling]) -> Result<()> {
 
 impl Get {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let Self { key, head, r, pr, notfound_ok } = self;
-        let request = v1::GetRequest { head, r, pr, notfound_ok, ..key.get_request() };
+        let Self { key, head, touch, r, pr, notfound_ok } = self;
+        let request = v1::GetRequest { head, touch, r, pr, notfound_ok, ..key.get_request() };
         let response = client.key_value().get(request).await?.into_inner();
         client.format.print(&response, |got| {
             if head { print_heads(got) } else { print_values(&got.siblings) }
@@ -173,9 +176,9 @@ pub struct Put {
     /// Write only if nothing was written since the context was read
     #[arg(long)]
     if_not_modified: bool,
-    /// Fsync before acknowledging
-    #[arg(long)]
-    sync: bool,
+    /// Whether to fsync before acknowledging [default: the bucket's]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    sync: Option<bool>,
     #[command(flatten)]
     write: Write,
 }
@@ -217,7 +220,7 @@ impl Put {
             context: context.clone(),
             w: self.write.w,
             pw: self.write.pw,
-            sync: self.sync.then_some(true),
+            sync: self.sync,
             ttl: self.ttl,
             last_modified: self.last_modified,
             if_none_match: self.if_none_match,

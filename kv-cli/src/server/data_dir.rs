@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
 use kv_core::backup::Manifest;
-use kv_core::encoding::FORMAT;
+use kv_core::encoding::{FORMAT, is_readable};
 use kv_store::files::{self, first_content};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,8 @@ struct Label {
 pub struct DataDir {
     path: PathBuf,
     label: Label,
+    /// Whether its label is on disk, with this release's format.
+    is_current: bool,
     /// Locked for as long as the process lives.
     _directory: File,
 }
@@ -54,19 +56,20 @@ impl DataDir {
     pub fn restore(
         path: &Path,
         name: &Name,
-        checkpoint: Option<&Path>,
+        checkpoint: &[PathBuf],
         manifest: &Manifest,
     ) -> Result<()> {
         files::create_dir(path)?;
-        let label = Label::new(name, Some(manifest.clone()));
-        let dir = Self { path: path.to_owned(), label, _directory: File::open(path)? };
-        if let Some(checkpoint) = checkpoint {
+        let label =
+            Label::new(name, Some(Manifest { files: Default::default(), ..manifest.clone() }));
+        let dir =
+            Self { path: path.to_owned(), label, is_current: true, _directory: File::open(path)? };
+        if !checkpoint.is_empty() {
             let store = dir.store("vnode");
             std::fs::create_dir(&store)?;
-            for entry in std::fs::read_dir(checkpoint)? {
-                let entry = entry?;
-                let copy = store.join(entry.file_name());
-                std::fs::copy(entry.path(), &copy)?;
+            for file in checkpoint {
+                let copy = store.join(file.file_name().unwrap_or_default());
+                std::fs::copy(file, &copy)?;
                 files::sync(&copy)?;
             }
             files::sync(&store)?;
@@ -102,21 +105,38 @@ impl DataDir {
                     );
                 }
                 let label = Label::new(name, None);
-                let created = Self { path: path.to_owned(), label, _directory: directory };
-                return created.save().map(|()| created);
+                return Ok(Self {
+                    path: path.to_owned(),
+                    label,
+                    is_current: false,
+                    _directory: directory,
+                });
             }
             Err(error) => return Err(error.into()),
         };
         let Label { format, name: owner, .. } = &label;
         ensure!(
-            *format == u64::from(FORMAT),
-            "it has format {format}, and this release reads format {FORMAT}; run the release that wrote it"
+            is_readable(*format),
+            "it has format {format}, and this release reads formats up to {FORMAT}; run the release that wrote it"
         );
         ensure!(
             owner == name,
             "it belongs to the member {owner}, not {name}; start it with --name {owner}"
         );
-        Ok(Self { path: path.to_owned(), label, _directory: directory })
+        let is_current = *format == u64::from(FORMAT);
+        Ok(Self { path: path.to_owned(), label, is_current, _directory: directory })
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.is_current
+    }
+
+    /// After this no earlier release opens it. Stored values name their own format, so this one
+    /// atomic write is all that has to happen before the stores are opened.
+    pub fn make_current(&mut self) -> Result<()> {
+        (self.label.format, self.is_current) = (FORMAT.into(), true);
+        self.save()
+            .with_context(|| format!("cannot use the data directory {}", self.path.display()))
     }
 
     pub fn store(&self, name: &str) -> PathBuf {

@@ -75,7 +75,10 @@ async fn readyz(State(health): State<Health>) -> impl IntoResponse {
     if health.is_ready.load(Ordering::Relaxed) {
         return (StatusCode::OK, "ok\n".to_owned());
     }
-    let why = health.node.serving().err().map(|error| format!(": {error}")).unwrap_or_default();
+    let troubles = health.node.report().troubles.into_values();
+    let trouble = troubles.map(|trouble| format!("{}; {}", trouble.reason, trouble.remedy)).next();
+    let why = trouble.or(health.node.serving().err().map(|error| error.message));
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     (StatusCode::SERVICE_UNAVAILABLE, format!("not ready{why}\n"))
 }
 

@@ -9,6 +9,7 @@ mod health;
 mod security;
 mod services;
 mod settings;
+mod upgrade;
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -154,10 +155,8 @@ pub async fn serve(flags: Flags) -> Result<()> {
     );
 
     let mut services = Services::default();
-    let served = match services.start(&node, &roles, &dir, &settings) {
-        Ok(internal) => run(&node, ports, internal, gateway, &mut dir).await,
-        Err(error) => Err(error),
-    };
+    let start = |dir: &DataDir| services.start(&node, &roles, dir, &settings);
+    let served = run(&node, ports, start, gateway, &mut dir).await;
     node.stopping.cancel();
     let closed = services.close().await;
     tracing::info!("stopped");
@@ -171,8 +170,8 @@ pub async fn serve(flags: Flags) -> Result<()> {
 
 async fn run(
     node: &Arc<Node>,
-    ports: Ports,
-    internal: Routes,
+    mut ports: Ports,
+    start: impl FnOnce(&DataDir) -> Result<Routes>,
     gateway: kv_gateway::Settings,
     dir: &mut DataDir,
 ) -> Result<()> {
@@ -188,9 +187,9 @@ async fn run(
     );
     let public = async {
         match gateway {
-            Some((port, gateway)) => {
+            Some((mut port, gateway)) => {
                 let door = gateway.serve_with(reflection()?.add_service(health_service));
-                server::serve(port, door, &node.draining).await?;
+                server::serve(&mut port, door, &node.draining).await?;
             }
             None => node.draining.cancelled().await,
         }
@@ -198,16 +197,32 @@ async fn run(
         node.stopping.cancel();
         anyhow::Ok(())
     };
-    let cluster = async { Ok(server::serve_cluster(node.clone(), ports.cluster, internal).await?) };
+    let cluster = async {
+        if !dir.is_current() {
+            if !upgrade::wait_for_the_others(node, &mut ports.cluster, dir).await? {
+                return Ok(());
+            }
+            dir.make_current()?;
+        }
+        let internal = start(dir)?;
+        let serving = async {
+            Ok(server::serve_cluster(node.clone(), &mut ports.cluster, internal, &node.stopping)
+                .await?)
+        };
+        let binding = async {
+            let formed = node.view_where(|view| view.topology.cluster_id.is_some());
+            match node.draining.run_until_cancelled(formed).await {
+                Some(view) => dir.bind_to_cluster(view.topology.cluster_id.clone()),
+                None => Ok(()),
+            }
+        };
+        tokio::try_join!(serving, binding).map(drop)
+    };
     let http = async {
         let serving = axum::serve(WebListener(ports.http), web).into_future();
         Ok(node.stopping.run_until_cancelled(serving).await.transpose()?)
     };
     let lifetime = async {
-        let formed = node.view_where(|view| view.topology.cluster_id.is_some());
-        if let Some(view) = node.draining.run_until_cancelled(formed).await {
-            dir.bind_to_cluster(view.topology.cluster_id.clone())?;
-        }
         node.draining.cancelled().await;
         health.publish(false).await;
         Ok(())

@@ -17,6 +17,17 @@ use crate::exit::bad_input;
 
 const DEFAULTS: &str = include_str!("defaults.toml");
 
+const WITHOUT_DEFAULT: &[&str] = &[
+    "node.advertise",
+    "tls.cert",
+    "tls.key",
+    "tls.cluster_cert",
+    "tls.cluster_key",
+    "tls.cluster_ca",
+    "security.tokens_file",
+    "aae.vnode",
+];
+
 #[derive(Clone, clap::Args)]
 pub struct Flags {
     /// This member's name [default: n1]
@@ -191,8 +202,37 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(bad_input(otherwise)) }
 }
 
+fn setting_names() -> Result<Vec<String>> {
+    let defaults: BTreeMap<String, toml::Table> = toml::from_str(DEFAULTS)?;
+    let mut names: Vec<_> = WITHOUT_DEFAULT.iter().map(ToString::to_string).collect();
+    for (section, keys) in defaults {
+        names.extend(keys.keys().map(|key| format!("{section}.{key}")));
+    }
+    Ok(names)
+}
+
+/// Other variables are ignored, so a slip in the underscores would silently leave a setting out.
+fn check_variables(variables: impl Iterator<Item = String>) -> Result<()> {
+    let letters = |name: &str| name.replace('_', "").to_uppercase();
+    let spelt = |name: String| format!("EBB_{}", name.replace('.', "__").to_uppercase());
+    let settings: BTreeMap<_, _> =
+        setting_names()?.into_iter().map(spelt).map(|name| (letters(&name), name)).collect();
+    for variable in variables {
+        if let Some(setting) = settings.get(&letters(&variable)) {
+            require(
+                variable.eq_ignore_ascii_case(setting),
+                &format!(
+                    "the variable {variable} is no setting; write {setting}, with two underscores after the section"
+                ),
+            )?;
+        }
+    }
+    Ok(())
+}
+
 impl Settings {
     pub fn load(flags: &Flags) -> Result<Self> {
+        check_variables(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()))?;
         let settings = Self::merge(flags)
             .map_err(|error| bad_input(format!("bad setting: {}", error.to_string().trim())))?;
         settings.validate().map(|()| settings)
@@ -321,5 +361,24 @@ impl Settings {
                 bad_input(format!("testing.clock_offset is no duration such as -2h: {error}"))
             })?;
         Ok(kv_core::stamp::micros(span) * if text.starts_with('-') { -1 } else { 1 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_is_refused_with_other_underscores() {
+        let defaults: Settings = toml::from_str(DEFAULTS).unwrap();
+        assert_eq!(format!("{defaults:?}").matches(": None").count(), WITHOUT_DEFAULT.len());
+        let check = |name: String| check_variables([name.to_uppercase()].into_iter());
+        for name in setting_names().unwrap() {
+            assert!(check(format!("EBB_{}", name.replace('.', "__"))).is_ok(), "{name}");
+            for (prefix, dot) in [("EBB_", "_"), ("EBB__", "__"), ("EBB_", "___"), ("EBB", "")] {
+                assert!(check(format!("{prefix}{}", name.replace('.', dot))).is_err(), "{name}");
+            }
+        }
+        assert!(check("EBB_PORT".to_owned()).is_ok());
     }
 }

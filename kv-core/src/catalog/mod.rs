@@ -37,6 +37,9 @@ impl Level {
 struct TypeRecord {
     own: Level,
     buckets: BTreeMap<String, Level>,
+    /// The digest of the rules upstream that this is a copy of. It may have older cuts of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    follows: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +59,7 @@ impl From<TypeRecord> for BucketType {
         let none = Props::default();
         let of_buckets = record.buckets.iter();
         Self {
-            digest: crate::encoding::digest(&record.shared()),
+            digest: record.follows.unwrap_or_else(|| crate::encoding::digest(&record.shared())),
             rules: rules(&none, &record.own.cuts),
             bucket_rules: of_buckets
                 .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
@@ -171,13 +174,16 @@ impl Catalog {
     pub fn changed(&self, change: &Change, at: Stamp) -> Result<Self> {
         let name = &change.bucket_type;
         let bucket = change.bucket.as_deref();
-        let record = match &change.edit {
+        let mut record = match &change.edit {
             Edit::Create(props) => self.created(name, props, at)?,
             Edit::Update { set, reset } => {
                 updated(self.bucket_type(name)?, bucket, set, reset, at)?
             }
             Edit::Drop => dropped(self.bucket_type(name)?, bucket, at)?,
         };
+        if self.types.get(name).is_some_and(|old| old.record.shared() != record.shared()) {
+            record.follows = None;
+        }
         let mut next = self.clone();
         next.types.insert(name.clone(), Arc::new(record.into()));
         Ok(next)
@@ -194,7 +200,21 @@ impl Catalog {
         props.validate_as_type()?;
         let mut own = Level { props: props.clone(), ..Level::default() };
         own.date_changes(&Props::default(), at);
-        Ok(TypeRecord { own, buckets: BTreeMap::new() })
+        Ok(TypeRecord { own, ..TypeRecord::default() })
+    }
+
+    /// Without anything that is dated after a time; see [`crate::rewind`].
+    pub(crate) fn set_back(&self, to: Stamp) -> Self {
+        let mut next = self.clone();
+        for bucket_type in next.types.values_mut() {
+            let mut record = bucket_type.record.clone();
+            for level in record.buckets.values_mut().chain([&mut record.own]) {
+                level.cuts.forget_after(to);
+                level.changed = level.changed.map(|changed| changed.min(to));
+            }
+            *bucket_type = Arc::new(record.forget_redundant_buckets().into());
+        }
+        next
     }
 
     /// Each type and bucket whose rules differ in `next`, with the old rules and the new.

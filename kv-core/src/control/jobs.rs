@@ -35,6 +35,9 @@ impl History {
 
 impl State {
     pub fn find_jobs(&self, query: &JobQuery) -> Vec<Arc<Job>> {
+        if query.request_id.is_some() {
+            return Vec::from_iter(self.job_of_request(&query.request_id).cloned());
+        }
         let ids = match query.id {
             Some(id) => id..id.saturating_add(1),
             None => 0..query.before.unwrap_or(JobId::MAX),
@@ -48,13 +51,15 @@ impl State {
         jobs
     }
 
+    fn job_of_request(&self, request_id: &Option<String>) -> Option<&Arc<Job>> {
+        let mut jobs = self.view.jobs.values().chain(self.ended_jobs.values());
+        jobs.find(|job| job.spec.request_id == *request_id)
+    }
+
     /// The job that an earlier call with the same `request_id` started.
     pub(super) fn repeated_job(&self, spec: &JobSpec) -> Result<Option<JobId>> {
         let Some(request_id) = &spec.request_id else { return Ok(None) };
-        let mut jobs = self.view.jobs.values().chain(self.ended_jobs.values());
-        let Some(job) = jobs.find(|job| job.spec.request_id == spec.request_id) else {
-            return Ok(None);
-        };
+        let Some(job) = self.job_of_request(&spec.request_id) else { return Ok(None) };
         ensure!(
             job.spec.fingerprint == spec.fingerprint,
             InvalidArgument,

@@ -6,7 +6,7 @@ use crate::plan::Plan;
 use crate::reap::{self, Answer};
 use crate::ring::Ring;
 use crate::transfer::{Phase, Transfer};
-use crate::view::{Member, Role, check_protocols};
+use crate::view::{Member, Role};
 use crate::{Name, Reason, Result, ensure};
 
 const VOTERS_MAX: usize = 5;
@@ -33,9 +33,7 @@ impl State {
         if let Some(other) = member.aae_of.as_ref().and_then(|node| topology.aae_of(node)) {
             ensure!(*other == name, InvalidArgument, "{other} already runs AAE for that vnode");
         }
-        for (other, known) in topology.members.iter().filter(|(other, _)| **other != name) {
-            check_protocols((&name, member.protocol), (other, known.protocol))?;
-        }
+
         if topology.members.get(&name) != Some(&member) {
             self.topology().members.insert(name, member);
         }

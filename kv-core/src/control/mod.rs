@@ -54,6 +54,7 @@ pub enum Command {
     CommitPlan(Box<(Option<Plan>, JobSpec)>),
     AdvanceTransfer { topology: u64, answers: Vec<Answer> },
     Tick(Tick),
+    Rewind(Stamp),
     OpenStore(Opening),
     StoreFilled { node: Name, epoch: u64 },
     CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
@@ -126,6 +127,7 @@ impl State {
                 self.advance_transfer(topology, &answers)?
             }
             Command::Tick(tick) => self.tick(tick),
+            Command::Rewind(to) => self.rewind(to)?,
             Command::OpenStore(opening) => return Ok(Applied::Store(self.open_store(opening))),
             Command::StoreFilled { node, epoch } => self.store_filled(&node, epoch)?,
             Command::CommitFence { topology, fence, answers } => {

@@ -1,6 +1,7 @@
 //! The control plane's record of peer clusters.
 
 use super::State;
+use crate::catalog::Catalog;
 use crate::peer::{ClusterId, Peer, PeerChange, Types};
 use crate::view::Topology;
 use crate::{Reason, Result, Stamp, ensure, limits};
@@ -116,19 +117,34 @@ impl State {
                 }
                 return Ok(());
             }
-            PeerChange::Adopt { name, theirs, at } => {
-                let next = self.view.catalog.adopted(&name, &theirs, self.cut_time(at))?;
-                if next.bucket_type(&name)?.needs_aae() {
-                    topology.require_aae("a peer's sweeper_object_ttl")?;
-                }
-                if next != *self.view.catalog {
-                    *self.view.catalog.edit(self.view.version) = next;
+            PeerChange::Learn(links) => {
+                let news = topology.news_in(links);
+                if !news.is_empty() {
+                    self.topology().far_links.extend(news);
                 }
                 return Ok(());
+            }
+            PeerChange::Adopt { name, theirs, at } => {
+                let next = self.view.catalog.adopted(&name, &theirs, self.cut_time(at))?;
+                return self.take_type(&name, next);
+            }
+            PeerChange::Follow { name, theirs, at } => {
+                let next = self.view.catalog.following(&name, &theirs, self.cut_time(at))?;
+                return self.take_type(&name, next);
             }
         };
         if topology.peers.get(&peer.id) != Some(&peer) {
             self.topology().peers.insert(peer.id.clone(), peer);
+        }
+        Ok(())
+    }
+
+    fn take_type(&mut self, name: &str, next: Catalog) -> Result<()> {
+        if next.bucket_type(name)?.needs_aae() {
+            self.view.topology.require_aae("a peer's sweeper_object_ttl")?;
+        }
+        if next != *self.view.catalog {
+            *self.view.catalog.edit(self.view.version) = next;
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! The control plane's record of time and of stores: ticks, fences, and the restore check.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::State;
+use crate::job::JobState;
 use crate::reap::{Answer, Fence, Marks};
+use crate::rewind::Rewind;
 use crate::view::Store;
 use crate::{Name, Reason, Result, Stamp, View, ensure};
 
@@ -17,6 +20,11 @@ pub struct Tick {
     pub marks: BTreeMap<Name, (u64, Marks)>,
     pub applied: BTreeMap<u64, u64>,
     pub voters: BTreeSet<Name>,
+    #[serde(default)]
+    pub spread: Fence,
+    /// The last rewind that the leader knew of. Its times mean nothing after a later one.
+    #[serde(default)]
+    pub rewind_version: u64,
 }
 
 /// What to do with an old copy of a store when other primaries cannot replace all of it.
@@ -53,13 +61,15 @@ pub enum StoreVerdict {
 
 impl State {
     pub(super) fn tick(&mut self, tick: Tick) {
+        if tick.rewind_version != self.view.rewind_version() {
+            return;
+        }
         let (topology, times) = (&self.view.topology, &mut self.view.times);
+        times.spread.raise(tick.spread);
         times.agreed = times.agreed.max(tick.agreed);
         for (node, (epoch, heard)) in tick.marks {
             if topology.stores.get(&node).is_some_and(|store| store.epoch == epoch) {
-                let marks = times.marks.entry(node).or_default();
-                marks.durable = marks.durable.max(heard.durable);
-                marks.closed = marks.closed.max(heard.closed);
+                times.marks.entry(node).or_default().raise(heard);
             }
         }
         let closed = |node| times.marks.get(node).map_or(Stamp::MIN, |marks| marks.closed);
@@ -71,6 +81,26 @@ impl State {
         times.voters = tick.voters;
         times.applied.extend(tick.applied);
         times.applied.retain(|id, _| topology.members.values().any(|m| m.raft_id == Some(*id)));
+    }
+
+    /// Step 1 of [`crate::rewind`]. The active jobs began at times that now mean something else.
+    pub(super) fn rewind(&mut self, to: Stamp) -> Result<()> {
+        self.view.check_rewind(to)?;
+        let (version, catalog) = (self.view.version, (*self.view.catalog).clone());
+        *self.view.catalog.edit(version) = catalog.set_back(to);
+        self.topology().rewind = Some(Arc::new(Rewind { version, to, catalog }));
+
+        let times = &mut self.view.times;
+        times.marks.values_mut().for_each(|marks| marks.set_back(to));
+        let (Fence { clock, settled }, spread) = (&mut times.fence, &mut times.spread);
+        for time in [&mut times.agreed, &mut times.settled, clock, settled] {
+            *time = to.min(*time);
+        }
+        *spread = Fence::default();
+        for id in Vec::from_iter(self.view.jobs.keys().copied()) {
+            self.end_job(id, JobState::Cancelled);
+        }
+        Ok(())
     }
 
     pub(super) fn open_store(&mut self, opening: Opening) -> StoreVerdict {
@@ -145,6 +175,15 @@ impl State {
 }
 
 impl View {
+    /// No store owes another anything from before this. A store that is being refilled, or a
+    /// partition's new owner, lacks what nobody has noted.
+    pub fn shared(&self) -> Stamp {
+        let (topology, marks) = (&self.topology, &self.times.marks);
+        let shared = |node: &Name| marks.get(node).filter(|_| topology.is_filled(node));
+        let each = self.ring().nodes().iter().map(|node| shared(node).map(|marks| marks.shared));
+        each.min().flatten().filter(|_| topology.transfer.is_none()).unwrap_or_default()
+    }
+
     /// Whether everything that a store owns has another current replica.
     pub fn others_can_refill(&self, node: &str) -> bool {
         let (topology, ring) = (&self.topology, self.ring());

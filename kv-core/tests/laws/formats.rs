@@ -22,6 +22,11 @@ fn found() -> impl Strategy<Value = Match> {
     (term(), "[\0a\u{10ffff}]{1,2}").prop_map(|(term, key)| Match { term, key })
 }
 
+fn context_of(address: &Address, object: &Object) -> Bytes {
+    let rules = kv_core::Rules::new(&Default::default(), &Default::default(), Default::default());
+    context::encode(address, object, &rules, Stamp(0))
+}
+
 fn decode_everything(bytes: &Bytes) -> usize {
     let address = Address::new("t", "b", "k").unwrap();
     [
@@ -64,8 +69,10 @@ proptest! {
         prop_assert_eq!(encoding::decode_record(&record), Ok((object.clone(), actor)));
         prop_assert_eq!(encoding::decode_head(&record), Ok(object.clone().into_head()));
         let address = Address::new("t", "b", "k").unwrap();
-        let seen = context::decode(&address, &context::encode(&address, &object), Stamp::MAX);
-        prop_assert_eq!(seen, Ok(Some(Object { deleted_before: Stamp::MIN, ..object.history() })));
+        let seen = context::decode(&address, &context_of(&address, &object), Stamp::MAX).unwrap().unwrap();
+        prop_assert_eq!((&seen.vector, &seen.hollows), (&object.vector, &object.hollows));
+        prop_assert_eq!(seen.stamps.written_at, object.stamps.written_at);
+        prop_assert!(object.siblings.iter().all(|sibling| seen.removes(sibling.dot)));
     }
 
     #[test]
@@ -78,7 +85,7 @@ proptest! {
         };
         let record = encoding::encode_record(&object, None);
         prop_assert!(encoding::decode_record(&Bytes::copy_from_slice(&record[..at.index(record.len())])).is_err());
-        prop_assert!(context::decode(&address, &damage(context::encode(&address, &object).into()), Stamp::MAX).is_err());
+        prop_assert!(context::decode(&address, &damage(context_of(&address, &object).into()), Stamp::MAX).is_err());
         prop_assert!(decode_everything(&damage(record)) < 8 && decode_everything(&noise.into()) < 8);
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kv_core::content::Content;
+use kv_core::object::Stamps;
 use kv_core::props::Props;
 use kv_core::stamp::HybridClock;
 use kv_core::write::{self, Condition, Coordinator, Outcome, Put};
@@ -18,6 +19,8 @@ pub enum Action {
         date: Option<i64>,
     },
     Touch,
+    /// The replica does without its oldest value.
+    Expire,
     Erase,
     DeleteAll,
     Merge,
@@ -30,6 +33,7 @@ pub fn history() -> impl Strategy<Value = History> {
     let action = prop_oneof![
         4 => (any::<bool>(), prop::option::weighted(0.3, -50..50i64)).prop_map(|(with_context, date)| Action::Put { with_context, date }),
         1 => Just(Action::Touch),
+        1 => Just(Action::Expire),
         1 => Just(Action::Erase),
         1 => Just(Action::DeleteAll),
         3 => Just(Action::Merge),
@@ -53,7 +57,8 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
     let (mut replicas, mut written) = (<[Object; 3]>::default(), BTreeMap::new());
     for (step, &(ref action, own, other, now)) in history.iter().enumerate() {
         let (before, now) = (replicas[own].clone(), Stamp(now));
-        let coordinator = Coordinator { rules: &rules, actor: own as u64, now, agreed: Stamp::MIN };
+        let coordinator =
+            Coordinator { rules: &rules, actor: own as u64, now, agreed: Default::default() };
         let mut superseded = Object::default();
         let after = match *action {
             Action::Put { with_context, date } => {
@@ -85,9 +90,12 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                 );
                 object
             }
-            Action::Touch => {
-                superseded = before.clone();
-                coordinator.touch(&before).unwrap_or(before.clone())
+            Action::Touch => coordinator.touch(&before).unwrap_or(before.clone()),
+            Action::Expire => {
+                let (mut after, oldest) =
+                    (before.clone(), before.siblings.iter().map(|s| s.stamps.written_at).min());
+                after.hollow_out(Some(now), |sibling| Some(sibling.stamps.written_at) == oldest);
+                after
             }
             Action::Erase => merged(&before, &replicas[other].erased(now)),
             Action::DeleteAll => merged(
@@ -97,7 +105,7 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
             Action::Merge => merged(&before, &replicas[other]),
         };
         for sibling in &after.siblings {
-            let stamps = sibling.stamps;
+            let stamps = Stamps { touched_at: None, ..sibling.stamps };
             if let Some(known) = written.insert(sibling.dot, stamps) {
                 assert_eq!(known, stamps, "a stamp changed");
                 continue;
@@ -140,7 +148,7 @@ proptest! {
     fn an_erasure_removes_exactly_what_it_inspected(history in history()) {
         let [inspected, current, _] = replay(&history, true);
         let both = merged(&current, &inspected);
-        let unseen: Vec<_> = both.siblings.iter().filter(|s| !inspected.vector.covers(s.dot)).cloned().collect();
+        let unseen: Vec<_> = both.siblings.iter().filter(|s| inspected.sibling(s.dot).is_none()).cloned().collect();
         prop_assert_eq!(merged(&current, &inspected.erased(Stamp(1000))).siblings, unseen);
     }
 

@@ -7,7 +7,6 @@ use kv_core::Stamp;
 use kv_core::placement::place;
 use kv_core::reap::{Fence, PROOF_LEASE, proof};
 use kv_core::ring::Ring;
-use kv_core::view::check_protocols;
 
 const SIZE: u16 = 64;
 
@@ -67,10 +66,4 @@ fn a_store_that_is_cut_off_cannot_vouch_beyond_its_lease() {
     let reap_without_it = Fence { clock: agreed.plus(PROOF_LEASE), settled: agreed };
     assert!(reap_without_it.refuses(proof(later, agreed, Fence::default()), agreed.previous()));
     assert!(!reap_without_it.refuses(proof(later, agreed, reap_without_it), agreed.previous()));
-}
-
-#[test]
-fn only_neighbouring_protocols_work_together() {
-    let agree = |theirs| check_protocols(("a", 3), ("b", theirs)).is_ok();
-    assert_eq!([1, 2, 3, 4, 5].map(agree), [false, true, true, true, false]);
 }

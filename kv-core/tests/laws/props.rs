@@ -94,7 +94,7 @@ proptest! {
         age in 0..40i64,
         bucket in "[abc]",
     ) {
-        let stamps = Stamps { written_at: seconds(written).next(), last_modified: seconds(written - age).next() };
+        let stamps = Stamps { written_at: seconds(written).next(), last_modified: seconds(written - age).next(), touched_at: None };
         let (mut catalog, mut is_dead) = (Catalog::default(), false);
         for (step, change) in (1..).zip(&changes) {
             let (at, rules) = (seconds(10 * step), catalog.rules("default", Some(&bucket)).unwrap().clone());

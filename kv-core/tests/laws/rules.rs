@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_core::clock_guard::{Reading, Verdict, agreed_time, judge};
-use kv_core::expiry::{Cut, Cuts};
+use kv_core::expiry::{Agreed, Cut, Cuts};
 use kv_core::garbage::Ledger;
 use kv_core::object::Stamps;
 use kv_core::props::Props;
@@ -109,6 +109,7 @@ fn a_ledger_finds_what_has_expired_until_it_is_compacted() {
         ledger.stored(Stamps::at(at(second)), 1000);
         ledger.close_intake();
     }
+    let at = |seconds| Agreed { time: at(seconds), spread: at(seconds) };
     assert_eq!(ledger.garbage_bytes(&rules, at(99)), 0);
     assert!((47_000..54_000).contains(&ledger.garbage_bytes(&rules, at(150))));
     ledger.compacted(&ledger.clone(), &rules, at(150));
@@ -131,7 +132,7 @@ fn the_janitor_sheds_only_the_cut_siblings_that_nothing_else_would() {
         let mut head = Object { stamps: Stamps::at(Stamp(latest)), ..Object::default() };
         for &at in written {
             let (dot, stamps) = (head.vector.mint(1), Stamps::at(Stamp(at)));
-            head.siblings.push(Sibling { dot, stamps, ttl: None, value_bytes: 0, body: None });
+            head.siblings.push(Sibling { dot, stamps, ..Sibling::default() });
         }
         Rules::new(&Props::default(), &Props::default(), cuts).outlives_a_cut_sibling(&head)
     };

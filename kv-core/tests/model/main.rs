@@ -1,32 +1,37 @@
-//! Drives the real merge, erase, reap, fence and restore rules through random schedules.
+//! Drives the real merge, touch, expiry, erase, reap, fence and restore rules through random
+//! schedules.
 //!
 //! There is one key, in up to three clusters of two primaries and a fallback. Messages are late,
 //! lost and repeated; two reapers run at once and crash; stores restart, are wiped and are
-//! restored from old copies; clocks differ; the bucket is dropped and its TTL changed. Then
-//! everything heals. `MODEL_SEEDS` sets the number of schedules.
+//! restored from old copies; clocks differ; the key is touched as it expires; the bucket is dropped
+//! and its TTL changed. Then everything heals. `MODEL_SEEDS` sets the number of schedules.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
+mod conditions;
+mod debts;
+mod healing;
 mod reaper;
 mod schedule;
 mod world;
 
-use world::{Flaw, Violation};
+use world::{Flaw, Seen, Violation};
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("MODEL_SEEDS").map_or(4000, |count| count.parse().unwrap())
 }
 
 fn holds(links: &'static [(usize, usize)]) {
-    let (mut reaps, mut refusals, mut restores) = (0, 0, 0);
+    let mut seen = Seen::default();
     for seed in seeds() {
-        let seen = schedule::run(seed, links, None)
-            .unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}"));
-        (reaps, refusals, restores) =
-            (reaps + seen.reaps, refusals + seen.refusals, restores + seen.set_asides);
+        seen.add(
+            schedule::run(seed, links, None)
+                .unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}")),
+        );
     }
+    let Seen { reaps, refusals, set_asides, compactions, rescues } = seen;
     assert!(
-        reaps > 500 && refusals > 50 && restores > 50,
-        "{reaps} reaps, {refusals} refusals, {restores} restores"
+        reaps > 500 && [refusals, set_asides, compactions, rescues].iter().all(|&count| count > 20),
+        "{seen:?}"
     );
 }
 
@@ -72,6 +77,29 @@ fn without_step_two_the_fence_or_the_restore_check_a_value_returns() {
 #[test]
 fn a_reap_that_leaves_out_an_upstream_cluster_lets_a_value_return() {
     assert!(matches!(first_violation(&[(0, 1)], Flaw::LocalReap), Violation::Returned(_)));
+}
+
+#[test]
+fn an_expiry_that_removes_the_version_loses_a_touch() {
+    assert!(matches!(first_violation(&[], Flaw::ExpiryRemoves), Violation::Lost(_)));
+}
+
+#[test]
+fn without_the_spread_a_touch_outlives_a_removal() {
+    let returns = |seed| {
+        matches!(schedule::run(seed, &[], Some(Flaw::NoSpread)), Err(Violation::Returned(_)))
+    };
+    assert!((0..100_000).any(returns));
+}
+
+#[test]
+fn a_reap_that_merges_upstream_costs_the_source_its_data() {
+    assert!(matches!(first_violation(&[(0, 1)], Flaw::MergesUpstream), Violation::Lost(_)));
+}
+
+#[test]
+fn without_notes_a_replica_stays_behind() {
+    assert_eq!(first_violation(&[], Flaw::NoNotes), Violation::Behind);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::world::{At, Checked, Flaw, PRIMARIES, World, name};
 #[derive(Clone, Copy)]
 enum Step {
     Merge(At),
+    Check(At),
     Commit(usize),
     Remove(At),
     RemoveSpent(At),
@@ -32,18 +33,28 @@ impl Reaper {
         let clusters = if is_local { at.0..at.0 + 1 } else { 0..world.controls.len() };
         let primaries =
             || clusters.clone().flat_map(|cluster| PRIMARIES.map(|node| (cluster, node)));
-        let settled =
-            clusters.clone().map(|cluster| world.controls[cluster].view.times.settled).min()?;
-        let view = &world.controls[at.0].view;
-        let mut steps: Vec<_> = if World::rules(view).is_spent(&tombstone, view.times.agreed) {
+        let settled_at = |cluster: usize| {
+            let view = &world.controls[cluster].view;
+            view.times.settled.min(if world.leads(at.0, cluster) {
+                Stamp::MAX
+            } else {
+                view.shared()
+            })
+        };
+        let settled = clusters.clone().map(settled_at).min()?;
+        let is_reached =
+            |other: &At| world.leads(at.0, other.0) || world.flaw == Some(Flaw::MergesUpstream);
+        let mut steps: Vec<_> = if World::rules(&world.stores[&at].view)
+            .is_spent(&tombstone, world.agreed(at))
+        {
             PRIMARIES.map(|node| Step::RemoveSpent((at.0, node))).into()
         } else if reap::is_settled(&tombstone, settled) && primaries().all(|at| world.is_filled(at))
         {
             let commits = clusters.clone().map(Step::Commit);
             primaries()
-                .map(Step::Merge)
+                .map(|at| if is_reached(&at) { Step::Merge(at) } else { Step::Check(at) })
                 .chain(commits)
-                .chain(primaries().map(Step::Remove))
+                .chain(primaries().filter(is_reached).map(Step::Remove))
                 .collect()
         } else {
             return None;
@@ -58,9 +69,13 @@ impl Reaper {
     pub fn step(&mut self, world: &mut World) -> Checked<bool> {
         match self.steps.pop() {
             None => return Ok(false),
-            Some(Step::Merge(at)) => {
-                if world.flaw != Some(Flaw::NoStepTwo) {
-                    world.offer(at, None, &Replica::unproven(self.tombstone.clone()))?;
+            Some(step @ (Step::Merge(at) | Step::Check(at))) => {
+                if matches!(step, Step::Check(_)) {
+                    if reap::would_remove(&self.tombstone, &world.read(at).object) {
+                        return Ok(false);
+                    }
+                } else if world.flaw != Some(Flaw::NoStepTwo) {
+                    world.offer_news(at, &Replica::unproven(self.tombstone.clone()))?;
                 }
                 let answer = Answer {
                     node: name(at.1),
@@ -82,14 +97,14 @@ impl Reaper {
                 world.learn(at);
                 let store = &world.stores[&at];
                 let is_spent =
-                    |record| World::rules(&store.view).is_spent(record, store.view.times.agreed);
+                    |record| World::rules(&store.view).is_spent(record, world.agreed(at));
                 let removable = |record| {
                     reap::removes(record, &self.tombstone)
                         && (matches!(step, Step::Remove(_)) || is_spent(record))
                 };
                 if store.disk.record.as_ref().is_some_and(removable) {
                     world.seen.reaps += 1;
-                    world.forget(at)?;
+                    world.forget(at, matches!(step, Step::Remove(_)))?;
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! One random schedule, and the healing that follows it.
+//! One random schedule.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use kv_core::catalog::{Change, Edit};
 use kv_core::control::{CatalogChange, Command};
 use kv_core::filter::Scope;
 use kv_core::props::Props;
-use kv_core::replica::Replica;
+use kv_core::replica::{self, Replica};
 use kv_core::write::{self, Actor, Condition, Coordinator, Outcome, Put};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -18,52 +18,77 @@ use crate::world::*;
 
 const STEPS: usize = 400;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Sender {
+    /// A gateway or a peer cluster.
+    Outside,
+    Repair,
+    Handoff,
+}
+
 #[derive(Clone)]
-struct Message {
+pub struct Message {
     to: At,
     hint_for: Option<usize>,
     copy: Replica,
-    is_handoff: bool,
+    sender: Sender,
 }
 
-struct Schedule {
-    world: World,
-    links: &'static [(usize, usize)],
-    network: Vec<Message>,
+/// Expiry and changes of the rules would hide most other faults, so only some schedules have them.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Lasting,
+    /// No disk is lost, so that nothing excuses a missed change.
+    Expiring,
+    ChangingRules,
+}
+
+pub struct Schedule {
+    pub world: World,
+    pub network: Vec<Message>,
+    kind: Kind,
     /// What clients have read, and may write over or delete at any later time.
     contexts: Vec<Object>,
     reapers: [Option<Reaper>; 2],
 }
 
 pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> Checked<Seen> {
-    let clusters = 1 + links.iter().map(|&(from, to)| from.max(to)).max().unwrap_or(0);
-    let world = World::new(StdRng::seed_from_u64(seed), clusters, flaw);
+    let mut world = World::new(StdRng::seed_from_u64(seed), links, flaw);
+    world.mirrors_write = seed.is_multiple_of(4);
+    let kind =
+        [Kind::Lasting, Kind::Lasting, Kind::Expiring, Kind::ChangingRules][seed as usize % 4];
     let mut schedule =
-        Schedule { world, links, network: Vec::new(), contexts: Vec::new(), reapers: [None, None] };
-    let set = Props { allow_mult: Some(!seed.is_multiple_of(3)), ..Props::default() };
-    schedule.edit_rules(Edit::Update { set, reset: Vec::new() }, Duration::ZERO);
-    // One schedule in four changes the rules, which would otherwise hide most other faults.
+        Schedule { world, kind, network: Vec::new(), contexts: Vec::new(), reapers: [None, None] };
+    let ttl = Duration::from_secs((kind == Kind::Expiring).into());
+    let set = Props {
+        allow_mult: Some(!seed.is_multiple_of(3)),
+        backend_object_ttl: Some(ttl),
+        ..Props::default()
+    };
+    schedule.edit_rules(Edit::Update { set, reset: Vec::new() }, ttl);
     for _ in 0..STEPS {
-        schedule.step(seed % 4 == 3)?;
+        schedule.step()?;
     }
     let seen = schedule.world.seen;
     schedule.heal().map(|()| seen)
 }
 
 impl Schedule {
-    fn step(&mut self, changes_rules: bool) -> Checked {
+    fn step(&mut self) -> Checked {
         let world = &mut self.world;
         world.time = world.time.plus(Duration::from_micros(world.rng.random_range(1..2000)));
         let cluster = world.rng.random_range(0..world.controls.len());
         let (primary, any) =
             ((cluster, world.rng.random_range(0..2)), (cluster, world.rng.random_range(0..3)));
         let context = self.contexts.choose(&mut world.rng).filter(|_| world.rng.random()).cloned();
-        match world.rng.random_range(0..300) {
+        let is_writable = world.mirrors_write || world.is_source(cluster);
+        match world.rng.random_range(0..if self.kind == Kind::Lasting { 310 } else { 400 }) {
+            0..28 | 310..340 if !is_writable => {}
             0..10 => self.put(primary, context.unwrap_or_default())?,
-            10..13 => self.touch(primary)?,
-            13..23 => self.contexts.push(world.read(primary).object.history()),
-            23..28 => self.delete(primary, context),
-            28..38 => self.erase(primary),
+            10..13 | 310..340 => self.touch(primary)?,
+            13..18 => self.delete(primary, context)?,
+            18..28 => self.erase(primary)?,
+            28..38 => self.contexts.push(seen_by_client(&world.read(primary).object)),
             38..58 => self.copy(primary),
             58..64 => self.hand_off(cluster),
             64..114 => self.deliver_one()?,
@@ -72,18 +97,43 @@ impl Schedule {
             194..200 => self.refill(any)?,
             200..204 => world.store(any).old_copy = Some(world.stores[&any].disk.clone()),
             204 => self.restart(any)?,
-            205..208 if changes_rules => self.change_rules(),
-            208..211 => self.compact(primary)?,
+            205..208 if self.kind == Kind::ChangingRules => self.change_rules(),
+            208..211 | 340..350 => self.compact(primary)?,
             211 => self.reapers[any.1 % 2] = None,
+            300..305 => world.carry_note(primary)?,
+            305..310 => world.ship(primary)?,
+            350..365 => self.expire(primary)?,
+            365..400 => self.let_time_pass()?,
             _ => self.reap(any.1 % 2, primary)?,
         }
         Ok(())
     }
 
-    fn doom(&mut self, seen: &Object) {
-        let world = &mut self.world;
-        world.doomed.extend(world.written.keys().filter(|&&dot| seen.vector.covers(dot)));
-        world.deleted_before = world.deleted_before.max(seen.deleted_before);
+    /// A good part of a TTL goes by, in which some of what is owed gets through.
+    fn let_time_pass(&mut self) -> Checked {
+        let pause = Duration::from_millis(self.world.rng.random_range(0..400));
+        self.world.time = self.world.time.plus(pause);
+        let ease = self.world.rng.random_range(0.0..1.0);
+        for at in self.world.stores.keys().copied().collect::<Vec<_>>() {
+            match at.1 {
+                _ if !self.world.rng.random_bool(ease) => {}
+                FALLBACK => {
+                    let waiting = self.network.len();
+                    self.hand_off(at.0);
+                    self.network
+                        .split_off(waiting)
+                        .into_iter()
+                        .try_for_each(|hint| self.deliver(hint))?;
+                }
+                _ => self.world.carry_note(at).and_then(|()| self.world.ship(at))?,
+            }
+            self.world.beat(at);
+            self.world.sample_spread(at.0);
+            if self.world.rng.random_bool(0.8) {
+                self.world.learn(at);
+            }
+        }
+        Ok(())
     }
 
     /// Sends to both primaries, or to the fallback in place of one.
@@ -98,7 +148,7 @@ impl Schedule {
                 to: (cluster, node),
                 hint_for,
                 copy: copy.clone(),
-                is_handoff: false,
+                sender: Sender::Outside,
             });
         }
     }
@@ -114,24 +164,34 @@ impl Schedule {
             (World::rules(&store.view), Actor::current(store.disk.actor, store.epoch, || id));
         let before = store.disk.record.clone().unwrap_or_default();
         let coordinator =
-            Coordinator { rules: &rules, actor: actor.id, now, agreed: store.view.times.agreed };
+            Coordinator { rules: &rules, actor: actor.id, now, agreed: world.agreed(at) };
         let Some(object) = write(&coordinator, &before) else { return Ok(()) };
         for new in object.beyond(&before) {
             assert!(world.written.insert(new.dot, new.stamps).is_none(), "a dot was used twice");
         }
         world.replace(at, Some(object.clone()))?;
         world.store(at).disk.actor = Some(actor);
-        self.replicate(at.0, &Replica { object, read_at: now });
+        world.note(at);
+        world.queue_for_peers(at);
+        let is_touch = object.beyond(&before).next().is_none();
+        let read_at = world.read(at).read_at.min(now);
+        self.replicate(
+            at.0,
+            &Replica { object: if is_touch { object.into_head() } else { object }, read_at },
+        );
         Ok(())
     }
 
     fn put(&mut self, at: At, context: Object) -> Checked {
-        self.doom(&context);
+        self.world.doom(at.0, &context);
         if !World::rules(&self.world.stores[&at].view).props.allow_mult {
-            self.doom(&self.world.read(at).object);
+            self.world.doom(at.0, &self.world.read(at).object.history());
         }
         let (condition, seen) = (Condition::None, Object::default());
-        let body = kv_core::content::Content::default().encode();
+        let body = {
+            let value = self.world.written.len().to_string().into();
+            kv_core::content::Content { value, ..Default::default() }.encode()
+        };
         let put =
             Put { body, value_bytes: 0, context, ttl: None, last_modified: None, condition, seen };
         self.coordinate(at, |coordinator, stored| match coordinator.put(stored, &put) {
@@ -141,30 +201,44 @@ impl Schedule {
     }
 
     fn touch(&mut self, at: At) -> Checked {
-        self.doom(&self.world.read(at).object);
         self.coordinate(at, |coordinator, stored| coordinator.touch(stored))
     }
 
-    fn delete(&mut self, at: At, context: Option<Object>) {
+    fn delete(&mut self, at: At, context: Option<Object>) -> Checked {
         let now = self.world.wall(at);
         let tombstone = context.map_or_else(
             || write::delete_all(&self.world.read(at).object, now, MAX_OFFSET),
             |seen| seen.erased(now),
         );
-        self.doom(&tombstone);
-        self.replicate(at.0, &Replica::unproven(tombstone));
+        self.world.doom(at.0, &tombstone);
+        let copy = Replica::unproven(tombstone);
+        self.world.offer_news(at, &copy)?;
+        self.world.queue_for_peers(at);
+        self.replicate(at.0, &copy);
+        Ok(())
     }
 
-    fn erase(&mut self, at: At) {
+    fn erase(&mut self, at: At) -> Checked {
         let inspected = self.world.read(at).object;
-        if !inspected.is_tombstone() {
-            self.delete(at, Some(inspected));
+        if inspected.is_tombstone() { Ok(()) } else { self.delete(at, Some(inspected)) }
+    }
+
+    /// What the sweeper and the janitor ask of a store.
+    fn expire(&mut self, at: At) -> Checked {
+        let (view, stored) = (&self.world.stores[&at].view, self.world.read(at).object);
+        let Some(mut after) = replica::expire(&stored, &World::rules(view), view.times.agreed)
+        else {
+            return Ok(());
+        };
+        if self.world.flaw == Some(Flaw::ExpiryRemoves) {
+            after.hollows.clear();
         }
+        self.world.replace(at, Some(after))
     }
 
     /// Repair within the cluster, or replication and full-sync along a link.
     fn copy(&mut self, from: At) {
-        let linked = self.links.iter().filter(|link| link.0 == from.0).map(|link| link.1);
+        let linked = self.world.links.iter().filter(|link| link.0 == from.0).map(|link| link.1);
         let cluster =
             *linked.chain([from.0]).collect::<Vec<_>>().choose(&mut self.world.rng).unwrap();
         let copy = self.world.read(from);
@@ -173,19 +247,19 @@ impl Schedule {
                 to: (cluster, node),
                 hint_for: None,
                 copy: copy.clone(),
-                is_handoff: false,
+                sender: if cluster == from.0 { Sender::Repair } else { Sender::Outside },
             });
         }
     }
 
-    fn hand_off(&mut self, cluster: usize) {
+    pub fn hand_off(&mut self, cluster: usize) {
         for (&primary, hint) in &self.world.stores[&(cluster, FALLBACK)].disk.hints {
             let copy = Replica::unproven(hint.clone());
             self.network.push(Message {
                 to: (cluster, primary),
                 hint_for: None,
                 copy,
-                is_handoff: true,
+                sender: Sender::Handoff,
             });
         }
     }
@@ -209,21 +283,25 @@ impl Schedule {
         Ok(())
     }
 
-    fn deliver(&mut self, Message { to, hint_for, copy, is_handoff }: Message) -> Checked {
-        let is_taken = self.world.offer(to, hint_for, &copy)?;
-        let hints = &mut self.world.store((to.0, FALLBACK)).disk.hints;
-        if is_handoff && hints.get(&to.1) == Some(&copy.object) {
-            hints.remove(&to.1);
+    pub fn deliver(&mut self, Message { to, hint_for, copy, sender }: Message) -> Checked {
+        let is_taken = match (sender, hint_for) {
+            (Sender::Outside, None) => self.world.offer_news(to, &copy)?,
+            _ => self.world.offer(to, hint_for, &copy)?,
+        };
+        let fallback = &mut self.world.store((to.0, FALLBACK)).disk;
+        if sender == Sender::Handoff && fallback.hints.get(&to.1) == Some(&copy.object) {
+            fallback.hints.remove(&to.1);
+            fallback.owes_since.take_if(|_| fallback.hints.is_empty());
             // A hint that is refused can never be delivered.
-            self.world.check_kept(
-                copy.object.siblings.iter().map(|sibling| sibling.dot).filter(|_| !is_taken),
-            )?;
+            self.world.check_kept(to.0, copy.object.siblings.iter().filter(|_| !is_taken))?;
         }
         Ok(())
     }
 
     fn restart(&mut self, at: At) -> Checked {
         let (id, fate) = (self.world.rng.random(), self.world.rng.random_range(0..5));
+        let fate = if self.kind == Kind::Expiring { 4 } else { fate };
+        self.world.has_lost_a_disk |= fate < 4;
         let store = self.world.store(at);
         match (fate, store.old_copy.clone()) {
             (0, _) => store.disk = Disk { id, ..Disk::default() },
@@ -233,7 +311,7 @@ impl Schedule {
         self.world.restart(at)
     }
 
-    fn refill(&mut self, at: At) -> Checked {
+    pub fn refill(&mut self, at: At) -> Checked {
         let (world, other) = (&mut self.world, (at.0, 1 - at.1 % 2));
         if !world.is_filled(at) {
             let needs_copy = at.1 != FALLBACK && world.is_filled(other);
@@ -282,12 +360,12 @@ impl Schedule {
     fn compact(&mut self, at: At) -> Checked {
         let store = &self.world.stores[&at];
         let is_removed =
-            |record| World::rules(&store.view).compaction_removes(record, store.view.times.agreed);
-        if store.disk.record.as_ref().is_some_and(is_removed) {
-            self.world.forget(at)
-        } else {
-            Ok(())
+            |record| World::rules(&store.view).compaction_removes(record, self.world.agreed(at));
+        if !store.disk.record.as_ref().is_some_and(is_removed) {
+            return Ok(());
         }
+        self.world.seen.compactions += 1;
+        self.world.forget(at, false)
     }
 
     fn reap(&mut self, reaper: usize, at: At) -> Checked {
@@ -298,62 +376,9 @@ impl Schedule {
         };
         Ok(())
     }
+}
 
-    fn all_primaries(&self) -> Vec<At> {
-        self.world.stores.keys().copied().filter(|at| at.1 != FALLBACK).collect()
-    }
-
-    fn settle(&mut self) -> Checked {
-        for _ in 0..3 {
-            self.world.time = self.world.time.plus(4 * MAX_OFFSET);
-            for at in self.world.stores.keys().copied().collect::<Vec<_>>() {
-                self.world.learn(at);
-                self.refill(at)?;
-                self.hand_off(at.0);
-                std::mem::take(&mut self.network)
-                    .into_iter()
-                    .try_for_each(|message| self.deliver(message))?;
-                self.world.beat(at);
-            }
-            for from in self.all_primaries() {
-                for to in self
-                    .all_primaries()
-                    .into_iter()
-                    .filter(|to| to.0 == from.0 || self.links.contains(&(from.0, to.0)))
-                {
-                    self.world.offer(to, None, &self.world.read(from))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// With no more faults, the replicas must agree, and an erased key must leave no trace.
-    fn heal(&mut self) -> Checked {
-        self.settle()?;
-        for (from, to) in
-            self.links.iter().copied().chain((0..self.world.controls.len()).map(|own| (own, own)))
-        {
-            let (source, target) =
-                (self.world.read((from, 0)).object, self.world.read((to, 1)).object);
-            self.world.check_kept(source.beyond(&target).map(|sibling| sibling.dot))?;
-        }
-        for at in self.all_primaries() {
-            let tombstone = self.world.read(at).object.erased(self.world.wall(at));
-            self.doom(&tombstone);
-            self.world.offer(at, None, &Replica::unproven(tombstone))?;
-        }
-        self.settle()?;
-        for at in [self.all_primaries(), self.all_primaries()].concat() {
-            let Some(mut reaper) = Reaper::start(&self.world, at) else { continue };
-            while reaper.step(&mut self.world)? {}
-        }
-        self.settle()?;
-        let is_clean = |store: &Store| store.disk.record.is_none() && store.disk.hints.is_empty();
-        if self.world.stores.values().all(is_clean) {
-            Ok(())
-        } else {
-            Err(Violation::TombstoneStays)
-        }
-    }
+/// A context spares the versions whose values the client was not shown.
+fn seen_by_client(object: &Object) -> Object {
+    Object { hollows: object.hollows.clone(), ..object.history() }
 }

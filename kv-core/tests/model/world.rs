@@ -6,18 +6,23 @@ use std::time::Duration;
 use kv_core::control::{
     Applied, Command, Founding, IfRestored, Opening, Proposal, State, StoreVerdict, Tick,
 };
+use kv_core::expiry::Agreed;
+use kv_core::links::Flow;
 use kv_core::object::Stamps;
 use kv_core::reap::{self, Fence, Marks};
 use kv_core::replica::{self, Guard, Replica};
+use kv_core::spread::Rounds;
 use kv_core::stamp::HybridClock;
 use kv_core::vector::Dot;
 use kv_core::view::Member;
 use kv_core::write::Actor;
-use kv_core::{Name, Object, Rules, Stamp, View};
+use kv_core::{Name, Object, Rules, Sibling, Stamp, View};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 pub const MAX_OFFSET: Duration = Duration::from_millis(4);
+/// How far a store's marks stay behind its clock.
+pub const TRAIL: Duration = MAX_OFFSET.saturating_mul(2);
 pub const PRIMARIES: [usize; 2] = [0, 1];
 pub const FALLBACK: usize = 2;
 
@@ -29,14 +34,21 @@ pub enum Flaw {
     NoFence,
     NoRestoreCheck,
     LocalReap,
+    ExpiryRemoves,
+    NoSpread,
+    MergesUpstream,
+    NoNotes,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
-    /// P1: a write that nobody superseded, deleted or let expire.
+    /// P1: a write that expired by no Touch that its store knew of, and that nobody superseded or
+    /// deleted in a cluster whose links lead there.
     Lost(Dot),
-    /// P3: a value whose tombstone was reaped.
+    /// P3: a live value, after a record that removed it was forgotten.
     Returned(Dot),
+    /// A replica lacks a change, and nobody owes it anything.
+    Behind,
     TombstoneStays,
 }
 
@@ -48,6 +60,26 @@ pub struct Seen {
     pub reaps: u64,
     pub refusals: u64,
     pub set_asides: u64,
+    pub compactions: u64,
+    /// Values that a replica had let expire, and that a Touch brought it again.
+    pub rescues: u64,
+}
+
+impl Seen {
+    pub fn add(&mut self, other: Self) {
+        self.reaps += other.reaps;
+        self.refusals += other.refusals;
+        self.set_asides += other.set_asides;
+        self.compactions += other.compactions;
+        self.rescues += other.rescues;
+    }
+}
+
+/// What some client or job has asked to be rid of.
+#[derive(Clone, Default)]
+struct Doomed {
+    dots: BTreeSet<Dot>,
+    before: Stamp,
 }
 
 /// A cluster and a node in it.
@@ -61,6 +93,10 @@ pub struct Disk {
     /// By the primary that each is for.
     pub hints: BTreeMap<usize, Object>,
     pub marks: Marks,
+    /// Since when it has held a note for the other primary, or hints.
+    pub owes_since: Option<Stamp>,
+    /// Since when it has had a change for its peers.
+    pub unsent_since: Option<Stamp>,
 }
 
 #[derive(Default)]
@@ -81,9 +117,15 @@ pub struct World {
     pub stores: BTreeMap<At, Store>,
     pub seen: Seen,
     pub written: BTreeMap<Dot, Stamps>,
-    /// What some client or job has asked to be rid of.
-    pub doomed: BTreeSet<Dot>,
-    pub deleted_before: Stamp,
+    pub rounds: Vec<Rounds>,
+    pub links: &'static [(usize, usize)],
+    flow: Flow,
+    /// A write is acknowledged by one store here, so it may have gone with that one's disk.
+    pub has_lost_a_disk: bool,
+    /// As they did before they were linked. What they remove, the source may bring back.
+    pub mirrors_write: bool,
+    /// By cluster.
+    doomed: Vec<Doomed>,
     reaped: BTreeSet<Dot>,
 }
 
@@ -92,7 +134,10 @@ pub fn name(node: usize) -> Name {
 }
 
 impl World {
-    pub fn new(rng: StdRng, clusters: usize, flaw: Option<Flaw>) -> Self {
+    pub fn new(rng: StdRng, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> Self {
+        let clusters = 1 + links.iter().map(|&(from, to)| from.max(to)).max().unwrap_or(0);
+        let mut flow = Flow::default();
+        links.iter().for_each(|&(from, to)| flow.add(&name(from), &name(to)));
         let mut world = Self {
             rng,
             flaw,
@@ -101,8 +146,12 @@ impl World {
             stores: BTreeMap::new(),
             seen: Seen::default(),
             written: BTreeMap::new(),
-            doomed: BTreeSet::new(),
-            deleted_before: Stamp::MIN,
+            rounds: vec![Rounds::default(); clusters],
+            links,
+            flow,
+            has_lost_a_disk: false,
+            mirrors_write: false,
+            doomed: vec![Doomed::default(); clusters],
             reaped: BTreeSet::new(),
         };
         for cluster in 0..clusters {
@@ -146,6 +195,33 @@ impl World {
 
     pub fn rules(view: &View) -> Rules {
         Rules::clone(view.catalog.rules("default", None).unwrap())
+    }
+
+    pub fn leads(&self, from: usize, to: usize) -> bool {
+        self.flow.leads(&name(from), &name(to))
+    }
+
+    pub fn is_source(&self, cluster: usize) -> bool {
+        self.flow.is_source(&name(cluster))
+    }
+
+    pub fn agreed(&self, at: At) -> Agreed {
+        let agreed = self.stores[&at].view.agreed();
+        if self.flaw == Some(Flaw::NoSpread) {
+            Agreed { spread: Stamp::MAX, ..agreed }
+        } else {
+            agreed
+        }
+    }
+
+    pub fn doom(&mut self, cluster: usize, seen: &Object) {
+        for reached in 0..self.controls.len() {
+            if self.leads(cluster, reached) {
+                let doomed = &mut self.doomed[reached];
+                doomed.dots.extend(self.written.keys().filter(|&&dot| seen.removes(dot)));
+                doomed.before = doomed.before.max(seen.deleted_before);
+            }
+        }
     }
 
     pub fn learn(&mut self, at: At) {
@@ -211,11 +287,12 @@ impl World {
     /// A heartbeat, and the tick that commits it.
     pub fn beat(&mut self, at: At) {
         let (wanted, ignores_hints) =
-            (self.wall(at).minus(2 * MAX_OFFSET), self.flaw == Some(Flaw::NoClosedTime));
+            (self.wall(at).minus(TRAIL), self.flaw == Some(Flaw::NoClosedTime));
         let disk = &mut self.store(at).disk;
         let oldest_hint =
             disk.hints.values().filter_map(reap::oldest_sibling).min().filter(|_| !ignores_hints);
         disk.marks.closed = reap::close(disk.marks.closed, oldest_hint, wanted);
+        disk.marks.share(disk.owes_since.unwrap_or(Stamp::MAX), TRAIL);
         self.mark(at);
         let store = &self.stores[&at];
         let marks = [(name(at.1), (store.epoch, store.disk.marks))].into();
@@ -231,26 +308,38 @@ impl World {
                 store.disk.hints.get(&primary),
                 Guard::Fallback { closed: store.disk.marks.closed },
             ),
-            None if self.flaw == Some(Flaw::NoFence) => {
-                (store.disk.record.as_ref(), Guard::Primary(Fence::default()))
+            None => {
+                let times = &store.view.times;
+                let reaped =
+                    if self.flaw == Some(Flaw::NoFence) { Fence::default() } else { times.fence };
+                (store.disk.record.as_ref(), Guard::Primary { reaped, spread: times.spread })
             }
-            None => (store.disk.record.as_ref(), Guard::Primary(store.view.times.fence)),
         };
-        let Ok(after) = replica::accept(
-            stored,
-            copy,
-            guard,
-            &Self::rules(&store.view),
-            store.view.times.agreed,
-        ) else {
+        let Ok(after) =
+            replica::accept(stored, copy, guard, &Self::rules(&store.view), self.agreed(at))
+        else {
             self.seen.refusals += 1;
             return Ok(false);
         };
         let kept = after.as_ref().or(stored).cloned().unwrap_or_default();
-        self.check_kept(copy.object.beyond(&kept).map(|sibling| sibling.dot))?;
+        // A fallback answers only for the value that was written.
+        let is_written =
+            |s: &Sibling| s.body.is_some() && s.stamps.written_at == copy.object.stamps.written_at;
+        self.check_kept(
+            at.0,
+            copy.object.beyond(&kept).filter(|s| hint_for.is_none() || is_written(s)),
+        )?;
         match (after, hint_for) {
-            (Some(after), Some(primary)) => drop(self.store(at).disk.hints.insert(primary, after)),
-            (Some(after), None) => self.replace(at, Some(after))?,
+            (Some(after), Some(primary)) => {
+                self.store(at).disk.hints.insert(primary, after);
+                self.note(at);
+            }
+            (Some(after), None) => {
+                self.replace(at, Some(after))?;
+                if at.1 == PRIMARIES[0] {
+                    self.queue_for_peers(at);
+                }
+            }
             (None, _) => {}
         }
         Ok(true)
@@ -261,34 +350,52 @@ impl World {
         store.clock.observe(after.as_ref().map_or(Stamp::MIN, |after| after.stamps.written_at));
         store.disk.actor = store.disk.actor.filter(|_| after.is_some());
         let before = std::mem::replace(&mut store.disk.record, after.clone()).unwrap_or_default();
-        self.check_kept(before.beyond(&after.unwrap_or_default()).map(|sibling| sibling.dot))?;
+        let after = after.unwrap_or_default();
+        let is_rescued = |hollow: &&kv_core::object::Hollow| {
+            after.sibling(hollow.sibling.dot).is_some() && hollow.expired_at.is_some()
+        };
+        self.seen.rescues += before.hollows.iter().filter(is_rescued).count() as u64;
+        self.check_kept(at.0, before.beyond(&after))?;
         self.check_nothing_returned()
     }
 
-    /// Removes a record for good: nothing that it covered may be seen again.
-    pub fn forget(&mut self, at: At) -> Checked {
+    /// Removes a record for good: nothing that it removed may be seen again. Without a reap's
+    /// evidence, which a mirror cannot give its source, that rests on the record having lasted
+    /// until the others had it.
+    pub fn forget(&mut self, at: At, has_evidence: bool) -> Checked {
         let record = self.stores[&at].disk.record.clone().unwrap_or_default();
-        let is_covered = |(dot, stamps): &(&Dot, &Stamps)| {
-            record.vector.covers(**dot) || stamps.written_at < record.deleted_before
+        let is_removed = |(dot, stamps): &(&Dot, &Stamps)| {
+            record.removes(**dot) || stamps.written_at < record.deleted_before
         };
-        self.reaped.extend(self.written.iter().filter(is_covered).map(|(dot, _)| *dot));
+        let is_final = match self.is_source(at.0) {
+            true => has_evidence || !self.has_lost_a_disk,
+            false => !self.mirrors_write && !self.has_lost_a_disk,
+        };
+        if is_final {
+            self.reaped.extend(self.written.iter().filter(is_removed).map(|(dot, _)| *dot));
+        }
         self.replace(at, None)
     }
 
-    pub fn is_dead(&self, dot: Dot) -> bool {
+    pub fn is_dead(&self, sibling: &Sibling) -> bool {
         let latest = self.time.plus(MAX_OFFSET);
         self.controls
             .iter()
-            .any(|control| Self::rules(&control.view).expiry.is_dead(self.written[&dot], latest))
+            .any(|control| Self::rules(&control.view).expiry.is_dead(sibling.stamps, latest))
     }
 
-    pub fn check_kept(&self, mut removed: impl Iterator<Item = Dot>) -> Checked {
-        let may_go = |dot: Dot| {
-            self.doomed.contains(&dot)
-                || self.written[&dot].written_at < self.deleted_before
-                || self.is_dead(dot)
+    pub fn check_kept<'a>(
+        &self,
+        cluster: usize,
+        mut removed: impl Iterator<Item = &'a Sibling>,
+    ) -> Checked {
+        let doomed = &self.doomed[cluster];
+        let may_go = |s: &Sibling| {
+            doomed.dots.contains(&s.dot) || s.stamps.written_at < doomed.before || self.is_dead(s)
         };
-        removed.find(|&dot| !may_go(dot)).map_or(Ok(()), |dot| Err(Violation::Lost(dot)))
+        removed
+            .find(|sibling| !may_go(sibling))
+            .map_or(Ok(()), |lost| Err(Violation::Lost(lost.dot)))
     }
 
     fn check_nothing_returned(&self) -> Checked {
@@ -298,7 +405,7 @@ impl World {
             .flat_map(|store| &store.disk.record)
             .flat_map(|record| &record.siblings);
         let returned =
-            held.find(|sibling| self.reaped.contains(&sibling.dot) && !self.is_dead(sibling.dot));
+            held.find(|sibling| self.reaped.contains(&sibling.dot) && !self.is_dead(sibling));
         returned.map_or(Ok(()), |sibling| Err(Violation::Returned(sibling.dot)))
     }
 }

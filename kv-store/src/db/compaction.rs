@@ -95,6 +95,13 @@ impl Db {
         })
     }
 
+    /// The table files in its directory that are not part of it.
+    pub fn stray_tables(&self) -> Result<Vec<PathBuf>> {
+        let (live, mut tables) = (self.live_files(|_| true)?, self.files("sst")?);
+        tables.retain(|path| !live.contains(path));
+        Ok(tables)
+    }
+
     /// A snapshot that is older than an erasure would keep its values through the compaction.
     fn await_older_snapshots(&self) -> Result<()> {
         let now = self.db.latest_sequence_number();

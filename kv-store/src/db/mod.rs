@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use kv_core::encoding::FORMAT;
+use kv_core::encoding::{FORMAT, is_readable};
 use kv_core::keys::KeyRange;
 use kv_core::{Error, Reason, Result, ensure};
 use rocksdb::checkpoint::Checkpoint;
@@ -106,6 +106,16 @@ impl Db {
         Ok(Self { db, families, fault: OnceLock::new(), is_closed: AtomicBool::new(false) })
     }
 
+    /// Opens a store without changing any of its files, and refuses one that has lost a part.
+    pub fn inspect(path: &Path, families: &[Family]) -> Result<Self> {
+        let mut options = rocksdb::Options::default();
+        options.set_max_open_files(512);
+        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+        let families = [families, &[META]].concat();
+        let db = DB::open_cf_for_read_only(&options, path, &families, false).map_err(failed)?;
+        Ok(Self { db, families, fault: OnceLock::new(), is_closed: AtomicBool::new(false) })
+    }
+
     fn failed(&self, error: rocksdb::Error) -> Error {
         if error.kind() == ErrorKind::Corruption { self.broken(error) } else { failed(error) }
     }
@@ -160,7 +170,9 @@ impl Db {
     }
 
     pub fn parse_json<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
-        let Some((&FORMAT, json)) = value.split_first() else {
+        let Some((_, json)) =
+            value.split_first().filter(|(format, _)| is_readable((**format).into()))
+        else {
             return Err(Reason::Corrupt.because("a stored document has an unknown format"));
         };
         serde_json::from_slice(json).map_err(|error| {

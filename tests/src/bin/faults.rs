@@ -9,7 +9,10 @@ use clap::Parser;
 use ebb_tests::faults::{Coverage, Trial};
 use futures::StreamExt;
 
-const PLANTED: [&str; 5] = [
+const PLANTED: [&str; 8] = [
+    "rewriting-touch",
+    "against-the-link",
+    "trusted-replica",
     "unconditional-erase",
     "reap-without-evidence",
     "restamping-handoff",
@@ -87,9 +90,9 @@ impl Args {
         for seed in self.seed..self.seed + self.seeds {
             match self.run(seed, Some(bug)).await {
                 Err(violation)
-                    if [": P1: ", ": P2: ", ": P3: "]
+                    if [1, 2, 3, 8, 9, 10]
                         .iter()
-                        .any(|promise| violation.contains(promise)) =>
+                        .any(|promise| violation.contains(&format!(": P{promise}: "))) =>
                 {
                     println!("{bug} is caught by seed {seed}: {violation}");
                     return true;

@@ -1,15 +1,15 @@
-//! Judges a history against P1, P2 and P3. It knows nothing of how Ebb works.
+//! Judges a history against P1, P2, P3 and P8 to P10. It knows nothing of how Ebb works.
 //!
 //! A value must be shown once its write is acknowledged, unless something may have removed it; and
 //! must not be shown once something has removed it for certain. A call whose outcome is unknown
 //! counts as possible for ever, and never as certain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kv_core::Stamp;
 
-use super::history::{Event, Op, Outcome, Place, Quorum, Value, time};
+use super::history::{Event, Op, Outcome, Place, Quorum, Site, Value, time};
 use super::workload::kind_of;
 
 /// The default `max_clock_offset`.
@@ -24,6 +24,11 @@ pub struct Violation {
 pub fn check(events: &[Event]) -> Result<(), Violation> {
     let (mut by_key, mut wider) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for event in events {
+        check_alone(event).map_err(|what| Violation { place: event.place.clone(), what })?;
+        // What is asked of the mirror excuses nothing.
+        if event.site == Site::Mirror && !event.is_read() {
+            continue;
+        }
         match event.place.key.is_empty() {
             true => wider.push(event),
             false => by_key.entry(&event.place).or_default().push(event),
@@ -33,13 +38,35 @@ pub fn check(events: &[Event]) -> Result<(), Violation> {
         events.extend(wider.iter().filter(|event| event.bears_on(place)));
         events.retain(|event| event.outcome != Outcome::Refused);
         events.sort_by_key(|event| event.began);
-        let key = Key { events, has_siblings: kind_of(place.bucket_type).allow_mult };
+        let key =
+            Key { name: &place.key, events, has_siblings: kind_of(place.bucket_type).allow_mult };
         key.check().map_err(|what| Violation { place: place.clone(), what })?;
     }
     Ok(())
 }
 
+fn check_alone(event: &Event) -> Result<(), String> {
+    let at = time(event.began);
+    match &event.op {
+        _ if event.site == Site::Mirror && !event.is_read() && event.outcome == Outcome::Done => {
+            Err(format!("P8: the mirror took a change at {at}"))
+        }
+        Op::Race { acknowledged: winners @ 2.. } => {
+            Err(format!("P10: {winners} racing conditional writes were acknowledged at {at}"))
+        }
+        Op::Get { shown }
+            if BTreeSet::from_iter(shown.iter().map(|(value, _)| value)).len() < shown.len() =>
+        {
+            Err(format!("P10: a repeated Put shows twice in the read at {at}"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Event {
+    fn is_read(&self) -> bool {
+        matches!(self.op, Op::Get { .. } | Op::Listed { .. } | Op::Found { .. })
+    }
     /// The latest time at which it can have taken effect.
     fn over_by(&self) -> Stamp {
         if self.outcome == Outcome::Done { self.ended } else { Stamp::MAX }
@@ -48,6 +75,7 @@ impl Event {
     fn is_seen_by(&self, read: &Event) -> bool {
         let quorums_meet = read.quorum == Quorum::Final
             || (self.quorum, read.quorum) == (Quorum::Strict, Quorum::Strict)
+            || (read.quorum == Quorum::Fold && self.site == read.site)
             || matches!(self.op, Op::Clear { .. });
         quorums_meet && self.over_by() < read.began
     }
@@ -58,6 +86,7 @@ impl Event {
 }
 
 struct Key<'a> {
+    name: &'a str,
     events: Vec<&'a Event>,
     has_siblings: bool,
 }
@@ -76,6 +105,9 @@ impl Key<'_> {
                     self.check_none_missing(shown, read).map_err(at)?;
                 }
                 Op::Listed { value } => self.check_shown(*value, None, read).map_err(at)?,
+                Op::Found { keys } => self
+                    .check_found(keys.iter().any(|key| key == self.name), read)
+                    .map_err(|what| at(format!("P9: a fold is wrong ({what})")))?,
                 _ => {}
             }
         }
@@ -83,7 +115,17 @@ impl Key<'_> {
     }
 
     fn touches(&self) -> impl Iterator<Item = &Event> {
-        self.events.iter().copied().filter(|event| matches!(event.op, Op::Touch))
+        self.events.iter().copied().filter(|event| matches!(event.op, Op::Touch { .. }))
+    }
+
+    fn check_found(&self, is_found: bool, fold: &Event) -> Result<(), String> {
+        if !is_found {
+            return self.check_none_missing(&[], fold);
+        }
+        let values =
+            self.events.iter().filter(|put| put.began < fold.ended).filter_map(|put| put.written());
+        let verdicts = values.map(|value| self.check_shown(value, None, fold));
+        verdicts.reduce(Result::or).unwrap_or(Err("the key was never written".to_owned()))
     }
 
     fn check_shown(
@@ -106,15 +148,12 @@ impl Key<'_> {
         if self.must_have_expired(modified.unwrap_or(last_written.plus(SLACK)), read.began) {
             return Err(format!("P2: value {value} was shown past its TTL"));
         }
-        let is_untouched_since =
-            |time: Stamp| writes().all(|write| write.written().is_some() || write.over_by() < time);
         let removes = |event: &Event| match &event.op {
             Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) } => {
-                // A touch that the read missed leaves a copy that the context does not cover.
-                basis.values.contains(&value) && is_untouched_since(put.began)
+                basis.values.contains(&value)
             }
             Op::Delete { over: None } | Op::Clear { .. } => {
-                last_written.plus(2 * SLACK) < event.began
+                put.over_by().plus(2 * SLACK) < event.began
             }
             _ => false,
         };
@@ -143,12 +182,16 @@ impl Key<'_> {
                 Op::Delete { over: None } => put.began < event.over_by(),
                 Op::Clear { up_to } => put.began < up_to.plus(SLACK),
                 Op::Put { value: other, .. } if *other == value => false,
-                Op::Put { .. } | Op::Touch => {
-                    !self.has_siblings && put.began < event.over_by().plus(SLACK)
-                }
+                Op::Put { .. } => !self.has_siblings && put.began < event.over_by().plus(SLACK),
                 _ => false,
             };
-            let is_excused = self.may_have_expired(put.began, read.ended)
+            let renews = |touch: &&Event| {
+                matches!(&touch.op, Op::Touch { values } if values.contains(&value))
+                    && touch.is_seen_by(read)
+            };
+            let renewed =
+                self.touches().filter(renews).map(|touch| touch.began).fold(put.began, Stamp::max);
+            let is_excused = self.may_have_expired(renewed, read.ended)
                 || self.events.iter().any(|event| event.began < read.ended && may_remove(event));
             if !is_excused {
                 return Err(format!(

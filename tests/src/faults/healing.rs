@@ -1,6 +1,7 @@
 //! What must become true by itself once the faults and the workload have stopped.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::stream::{self, StreamExt, TryStreamExt};
@@ -8,9 +9,10 @@ use kv_core::tree;
 use proto::v1::{self, DeleteMode, JobKind, ReplicaState};
 use tonic::Status;
 
-use super::history::{History, Place, Quorum};
+use super::gateway::{Gateway, value_of};
+use super::history::{History, Place, Quorum, Site};
 use super::nemesis::World;
-use super::workload::{BUCKETS, Gateway, INDEX, KINDS, kind_of, value_of};
+use super::workload::{BUCKETS, INDEX, KINDS, kind_of};
 use crate::{Client, PATIENCE, number};
 
 const KEYS_AT_ONCE: usize = 16;
@@ -51,9 +53,10 @@ async fn jobs(client: &Client) -> Checked<Vec<v1::Job>> {
 async fn check_no_work_is_left(client: &Client) -> Checked {
     let status = client.cluster().get_status(v1::GetStatusRequest {}).await?.into_inner();
     require(status.blockers.is_empty(), || format!("there are blockers: {:?}", status.blockers))?;
-    require(status.members.iter().all(|member| member.hints_for.is_empty()), || {
-        "hints are left".to_owned()
-    })?;
+    require(
+        status.members.iter().all(|member| member.hints_for.is_empty() && member.owes.is_empty()),
+        || "hints or notes are left".to_owned(),
+    )?;
     let unfinished = jobs(client).await?.into_iter().find(|job| !job.state().has_ended());
     require(unfinished.is_none(), || format!("P7: a job does not end: {unfinished:?}"))
 }
@@ -90,14 +93,10 @@ async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
 }
 
 /// Reads every key, and checks that the index lists exactly what the reads show.
-async fn read_all(
-    gateway: &Gateway,
-    places: &BTreeSet<Place>,
-    history: &History,
-) -> Checked<BTreeSet<(Place, u64)>> {
+async fn read_all(gateway: &Gateway, places: &BTreeSet<Place>) -> Checked<BTreeSet<(Place, u64)>> {
     let (mut read, mut listed) = (BTreeSet::new(), BTreeSet::new());
     let get = |place: Place| async move {
-        gateway.get(&place, Quorum::Final, history).await.map(|(basis, _)| (place, basis))
+        gateway.get(&place, Quorum::Final).await.map(|(basis, _)| (place, basis))
     };
     let mut reads = stream::iter(places.clone()).map(get).buffer_unordered(KEYS_AT_ONCE);
     while let Some((place, basis)) = reads.try_next().await? {
@@ -132,13 +131,22 @@ async fn check_trees(main: &Client, peer: &Client) -> Checked {
 }
 
 /// Returns the number of tombstones that the remembered jobs have reaped.
-pub async fn check(world: &mut World, history: &History) -> Result<u64, String> {
+pub async fn check(world: &mut World, history: &Arc<History>) -> Result<u64, String> {
     let keys =
         history.events().into_iter().map(|event| event.place).filter(|place| !place.key.is_empty());
     let places = &keys.collect::<BTreeSet<_>>();
-    let gateway = |name: &str, client, is_peer| Gateway { name: name.to_owned(), client, is_peer };
-    let (main, peer) =
-        (&gateway("main", world.client(), false), &gateway("peer", world.peer.client_at(0), true));
+    let gateway = |site, client| Gateway {
+        name: format!("{site:?}"),
+        client,
+        site,
+        history: history.clone(),
+    };
+    let main = &gateway(Site::Main, world.client());
+    let (peer, mirror) = (
+        &gateway(Site::Peer, world.peer.client_at(0)),
+        &gateway(Site::Mirror, world.mirror.client_at(0)),
+    );
+
     world.calm().await?;
     in_the_end(world, || async {
         for kind in KINDS.iter().filter(|kind| kind.delete_mode == DeleteMode::Keep) {
@@ -156,19 +164,23 @@ pub async fn check(world: &mut World, history: &History) -> Result<u64, String> 
                     .await?;
             }
         }
-        check_replicas(&main.client, places).await?;
-        check_replicas(&peer.client, places).await?;
-        check_no_work_is_left(&main.client).await?;
-        check_no_work_is_left(&peer.client).await?;
-        check_trees(&main.client, &peer.client).await
+        for cluster in [main, peer, mirror] {
+            check_replicas(&cluster.client, places).await?;
+            check_no_work_is_left(&cluster.client).await?;
+        }
+        check_trees(&main.client, &peer.client).await?;
+        check_trees(&main.client, &mirror.client).await
     })
     .await?;
     in_the_end(world, || async {
-        let (ours, theirs) =
-            (read_all(main, places, history).await?, read_all(peer, places, history).await?);
-        require(ours == theirs, || {
-            format!("the clusters differ: {:?}", ours.symmetric_difference(&theirs))
-        })
+        let ours = read_all(main, places).await?;
+        for other in [peer, mirror] {
+            let theirs = read_all(other, places).await?;
+            require(ours == theirs, || {
+                format!("{} differs: {:?}", other.name, ours.symmetric_difference(&theirs))
+            })?;
+        }
+        Ok(())
     })
     .await?;
 

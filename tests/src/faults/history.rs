@@ -34,12 +34,23 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quorum {
-    /// Default quorums, or a call to the peer cluster.
+    /// Default quorums, or a call to another cluster.
     Sloppy,
     /// A majority of primaries, so each such read meets each such write.
     Strict,
+    /// A fold while every member is ready, which meets every write of its own cluster.
+    Fold,
     /// A read after healing, which meets every write.
     Final,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Site {
+    Main,
+    /// Linked with the main cluster both ways.
+    Peer,
+    /// The peer sends to it, and it sends to nobody.
+    Mirror,
 }
 
 /// The read whose context a write carried.
@@ -57,7 +68,18 @@ pub enum Op {
     Delete {
         over: Option<Basis>,
     },
-    Touch,
+    /// With the values that it is known to have renewed.
+    Touch {
+        values: Vec<Value>,
+    },
+    /// Conditional writes that had all read the same.
+    Race {
+        acknowledged: usize,
+    },
+    /// The keys that a fold found live.
+    Found {
+        keys: Vec<String>,
+    },
     /// Each value with its `last_modified`.
     Get {
         shown: Vec<(Value, Stamp)>,
@@ -66,7 +88,7 @@ pub enum Op {
     Listed {
         value: Value,
     },
-    /// An erase or a drop, which takes nothing written after `up_to`. It ends when its job is done.
+    /// An erase, a purge or a drop, which takes nothing written after `up_to`. It ends when its job is done.
     Clear {
         up_to: Stamp,
     },
@@ -84,6 +106,7 @@ pub struct Event {
     pub ended: Stamp,
     pub outcome: Outcome,
     pub quorum: Quorum,
+    pub site: Site,
     pub gateway: String,
 }
 
@@ -121,7 +144,7 @@ pub fn time(stamp: Stamp) -> String {
 }
 
 pub fn save<'a>(path: &Path, events: impl Iterator<Item = &'a Event>) {
-    let line = |Event { place, op, began, ended, outcome, quorum, gateway }: &Event| {
+    let line = |Event { place, op, began, ended, outcome, quorum, gateway, .. }: &Event| {
         let took = ended.since(*began);
         format!("{} +{took:.2?} {gateway} {place} {quorum:?} {op:?} {outcome:?}\n", time(*began))
     };

@@ -1,7 +1,8 @@
-//! Tries to break the promises: a workload runs against two clusters of real processes while a
+//! Tries to break the promises: a workload runs against three clusters of real processes while a
 //! seed's faults strike, and a checker then judges the history. docs/testing.md has the method.
 
 mod checker;
+mod gateway;
 mod healing;
 mod history;
 mod nemesis;

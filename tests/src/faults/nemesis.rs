@@ -1,17 +1,19 @@
-//! The two clusters, and what strikes them. It also plays their supervisor, restarting what exits.
+//! The three clusters, and what strikes them. It also plays their supervisor, restarting what exits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kv_core::Stamp;
 use proto::v1::JobState;
 
+use super::gateway::Gateway;
+use super::history::{History, Site};
 use super::schedule::{self, AAE, Blow, Fault, PROCESSES, SWEEPER, Storm};
-use super::workload::Gateway;
 use crate::{Client, Cluster, LinkState, Proxy, SmallDisk, eventually, now};
 
 /// The storage node whose AAE service is a process of its own. It is never a victim.
@@ -25,6 +27,7 @@ const HEAL_LIMIT: Duration = Duration::from_secs(180);
 pub struct World {
     pub main: Cluster,
     pub peer: Cluster,
+    pub mirror: Cluster,
     pub fired: BTreeMap<String, u64>,
     /// The node that is not a member, and so is not running.
     absent: Option<usize>,
@@ -33,7 +36,7 @@ pub struct World {
     may_exit: BTreeSet<usize>,
     exited_at: BTreeMap<usize, Instant>,
     network: Proxy,
-    links: [Proxy; 2],
+    links: [Proxy; 3],
     disks: Vec<SmallDisk>,
     journal: File,
 }
@@ -53,19 +56,22 @@ impl World {
                 .member("sweeper", &[("node.roles", "gateway,sweeper")]),
         );
         let mut peer = small(Cluster::of(0).member("peer", &[]));
-        for node in main.nodes.iter_mut().chain(&mut peer.nodes) {
+        let mut mirror = small(Cluster::of(0).member("mirror", &[]));
+        for node in main.nodes.iter_mut().chain(&mut peer.nodes).chain(&mut mirror.nodes) {
             node.log_path = dir.join(format!("{}.log", node.name));
             node.planted = planted.clone();
         }
         let disks =
             main.nodes.iter_mut().take(AAE).map(|node| SmallDisk::under(node, 96)).collect();
         let network = Proxy::within(&mut main, SPARE).await;
-        let links = [Proxy::to(&main).await, Proxy::to(&peer).await];
+        let links = [Proxy::to(&main).await, Proxy::to(&peer).await, Proxy::to(&mirror).await];
+        mirror.start_all().await;
         let journal = File::create(dir.join("faults.log")).unwrap();
         let (fired, active, may_exit, exited_at) = Default::default();
         let mut world = Self {
             main,
             peer,
+            mirror,
             fired,
             absent: Some(SPARE),
             active,
@@ -77,22 +83,26 @@ impl World {
             journal,
         };
         world.calm().await.unwrap();
-        let [to_main, to_peer] = world.links.each_ref().map(|link| link.addresses.clone());
+        let [to_main, to_peer, to_mirror] =
+            world.links.each_ref().map(|link| link.addresses.clone());
         world.main.client().add_peer("peer", to_peer).await;
         world.peer.client_at(0).add_peer("main", to_main[..AAE].to_vec()).await;
+        world.peer.client_at(0).add_peer("mirror", to_mirror).await;
         world.members().for_each(|node| world.save_copy(node));
         world.calm().await.unwrap();
         world
     }
 
-    pub fn gateways(&self) -> Vec<Gateway> {
-        let gateway = |node: &crate::Process, is_peer| Gateway {
+    pub fn gateways(&self, history: &Arc<History>) -> Vec<Gateway> {
+        let gateway = |node: &crate::Process, site| Gateway {
             name: node.name.clone(),
             client: node.client(),
-            is_peer,
+            site,
+            history: history.clone(),
         };
-        let own = (0..AAE).chain([SWEEPER]).map(|node| gateway(&self.main[node], false));
-        own.chain([gateway(&self.peer[0], true)]).collect()
+        let own = (0..AAE).chain([SWEEPER]).map(|node| gateway(&self.main[node], Site::Main));
+        own.chain([gateway(&self.peer[0], Site::Peer), gateway(&self.mirror[0], Site::Mirror)])
+            .collect()
     }
 
     /// The storage nodes that are members.
@@ -142,8 +152,8 @@ impl World {
                 self.network.spawn(&mut self.main, node);
             }
         }
-        if let Some(status) = self.peer[0].exit() {
-            return Err(format!("the peer ended by itself: {status}"));
+        if let Some(status) = self.peer[0].exit().or(self.mirror[0].exit()) {
+            return Err(format!("the peer or the mirror ended by itself: {status}"));
         }
         if !self.peer[0].is_running() && !self.active.contains(&Fault::KillPeer) {
             self.peer[0].spawn();

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use kv_core::{Reason, Stamp};
+use kv_core::Stamp;
 use proto::v1::{self, ChangeMethod, DeleteMode, JobState, Props};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -13,14 +12,13 @@ use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
 use tonic::Status;
 
-use super::history::{Basis, Event, History, Op, Outcome, Place, Quorum, Value};
+use super::gateway::{CALL_LIMIT, Gateway, Read};
+use super::history::{Event, History, Op, Outcome, Place, Quorum, Site, Value};
 use super::nemesis::World;
-use crate::{Bucket, Client, at, entry, eventually, now, number, seconds};
+use crate::{Client, at, eventually, now, seconds};
 
 const CALLERS: u64 = 12;
 const PAUSE: Duration = Duration::from_millis(150);
-/// Shorter than the gateway's own limit, so that some writes go on after their callers gave up.
-const CALL_LIMIT: Duration = Duration::from_secs(2);
 /// The keys in use move on, so that the old ones lie undisturbed until they are checked.
 const KEYS_MOVE_EVERY: Duration = Duration::from_secs(4);
 pub const INDEX: &str = "value";
@@ -31,7 +29,7 @@ pub struct Kind {
     pub name: &'static str,
     pub allow_mult: bool,
     pub delete_mode: DeleteMode,
-    sloppy_quorum: bool,
+    pub sloppy_quorum: bool,
     /// Those that it changes between, starting with the first; each with whether it is the backend's.
     pub ttls: &'static [(u64, bool)],
 }
@@ -54,7 +52,12 @@ pub const KINDS: [Kind; 6] = [
     },
     Kind { name: "keep", delete_mode: DeleteMode::Keep, sloppy_quorum: false, ..PLAIN },
     Kind { name: "records", ttls: &[(3600, false)], ..PLAIN },
-    Kind { name: "swept", ttls: &[(12, false), (5, false), (8, true)], ..PLAIN },
+    Kind {
+        name: "swept",
+        sloppy_quorum: false,
+        ttls: &[(12, false), (5, false), (8, true)],
+        ..PLAIN
+    },
     Kind { name: "sessions", allow_mult: false, ttls: &[(10, true), (4, true)], ..PLAIN },
 ];
 
@@ -69,62 +72,6 @@ fn ttl_props((length, is_backend): (u64, bool)) -> Props {
         backend_object_ttl: seconds(backend as i64),
         ..Props::default()
     }
-}
-
-#[derive(Clone)]
-pub struct Gateway {
-    pub name: String,
-    pub client: Client,
-    pub is_peer: bool,
-}
-
-impl Gateway {
-    pub fn bucket(&self, place: &Place) -> Bucket {
-        self.client.bucket(place.bucket_type, place.bucket)
-    }
-
-    /// A call that begins now, and whose outcome is not known yet.
-    fn event(&self, place: &Place, op: Op, quorum: Quorum) -> Event {
-        let (place, gateway) = (place.clone(), self.name.clone());
-        Event { place, op, began: now(), ended: now(), outcome: Outcome::Unknown, quorum, gateway }
-    }
-
-    /// Records a read, and gives its context.
-    pub async fn get(
-        &self,
-        place: &Place,
-        quorum: Quorum,
-        history: &History,
-    ) -> Result<(Basis, Bytes), Status> {
-        let (event, bucket) = (self.event(place, Op::Touch, quorum), self.bucket(place));
-        let got = in_time(bucket.try_get(&place.key, |get| get.pr = primaries(quorum))).await?;
-        let value = |sibling: &v1::Sibling| {
-            (str::from_utf8(&sibling.value).unwrap().parse().unwrap(), at(sibling.last_modified))
-        };
-        let shown: Vec<(Value, Stamp)> = got.siblings.iter().map(value).collect();
-        let basis = Basis { values: shown.iter().map(|(value, _)| *value).collect() };
-        history.record(Event {
-            op: Op::Get { shown },
-            ended: now(),
-            outcome: Outcome::Done,
-            ..event
-        });
-        Ok((basis, got.context))
-    }
-}
-
-fn primaries(quorum: Quorum) -> Option<String> {
-    match quorum {
-        Quorum::Sloppy => None,
-        Quorum::Strict => Some("quorum".to_owned()),
-        Quorum::Final => Some("all".to_owned()),
-    }
-}
-
-async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    tokio::time::timeout(CALL_LIMIT, call)
-        .await
-        .map_err(|_| Status::deadline_exceeded("no answer"))?
 }
 
 struct Shared {
@@ -142,7 +89,7 @@ pub struct Workload {
 
 impl Workload {
     pub async fn start(seed: u64, world: &World, history: Arc<History>) -> Self {
-        let gateways = world.gateways();
+        let gateways = world.gateways(&history);
         for kind in &KINDS {
             let props = Props {
                 allow_mult: Some(kind.allow_mult),
@@ -150,13 +97,12 @@ impl Workload {
                 sloppy_quorum: Some(kind.sloppy_quorum),
                 ..kind.ttls.first().copied().map(ttl_props).unwrap_or_default()
             };
-            let at_peer =
-                gateways[0].client.create(kind.name, props).await.via(world.peer.client_at(0));
-            eventually!(at_peer.try_get("k", |_| {}).await.is_ok());
+            let at_mirror =
+                gateways[0].client.create(kind.name, props).await.via(world.mirror.client_at(0));
+            eventually!(at_mirror.try_get("k", |_| {}).await.is_ok());
             for &(seconds, _) in kind.ttls.iter().take(1) {
                 let place = Place { bucket_type: kind.name, bucket: "", key: String::new() };
-                let event = gateways[0].event(&place, Op::SetTtl { seconds }, Quorum::Sloppy);
-                history.record(Event { outcome: Outcome::Done, ..event });
+                gateways[0].record_done(&place, Op::SetTtl { seconds }, Quorum::Sloppy, now());
             }
         }
         let (began, next_value, is_stopping) =
@@ -170,6 +116,11 @@ impl Workload {
         }
         for kind in &KINDS {
             actors.spawn(actor().run_jobs(kind));
+        }
+        actors.spawn(actor().race());
+        actors.spawn(actor().tidy_the_mirror());
+        for gateway in shared.gateways.iter().filter(|gateway| gateway.site == Site::Main) {
+            actors.spawn(actor().fold(gateway.clone()));
         }
         Self { shared, actors }
     }
@@ -197,20 +148,8 @@ impl Actor {
         goes_on()
     }
 
-    /// The event is recorded first, so that the history has it however the run ends.
-    async fn write(&self, event: Event, call: impl Future<Output = Result<bool, Status>>) {
-        let number = self.shared.history.record(event);
-        let outcome = match in_time(call).await {
-            Ok(true) => Outcome::Done,
-            Err(status)
-                if !status.message().contains("nothing was written")
-                    && proto::from_status(&status).reason != Reason::Unreachable =>
-            {
-                Outcome::Unknown
-            }
-            _ => Outcome::Refused,
-        };
-        self.shared.history.amend(number, |event| (event.ended, event.outcome) = (now(), outcome));
+    fn next_value(&self) -> Value {
+        self.shared.next_value.fetch_add(1, Ordering::Relaxed)
     }
 
     async fn use_keys(mut self) {
@@ -222,87 +161,110 @@ impl Actor {
                 + rng.random_range(0..3);
             let key = format!("k{group:04}-{}", rng.random_range(0..3));
             let place = Place { bucket_type: kind.name, bucket: BUCKETS.choose(rng).unwrap(), key };
-            let quorum =
-                if !gateway.is_peer && rng.random() { Quorum::Strict } else { Quorum::Sloppy };
-            match rng.random_range(0..20) {
+            let quorum = if gateway.site == Site::Main && rng.random() {
+                Quorum::Strict
+            } else {
+                Quorum::Sloppy
+            };
+            match rng.random_range(0..23) {
                 0..5 => self.put(gateway, &place, quorum, None).await,
-                5 => self.delete(gateway, &place, quorum, None).await,
-                6 | 7 if kind.ttls.len() > 1 => self.touch(gateway, &place).await,
-                8 => self.query(gateway, &place).await,
-                roll => match (gateway.get(&place, quorum, &shared.history).await, roll) {
-                    (Ok(read), 9..12) => self.put(gateway, &place, quorum, Some(read)).await,
-                    (Ok(read), 12..15) => self.delete(gateway, &place, quorum, Some(read)).await,
-                    _ => {}
-                },
+                5 => gateway.delete(&place, quorum, None).await,
+                roll @ (6 | 7 | 20..) => gateway.touch(&place, roll > 7).await,
+                8 => gateway.query(&place, self.next_value().saturating_sub(1000)).await,
+                roll => {
+                    let Ok(read) = gateway.get(&place, quorum).await else { continue };
+                    // It must leave the context valid.
+                    if roll < 15 && rng.random_bool(0.3) {
+                        shared.gateways.choose(rng).unwrap().touch(&place, false).await;
+                    }
+                    match roll {
+                        9..12 => self.put(gateway, &place, quorum, Some(read)).await,
+                        12..15 => gateway.delete(&place, quorum, Some(read)).await,
+                        _ => {}
+                    }
+                }
             }
         }
     }
 
-    async fn put(
-        &mut self,
-        gateway: &Gateway,
-        place: &Place,
-        quorum: Quorum,
-        read: Option<(Basis, Bytes)>,
-    ) {
-        let (value, is_conditional) =
-            (self.shared.next_value.fetch_add(1, Ordering::Relaxed), self.rng.random_bool(0.25));
-        let ((over, context), bucket) = (read.unzip(), gateway.bucket(place));
-        let context = context.unwrap_or_default();
-        let request = v1::PutRequest {
-            indexes: vec![entry(INDEX, number(value.cast_signed()))],
-            if_none_match: is_conditional && context.is_empty(),
-            if_not_modified: is_conditional && !context.is_empty(),
-            pw: primaries(quorum),
-            context,
-            ..bucket.put_request(&place.key, value.to_string())
-        };
-        let call = async { gateway.client.key_value().put(request).await.map(|_| true) };
-        self.write(gateway.event(place, Op::Put { value, over }, quorum), call).await;
+    async fn put(&mut self, gateway: &Gateway, place: &Place, quorum: Quorum, read: Option<Read>) {
+        gateway.put(place, self.next_value(), quorum, read, self.rng.random_bool(0.25)).await;
     }
 
-    async fn delete(
-        &self,
-        gateway: &Gateway,
-        place: &Place,
-        quorum: Quorum,
-        read: Option<(Basis, Bytes)>,
-    ) {
-        let (over, context) = read.filter(|(_, context)| !context.is_empty()).unzip();
-        let request = v1::DeleteRequest {
-            context: context.unwrap_or_default(),
-            pw: primaries(quorum),
-            ..gateway.bucket(place).delete_request(&place.key)
-        };
-        let call = async { gateway.client.key_value().delete(request).await.map(|_| true) };
-        self.write(gateway.event(place, Op::Delete { over }, quorum), call).await;
+    /// Each round has keys of its own, so that nothing else makes room for a second winner.
+    async fn race(mut self) {
+        let shared = self.shared.clone();
+        let main: Vec<_> =
+            shared.gateways.iter().filter(|gateway| gateway.site == Site::Main).collect();
+        while self.rest(4 * PAUSE).await {
+            let racers: Vec<_> = main.sample(&mut self.rng, 3).copied().collect();
+            let bucket_type = KINDS[self.rng.random_range(0..2)].name;
+            let place =
+                Place { bucket_type, bucket: BUCKETS[0], key: format!("r{}", self.next_value()) };
+            let mut read = None;
+            for _ in 0..2 {
+                let put = |gateway: &&'_ Gateway| {
+                    let (gateway, place, read, value) =
+                        (Gateway::clone(gateway), place.clone(), read.clone(), self.next_value());
+                    async move { gateway.put(&place, value, Quorum::Strict, read, true).await }
+                };
+                let (began, puts) = (now(), Vec::from_iter(racers.iter().map(put)));
+                let acknowledged =
+                    futures::future::join_all(puts).await.into_iter().filter(|&won| won).count();
+                racers[0].record_done(&place, Op::Race { acknowledged }, Quorum::Strict, began);
+                read = racers[0].get(&place, Quorum::Strict).await.ok();
+            }
+            let place = Place { key: format!("{}-again", place.key), ..place };
+            racers[0].put_repeatedly(&place, self.next_value(), &racers[1..]).await;
+        }
     }
 
-    async fn touch(&self, gateway: &Gateway, place: &Place) {
-        let (bucket_type, bucket) = (place.bucket_type.to_owned(), place.bucket.to_owned());
-        let request = v1::TouchRequest { bucket_type, bucket, key: place.key.clone() };
-        let call = async { Ok(gateway.client.key_value().touch(request).await?.get_ref().found) };
-        self.write(gateway.event(place, Op::Touch, Quorum::Sloppy), call).await;
+    async fn fold(mut self, gateway: Gateway) {
+        while self.rest(6 * PAUSE).await {
+            let (kind, bucket) =
+                (KINDS.choose(&mut self.rng).unwrap(), BUCKETS.choose(&mut self.rng).unwrap());
+            let place = Place { bucket_type: kind.name, bucket, key: String::new() };
+            // One that fails has shown nothing.
+            tokio::time::timeout(2 * CALL_LIMIT, gateway.fold(&place)).await.ok();
+        }
     }
 
-    async fn query(&self, gateway: &Gateway, place: &Place) {
-        let recent = self.shared.next_value.load(Ordering::Relaxed).saturating_sub(1000);
-        let request = v1::QueryRequest {
-            from: number(recent.cast_signed()),
-            ..gateway.bucket(place).query_request(INDEX)
-        };
-        let asked = gateway.event(place, Op::Touch, Quorum::Sloppy);
-        let Ok(page) = in_time(gateway.client.key_value().query(request)).await else { return };
-        for found in page.into_inner().matches {
-            let (op, place) =
-                (Op::Listed { value: value_of(&found) }, Place { key: found.key, ..place.clone() });
-            self.shared.history.record(Event {
-                place,
-                op,
-                ended: now(),
-                outcome: Outcome::Done,
-                ..asked.clone()
-            });
+    /// Asks the mirror for what must not cost the other clusters anything.
+    async fn tidy_the_mirror(mut self) {
+        let mirror = self
+            .shared
+            .gateways
+            .iter()
+            .find(|gateway| gateway.site == Site::Mirror)
+            .unwrap()
+            .clone();
+        while self.rest(10 * PAUSE).await {
+            let place = Place {
+                bucket_type: KINDS.choose(&mut self.rng).unwrap().name,
+                bucket: BUCKETS[0],
+                key: String::new(),
+            };
+            let (bucket_type, bucket) = (place.bucket_type.to_owned(), place.bucket.to_owned());
+            let event = || mirror.event(&place, Op::Clear { up_to: Stamp::MAX }, Quorum::Sloppy);
+            let (filter, change_method) =
+                (Some(mirror.bucket(&place).filter()), ChangeMethod::Job.into());
+            let erase = v1::EraseKeysRequest { filter, change_method, ..Default::default() };
+            let drop = v1::DropBucketRequest {
+                bucket_type: bucket_type.clone(),
+                bucket,
+                ..Default::default()
+            };
+            let (props, confirm_expiry) = (Some(ttl_props((1, true))), Some(u64::MAX));
+            let update = v1::UpdateTypeRequest {
+                bucket_type,
+                props,
+                confirm_expiry,
+                allow_short_ttl: true,
+                ..Default::default()
+            };
+            mirror.write(event(), mirror.client.folds().erase_keys(erase)).await;
+            mirror.write(event(), mirror.client.buckets().drop_bucket(drop)).await;
+            mirror.write(event(), mirror.client.buckets().update_type(update)).await;
         }
     }
 
@@ -313,7 +275,7 @@ impl Actor {
     ) -> T {
         loop {
             let gateway = self.shared.gateways.choose(&mut self.rng).unwrap();
-            if !gateway.is_peer
+            if gateway.site == Site::Main
                 && let Ok(Ok(answer)) =
                     tokio::time::timeout(5 * CALL_LIMIT, call(gateway.client.clone())).await
             {
@@ -378,11 +340,12 @@ impl Actor {
             self.await_done(&dropped.get_ref().job_id).await;
             acknowledged
         } else {
-            // Slow, so that keys are written again while it runs.
+            // Slow, so that keys are written again and touched while it runs.
             let request = &v1::EraseKeysRequest {
                 filter: Some(filter),
                 change_method: ChangeMethod::Job.into(),
                 rate_limit: Some(5),
+                purge: self.rng.random(),
                 request_id,
                 ..Default::default()
             };
@@ -428,12 +391,5 @@ impl Actor {
             .await;
         self.await_done(&updated.get_ref().job_id).await;
         self.finish(number, op);
-    }
-}
-
-pub fn value_of(found: &v1::Match) -> Value {
-    match found.term.as_ref().and_then(|term| term.kind.as_ref()) {
-        Some(v1::term::Kind::Number(value)) => value.cast_unsigned(),
-        other => panic!("an index has the term {other:?}"),
     }
 }

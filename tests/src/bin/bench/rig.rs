@@ -32,7 +32,8 @@ pub async fn timed(work: impl Future) -> f64 {
 impl Rig {
     pub async fn start(props: Props) -> Self {
         let cluster = Cluster::of(3).with_default_settings().start().await;
-        let bucket = cluster.client().create("t", props).await;
+        // As in the etcd that it is compared with.
+        let bucket = cluster.client().create("t", Props { sync: Some(false), ..props }).await;
         Self { gateways: [0, 1, 2].map(|node| bucket.via(cluster.client_at(node))), cluster }
     }
 

@@ -1,0 +1,127 @@
+//! EraseKeys and ReapTombs: their guards, their counts and the start of their jobs.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use kv_core::filter::Filter;
+use kv_core::fold::Select;
+use kv_core::job::{JobQuery, Task};
+use kv_core::{Name, Reason, Result, Stamp, index};
+use proto::internal::Document;
+use proto::v1::{self, ChangeMethod};
+
+use crate::Gateway;
+use crate::jobs::JobOptions;
+
+const INDEXES_NAMED: usize = 20;
+
+fn starts_job(change_method: i32) -> Result<bool> {
+    let unknown = |_| Reason::InvalidArgument.because("change_method must be COUNT or JOB");
+    Ok(ChangeMethod::try_from(change_method).map_err(unknown)? == ChangeMethod::Job)
+}
+
+impl Gateway {
+    /// The filter, and the other clusters that its job would reach.
+    fn removal(
+        &self,
+        filter: Option<v1::Filter>,
+        starts_job: bool,
+    ) -> Result<(Filter, Vec<String>)> {
+        let (filter, view) = (self.filter(filter)?, self.node.view());
+        filter.check_for_removal()?;
+        if starts_job {
+            view.check_writable(&filter.scope.bucket_type)?;
+        }
+        let reaches = view.topology.reach(&filter.scope.bucket_type);
+        Ok((filter, reaches))
+    }
+
+    /// A misspelt index would match nothing, and earn a clean receipt.
+    async fn check_index(&self, filter: &Filter, request_id: &Option<String>) -> Result<()> {
+        let Some(entry) = &filter.index else { return Ok(()) };
+        let (view, wanted) = (self.node.view(), index::label(&entry.name, &entry.term));
+        view.catalog.bucket_type(&filter.scope.bucket_type)?;
+        let ask = async |name: &Name| {
+            let request = Document::of(&(&filter.scope, &wanted));
+            let labels =
+                self.node.vnode(name, |mut vnode| async move { vnode.indexes(request).await });
+            labels.await?.parse::<BTreeSet<String>>()
+        };
+        let (mut known, mut unheard) = (BTreeSet::new(), String::new());
+        for answer in join_all(Vec::from_iter(view.topology.storage_nodes().map(ask))).await {
+            match answer {
+                Ok(labels) => known.extend(labels),
+                Err(error) => unheard = format!(" (not every node has answered: {error})"),
+            }
+        }
+        // The job that a repeated call has started may have erased the last of them.
+        let is_repeat = async || {
+            let query = JobQuery { request_id: request_id.clone(), ..JobQuery::default() };
+            Ok::<_, kv_core::Error>(
+                request_id.is_some() && !self.node.find_jobs(&query).await?.is_empty(),
+            )
+        };
+        if known.contains(&wanted) || is_repeat().await? {
+            return Ok(());
+        }
+        let more = if known.len() > INDEXES_NAMED { " and more" } else { "" };
+        let named = Vec::from_iter(known.into_iter().take(INDEXES_NAMED)).join(", ");
+        let known = if named.is_empty() {
+            "it has no index".to_owned()
+        } else {
+            format!("it has {named}{more}")
+        };
+        Err(Reason::UnknownIndex.because(format!(
+            "nothing in {} carries the index {wanted}{unheard}; {known}. \
+             Correct the name, or set allow_unknown_index",
+            filter.scope
+        )))
+    }
+
+    pub(crate) async fn erase(
+        &self,
+        request: v1::EraseKeysRequest,
+    ) -> Result<v1::EraseKeysResponse> {
+        let v1::EraseKeysRequest { filter: asked, rate_limit, reason, purge, request_id, .. } =
+            request;
+        let starts_job = starts_job(request.change_method)?;
+        let (filter, reaches) = self.removal(asked.clone(), starts_job)?;
+        let mut response = v1::EraseKeysResponse { reaches, ..Default::default() };
+        if starts_job {
+            if !request.allow_unknown_index {
+                self.check_index(&filter, &request_id).await?;
+            }
+            let options = JobOptions { rate_limit, reason, request_id };
+            response.job_id =
+                self.start_range_job(Task::Erase { purge }, asked, options, None).await?;
+        } else {
+            // A purge also takes what is hidden and still stored.
+            let select = if purge {
+                Select::Erasable { start: Stamp::MAX, hidden_too: true }
+            } else {
+                Select::Live
+            };
+            (response.count, response.examined) = self.node.count(filter, select).await?;
+        }
+        Ok(response)
+    }
+
+    pub(crate) async fn reap(
+        &self,
+        request: v1::ReapTombsRequest,
+    ) -> Result<v1::ReapTombsResponse> {
+        let v1::ReapTombsRequest { filter: asked, change_method, rate_limit, reason, request_id } =
+            request;
+        let starts_job = starts_job(change_method)?;
+        let (filter, reaches) = self.removal(asked.clone(), starts_job)?;
+        let mut response = v1::ReapTombsResponse { reaches, ..Default::default() };
+        if starts_job {
+            let options = JobOptions { rate_limit, reason, request_id };
+            response.job_id = self.start_range_job(Task::Reap, asked, options, None).await?;
+        } else {
+            (response.count, response.examined) =
+                self.node.count(filter, Select::Tombstones).await?;
+        }
+        Ok(response)
+    }
+}

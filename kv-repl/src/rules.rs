@@ -1,0 +1,53 @@
+//! Takes in a peer's rules for a type, if the links lead from there to here.
+
+use kv_core::catalog::BucketType;
+use kv_core::control::Command;
+use kv_core::fold::Select;
+use kv_core::peer::{self, Peer, PeerChange};
+use kv_core::{Result, View, ensure};
+use kv_rpc::Node;
+
+pub async fn change(node: &Node, change: PeerChange) -> Result<()> {
+    node.propose(Command::ChangePeers(change)).await?;
+    node.spread_view().await;
+    Ok(())
+}
+
+/// Whether this cluster has anything to take from a peer whose rules for a type have this digest.
+pub fn has_news(view: &View, from: &Peer, name: &str, digest: u64) -> bool {
+    let ours = view.catalog.bucket_type(name).ok();
+    let differs = ours.is_none_or(|ours| ours.digest != digest);
+    from.receives(name)
+        && match view.topology.flow(name).feed(view.topology.own_id()) {
+            Some(feed) => {
+                feed == from.id && (differs || !ours.is_some_and(BucketType::is_followed))
+            }
+            None => differs,
+        }
+}
+
+pub async fn take(node: &Node, from: &str, name: &str, theirs: &BucketType) -> Result<()> {
+    let (view, now) = node.serving()?;
+    if !has_news(&view, view.topology.peer(from)?, name, theirs.digest) {
+        return Ok(());
+    }
+    let at = now.plus(view.topology.max_clock_offset);
+    let (name, theirs) = (name.to_owned(), Box::new(theirs.clone()));
+    if view.topology.flow(&name).is_source(view.topology.own_id()) {
+        return change(node, PeerChange::Adopt { name, theirs, at }).await;
+    }
+    // A type of the same name may have been made upstream since the link was checked.
+    if view.catalog.bucket_type(&name).is_ok_and(|ours| !ours.is_followed()) {
+        for filter in peer::affected(&view.catalog, &view.catalog.following(&name, &theirs, at)?) {
+            let (scope, (count, _)) =
+                (filter.scope.clone(), node.count(filter, Select::Live).await?);
+            ensure!(
+                count == 0,
+                PeerConflict,
+                "the receiving cluster holds {count} objects of its own in {scope} that the \
+                 sender's properties or drops would apply to"
+            );
+        }
+    }
+    change(node, PeerChange::Follow { name, theirs, at }).await
+}

@@ -1,0 +1,32 @@
+//! Which indexes the records of a scope carry.
+
+use std::collections::BTreeSet;
+
+use kv_core::filter::Scope;
+use kv_core::index::{self, Term};
+use kv_core::{Result, keys};
+
+use crate::schema::INDEX;
+use crate::store::Store;
+
+const LABELS_MAX: usize = 100;
+
+impl Store {
+    /// The labels of the first few; and `wanted`, if it is among any of them.
+    pub fn indexes(&self, scope: &Scope, wanted: &str) -> Result<BTreeSet<String>> {
+        let (mut labels, mut rest) = (BTreeSet::new(), keys::starting_with(&scope.prefix()));
+        while !labels.contains(wanted)
+            && let Some(key) = self.db.first_key(&[INDEX], &rest)?
+        {
+            let (name, entry) = keys::split_name(keys::split_bucket(&key)?.2)?;
+            let term = keys::parse_match(entry)?.term;
+            let label = index::label(name, &term);
+            if labels.len() < LABELS_MAX || label == wanted {
+                labels.insert(label);
+            }
+            let prefix = &key[..key.len() - entry.len()];
+            rest.start = keys::kind_range(prefix, matches!(term, Term::Number(_))).end;
+        }
+        Ok(labels)
+    }
+}

@@ -1,0 +1,235 @@
+//! One write, with the record that it found. kv-core decides what becomes of that.
+
+use std::sync::atomic::Ordering;
+
+use kv_core::replica::{self, Guard, Replica};
+use kv_core::write::{self, Actor, Coordinator};
+use kv_core::{Object, Result, Rules, Stamp, context, ensure, reap};
+use proto::internal::outcome::Kind;
+use proto::internal::{Origin, Outcome};
+
+use crate::store::{Record, Slot};
+use crate::txn::Txn;
+
+pub struct Step<'a, 'b> {
+    pub txn: &'a mut Txn<'b>,
+    pub slot: Slot,
+    pub old: Option<Record>,
+    pub rules: &'a Rules,
+    pub origin: Origin,
+}
+
+fn outcome(is_met: bool, kind: Kind) -> Outcome {
+    Outcome { kind: if is_met { kind } else { Kind::Unchanged }.into(), ..Outcome::default() }
+}
+
+impl Step<'_, '_> {
+    fn stored(&self) -> Option<&Object> {
+        self.old.as_ref().map(|old| &old.object)
+    }
+
+    /// A node that has just joined the ring had no part in the settled time.
+    fn closed(&self) -> Stamp {
+        self.txn.writer.marks.closed.max(self.txn.view.times.settled)
+    }
+
+    fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
+        self.txn.view.check_not_ahead(&object, self.txn.now)?;
+        // Every stamp in the store is then at or below the clock, which is where a job begins.
+        self.txn.store.node.clock.observe(object.stamps.written_at);
+        let actor = actor.or(self.old.as_ref().and_then(|old| old.actor));
+        self.txn.put(&self.slot, self.old.as_ref(), object, actor)
+    }
+
+    /// A fallback that coordinates may be the only store to take the write, so it owes it to
+    /// every primary.
+    fn hint_for_the_rest(&mut self, object: &Object) -> Result<()> {
+        let Some(first) = self.slot.hint_for.clone() else { return Ok(()) };
+        let (address, copy) = (&self.slot.address, Replica::unproven(object.clone()));
+        for holder in self.txn.store.other_holders(self.txn.view, address)? {
+            if holder != first {
+                let slot = Slot { address: address.clone(), hint_for: Some(holder) };
+                let (old, rules, origin) = (self.txn.load(&slot)?, self.rules, self.origin);
+                Step { txn: self.txn, slot, old, rules, origin }.merge(&copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_room(&self) -> Result<()> {
+        let store = self.txn.store;
+        ensure!(
+            !store.disk_is_low.load(Ordering::Relaxed),
+            DiskFull,
+            "{} has less free disk than storage.reserve; delete data or add space",
+            store.node.name
+        );
+        Ok(())
+    }
+
+    fn reply(&self, outcome: Outcome, object: Object) -> Outcome {
+        let read_at = match self.slot.hint_for {
+            Some(_) => Stamp::MIN,
+            None => self.txn.store.proof(self.txn.view, self.txn.now),
+        };
+        Outcome { replica: Some((&Replica { object, read_at }).into()), ..outcome }
+    }
+
+    fn coordinate(&self) -> Result<(Coordinator<'_>, Actor)> {
+        let store = self.txn.store;
+        let actor =
+            Actor::current(self.old.as_ref().and_then(|old| old.actor), store.epoch, rand::random);
+        kv_rpc::planted!("reused-dot", let actor = Actor { id: 1, ..actor });
+        let now = store.node.clock.stamp()?.max(self.closed().next());
+        Ok((
+            Coordinator { rules: self.rules, actor: actor.id, now, agreed: self.txn.view.agreed() },
+            actor,
+        ))
+    }
+
+    pub fn put(mut self, put: &write::Put) -> Result<Outcome> {
+        self.check_room()?;
+        let (nothing, (coordinator, actor)) = (Object::default(), self.coordinate()?);
+        let stored = self.stored().unwrap_or(&nothing);
+        match coordinator.put(stored, put)? {
+            write::Outcome::Expired => Ok(outcome(true, Kind::ImportExpired)),
+            write::Outcome::NewerExists => {
+                Ok(self.reply(outcome(true, Kind::ImportSuperseded), stored.clone()))
+            }
+            write::Outcome::Stored(mut object, dot) => {
+                self.save(object.clone(), Some(actor))?;
+                self.hint_for_the_rest(&object)?;
+                object.siblings.iter_mut().filter(|s| s.dot == dot).for_each(|new| new.body = None);
+                Ok(self.reply(outcome(true, Kind::Changed), object))
+            }
+        }
+    }
+
+    pub fn touch(mut self, seen: &Replica) -> Result<Outcome> {
+        self.check_room()?;
+        let current = self.accept(seen)?.or_else(|| self.stored().cloned()).unwrap_or_default();
+        let (coordinator, _actor) = self.coordinate()?;
+        // A fallback leaves hollow what it may not hold, and could not keep that alive.
+        let mut known = current.clone();
+        known.merge(&seen.object);
+        let holds_all =
+            self.rules.visible(&known, coordinator.now).all(|s| current.sibling(s.dot).is_some());
+        ensure!(holds_all, StaleCopy, "no primary is up to keep the value");
+
+        let Some(touched) = coordinator.touch(&current) else {
+            return Ok(outcome(false, Kind::Changed));
+        };
+        kv_rpc::planted!("rewriting-touch", let touched = {
+            let (mut touched, stamps) = (touched, kv_core::object::Stamps::at(coordinator.now));
+            for sibling in &mut touched.siblings {
+                (sibling.dot, sibling.stamps) = (touched.vector.mint(_actor.id), stamps);
+            }
+            Object { stamps, ..touched }
+        });
+        self.save(touched.clone(), None)?;
+        self.hint_for_the_rest(&touched)?;
+        // A fallback is sent the values, since its peers have none to go with a head.
+        let copy = if self.slot.hint_for.is_some() { touched } else { touched.into_head() };
+        Ok(self.reply(outcome(true, Kind::Changed), copy))
+    }
+
+    fn accept(&self, copy: &Replica) -> Result<Option<Object>> {
+        let times = &self.txn.view.times;
+        let guard = match self.slot.hint_for {
+            Some(_) => Guard::Fallback { closed: self.closed() },
+            None => Guard::Primary { reaped: times.fence, spread: times.spread },
+        };
+        replica::accept(self.stored(), copy, guard, self.rules, self.txn.view.agreed()).inspect_err(
+            |_| {
+                // A head is sent in the hope that the values are here, so its refusal is routine.
+                self.txn.store.node.metrics.stale_copies.inc_by(copy.object.has_bodies().into());
+            },
+        )
+    }
+
+    /// Says whether a sibling came or went, and gives the object if it changed at all.
+    pub fn merge(&mut self, copy: &Replica) -> Result<(Outcome, Option<Object>)> {
+        let Some(after) = self.accept(copy)? else {
+            return Ok((outcome(false, Kind::Changed), None));
+        };
+        let nothing = Object::default();
+        let before = self.stored().unwrap_or(&nothing);
+        let (gains, loses) = (after.beyond(before).count() > 0, before.beyond(&after).count() > 0);
+        if gains {
+            self.check_room()?;
+        }
+        self.save(after.clone(), None)?;
+        let metrics = &self.txn.store.node.metrics;
+        match self.origin {
+            Origin::Repair => metrics.repairs.inc_by(gains.into()),
+            Origin::Refill => metrics.refilled.inc(),
+            Origin::Transfer => metrics.transferred.inc(),
+            _ => 0,
+        };
+        Ok((outcome(gains || loses, Kind::Changed), Some(after)))
+    }
+
+    /// A store that is being refilled may have forgotten a rival.
+    pub fn propose(mut self, copy: &Replica) -> Result<Outcome> {
+        let is_contested =
+            self.stored().is_some_and(|stored| write::has_rival(stored, &copy.object))
+                || !self.txn.view.topology.is_filled(&self.txn.store.node.name);
+        self.merge(copy)?;
+        Ok(outcome(is_contested, Kind::Contradicted))
+    }
+
+    pub fn delete(mut self, tombstone: Object) -> Result<Outcome> {
+        context::check_growth(self.stored().unwrap_or(&Object::default()), &tombstone)?;
+        // One that was long on its way must not be dated below this store's marks.
+        let late = self.closed().max(self.txn.now.minus(self.txn.store.trail()));
+        let mut copy = Replica::unproven(tombstone);
+        if copy.object.stamps.written_at <= late && self.accept(&copy)?.is_some() {
+            copy.object.stamps.written_at = late.next();
+        }
+        let (outcome, after) = self.merge(&copy)?;
+        if self.origin != Origin::Client {
+            return Ok(outcome);
+        }
+        self.hint_for_the_rest(&copy.object)?;
+        let head = after.or_else(|| self.stored().cloned()).unwrap_or_default().into_head();
+        Ok(self.reply(outcome, head))
+    }
+
+    pub fn expire(mut self) -> Result<Outcome> {
+        let agreed = self.txn.view.times.agreed;
+        match self.stored().and_then(|stored| replica::expire(stored, self.rules, agreed)) {
+            Some(after) => self.save(after, None).map(|()| outcome(true, Kind::Changed)),
+            None if self.slot.hint_for.is_some() => Ok(outcome(false, Kind::Changed)),
+            // The AAE store that named the key may hold a head that this store does not.
+            None => Ok(self.relog()),
+        }
+    }
+
+    pub fn check(self, tombstone: &Object) -> Outcome {
+        outcome(
+            self.stored().is_some_and(|stored| reap::would_remove(tombstone, stored)),
+            Kind::Contradicted,
+        )
+    }
+
+    pub fn reap(self, inspected: &Object, needs_spent: bool) -> Outcome {
+        let removable = |old: &&Record| {
+            reap::removes(&old.object, inspected)
+                && (!needs_spent || self.rules.is_spent(&old.object, self.txn.view.agreed()))
+        };
+        let removed = self.old.as_ref().filter(removable);
+        match removed {
+            Some(old) => self.txn.remove(&self.slot, old),
+            // Compaction may have taken a dropped record and not yet its entry.
+            None if self.old.is_none() => self.txn.unlist_tombstone(&self.slot.address, inspected),
+            None => {}
+        }
+        outcome(removed.is_some(), Kind::Changed)
+    }
+
+    pub fn relog(self) -> Outcome {
+        let head = self.old.map(|old| old.object).unwrap_or_default();
+        self.txn.log(&self.slot.address, &head);
+        outcome(false, Kind::Changed)
+    }
+}

@@ -1,0 +1,102 @@
+//! A restore is whole or refused.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ebb_tests::*;
+use proto::v1::Props;
+
+use crate::*;
+
+async fn ebb(arguments: &[&str], backup: &Path) -> Output {
+    let mut command = Command::new(binary());
+    command.arg("backup").args(arguments).arg(backup).current_dir(backup.parent().unwrap());
+    Output::of(command, b"").await
+}
+
+async fn copy(from: &Path, to: &Path) {
+    kv_store::remove_dir(to).unwrap();
+    let mut command = Command::new("cp");
+    command.arg("-r").args([from, to]);
+    Output::of(command, b"").await.ok();
+}
+
+/// The largest file of n2's part whose name has this in it.
+fn file(backup: &Path, name: &str) -> PathBuf {
+    let paths = std::fs::read_dir(backup.join("n2")).unwrap().map(|entry| entry.unwrap().path());
+    let named = paths.filter(|path| path.file_name().unwrap().to_str().unwrap().contains(name));
+    named.max_by_key(|path| path.metadata().unwrap().len()).unwrap()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = std::fs::read(path).unwrap();
+    change(&mut bytes);
+    std::fs::write(path, bytes).unwrap();
+}
+
+/// Damages a copy of a backup, and expects both commands to refuse it and write nothing.
+async fn refuses(backup: &Path, cause: &str, damage: impl AsyncFnOnce(&Path)) {
+    let damaged = backup.with_file_name("damaged");
+    copy(backup, &damaged).await;
+    damage(&damaged).await;
+    ebb(&["verify"], &damaged).await.fails(2, cause);
+    ebb(&["restore", "--data-dir", "restored"], &damaged).await.fails(2, cause);
+    assert!(!backup.with_file_name("restored").exists());
+}
+
+async fn refuses_every_damage(backup: &Path) {
+    assert!(ebb(&["verify"], backup).await.ok().contains("intact"));
+    let length = file(backup, "MANIFEST").metadata().unwrap().len() as usize;
+    for kept in [0, length / 4, length / 2, length - 400] {
+        refuses(backup, "n2", async |at| edit(&file(at, "MANIFEST"), |bytes| bytes.truncate(kept)))
+            .await;
+    }
+    for name in [".sst", "CURRENT", "MANIFEST"] {
+        refuses(backup, "n2", async |at| std::fs::remove_file(file(at, name)).unwrap()).await;
+    }
+    refuses(backup, "n2", async |at| edit(&file(at, ".sst"), |bytes| bytes[20] ^= 1)).await;
+    refuses(backup, "n2", async |at| edit(&file(at, ".sst"), |bytes| bytes.truncate(100))).await;
+    refuses(backup, "n2", async |at| std::fs::remove_dir_all(at.join("n2")).unwrap()).await;
+    refuses(backup, "checkpoint of n", async |at| copy(&at.join("n1"), &at.join("n2")).await).await;
+    refuses(backup, "manifest.json", async |at| {
+        edit(&at.join("manifest.json"), |bytes| bytes.truncate(50))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_backup_with_any_part_missing_damaged_or_foreign_is_refused() {
+    let cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load(0..300).await;
+    cluster.ebb("backup create earlier --wait").await.ok();
+    bucket.delete_all(0..100).await;
+    bucket.load(300..500).await;
+    cluster.ebb("backup create backup --wait").await.ok();
+    let (backup, earlier) = (cluster.dir().join("backup"), cluster.dir().join("earlier"));
+    refuses_every_damage(&backup).await;
+    refuses(&backup, "n2", async |at| copy(&earlier.join("n2"), &at.join("n2")).await).await;
+    let rename = |bytes: &mut Vec<u8>| {
+        *bytes = String::from_utf8_lossy(bytes).replace("\"t\"", "\"u\"").into()
+    };
+    refuses(&backup, "has been changed", async |at| edit(&at.join("manifest.json"), rename)).await;
+
+    // A node that wrote to a disk of its own has only its own part.
+    std::fs::remove_dir_all(backup.join("n2")).unwrap();
+    assert!(ebb(&["verify", "--name", "n1"], &backup).await.ok().contains("not here  n2"));
+    ebb(&["restore", "--name", "n1", "--data-dir", "one"], &backup).await.ok();
+    ebb(&["restore", "--name", "n2", "--data-dir", "two"], &backup)
+        .await
+        .fails(2, "lacks the checkpoint of n2");
+}
+
+#[tokio::test]
+async fn a_format_1_backup_is_checked_and_restores_whole() {
+    let (fixture, mut restored) = (tempfile::TempDir::new().unwrap(), Cluster::of(4).stopped());
+    unpack("format-1-cluster", fixture.path()).await;
+    let backup = fixture.path().join("backup");
+    refuses_every_damage(&backup).await;
+    ebb(&["restore", "--data-dir", restored.dir().to_str().unwrap()], &backup).await.ok();
+    restored.start_all().await;
+    crate::upgrade::check_records(&restored.client()).await;
+}
