@@ -43,7 +43,7 @@ lint: setup-tests
 	@mkdir -p $(STUBS)
 	python -m grpc_tools.protoc -I proto --python_out $(STUBS) --pyi_out $(STUBS) \
 		--grpc_python_out $(STUBS) proto/ebb/v1/*.proto
-	MYPYPATH=$(STUBS) mypy --config-file examples/python/pyproject.toml examples/python/sessions.py
+	MYPYPATH=$(STUBS) mypy --config-file examples/python/pyproject.toml examples/python/*.py
 
 # Run this with each release: no later API may break the image.
 api-image: setup

@@ -6,6 +6,7 @@ mod commands;
 mod dev;
 mod exit;
 mod export;
+mod exported;
 #[cfg(test)]
 mod fuzz;
 mod import;

@@ -119,15 +119,41 @@ impl From<&str> for Index {
     }
 }
 
+/// Reads a whole number as spreadsheets save it: 7, 7.00 or 1.2E+03.
+pub fn whole_number(text: &str) -> Result<i64, &'static str> {
+    const NOT_WHOLE: &str = "is not a whole number of 64 bits";
+    let Some((mantissa, exponent)) = text.trim().split_once(['e', 'E']) else {
+        // 7.000 may be seven thousand.
+        let digits = [".0", ".00"].iter().find_map(|zeros| text.trim().strip_suffix(zeros));
+        return digits.unwrap_or(text.trim()).parse().map_err(|_| NOT_WHOLE);
+    };
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits: i128 = format!("{whole}{fraction}").parse().map_err(|_| NOT_WHOLE)?;
+    let shift = i64::from(exponent.parse::<i16>().map_err(|_| NOT_WHOLE)?) - fraction.len() as i64;
+    let scale = u32::try_from(shift.abs()).ok().and_then(|power| 10i128.checked_pow(power));
+    let number = scale.and_then(|scale| match shift {
+        0.. => digits.checked_mul(scale),
+        _ => (digits % scale == 0).then(|| digits / scale),
+    });
+    let number = number
+        .filter(|_| !whole.is_empty())
+        .and_then(|number| i64::try_from(number).ok())
+        .ok_or(NOT_WHOLE)?;
+    // From twelve digits on, a spreadsheet saves only the first few.
+    if number.unsigned_abs() >= 100_000_000_000
+        && shift > 0
+        && fraction.trim_end_matches('0').len() > 1
+    {
+        return Err("has been rounded by a spreadsheet; save the column with all of its digits");
+    }
+    Ok(number)
+}
+
 impl Index {
     pub fn term(&self, text: &str) -> Parsed<v1::Term> {
-        let not_whole = |_| format!("{} is {text:?}, which is not a whole number", self.name);
-        // Spreadsheets save 7 as 7.0 or 7.00; but 7.000 may be seven thousand.
-        let digits = [".0", ".00"].iter().find_map(|zeros| text.trim().strip_suffix(zeros));
+        let not_whole = |problem| format!("{} is {text:?}, which {problem}", self.name);
         let kind = match self.numeric {
-            true => {
-                v1::term::Kind::Number(digits.unwrap_or(text.trim()).parse().map_err(not_whole)?)
-            }
+            true => v1::term::Kind::Number(whole_number(text).map_err(not_whole)?),
             false => v1::term::Kind::Text(text.to_owned()),
         };
         Ok(v1::Term { kind: Some(kind) })
@@ -160,11 +186,14 @@ mod tests {
     #[test]
     fn a_whole_number_may_have_a_point_unless_that_is_ambiguous() {
         let term = |text| Index::from("n:number").term(text).ok().and_then(|term| term.kind);
-        for text in ["31", " 31 ", "31.0", "31.00"] {
+        for text in ["31", " 31 ", "31.0", "31.00", "3.1E+01", "3.10e1", "310E-1"] {
             assert_eq!(term(text), Some(v1::term::Kind::Number(31)), "{text}");
         }
-        for text in ["31.000", "31,000", "31.5", "3.1E+11", ".0"] {
+        for text in
+            ["31.000", "31,000", "31.5", "3.15E+1", "1.23457E+11", "1E+19", "1e999", ".-1e2", ".0"]
+        {
             assert_eq!(term(text), None, "{text}");
         }
+        assert_eq!(["-1.2E+03", "3.1E+11"].map(whole_number), [Ok(-1200), Ok(310_000_000_000)]);
     }
 }

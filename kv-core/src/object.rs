@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::Stamp;
 use crate::vector::{Dot, VersionVector};
 
-/// The times of a version. The first two never change, and neither is lower than in any version
-/// that it supersedes.
+/// The times of a version. The first two never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamps {
     /// When the cluster took the write. Deletions, erases and drops go by this.

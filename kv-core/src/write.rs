@@ -6,8 +6,8 @@
 //!
 //! A Touch mints no dot. It dates the siblings that are there, so whatever removes them still does.
 //!
-//! Invariant: a dot is never reused, and a new sibling's stamps are at least those of everything
-//! that it supersedes.
+//! Invariant: a dot is never reused, a new sibling is written after everything that it supersedes,
+//! and it is dated no earlier than any of that which is live.
 
 use std::time::Duration;
 
@@ -48,6 +48,8 @@ pub struct Put {
     pub context: Object,
     pub ttl: Option<Duration>,
     pub last_modified: Option<Stamp>,
+    /// In place of `ttl`.
+    pub expires_at: Option<Stamp>,
     pub condition: Condition,
     /// The head that a quorum read gave, for a condition.
     pub seen: Object,
@@ -55,15 +57,36 @@ pub struct Put {
 
 impl Put {
     fn digest(&self) -> u64 {
-        let seed = crate::encoding::subject(&(self.ttl, self.last_modified));
+        let seed = crate::encoding::subject(&(self.ttl, self.last_modified, self.expires_at));
         xxhash_rust::xxh3::xxh3_64_with_seed(&self.body, seed)
+    }
+
+    fn replaces_all(&self, rules: &Rules) -> bool {
+        !rules.props.allow_mult || self.condition != Condition::None
+    }
+
+    /// Whether this import would replace a live value with a later date. One that was deleted or has
+    /// expired does not count, or the answer would change when it is forgotten.
+    pub fn is_outdated_by(&self, object: &Object, rules: &Rules, now: Stamp) -> bool {
+        let is_replaced =
+            |live: &Sibling| self.replaces_all(rules) || self.context.removes(live.dot);
+        let is_later =
+            |live: &Sibling| self.last_modified.is_some_and(|date| date < live.stamps.renewed_at());
+        rules.visible(object, now).any(|live| is_replaced(live) && is_later(live))
+    }
+
+    /// Whether a sibling is what this import stored before, touched since or not.
+    fn has_stored(&self, sibling: &Sibling) -> bool {
+        let dates = sibling.stamps.last_modified..=sibling.stamps.renewed_at();
+        self.last_modified.is_some_and(|date| dates.contains(&date))
+            && sibling.body.as_ref() == Some(&self.body)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stored(Object, Dot),
-    /// An import that would be dead on arrival.
+    /// An import, or a value with a deadline, that would be dead on arrival.
     Expired,
     /// An import of something that is there already, or has been replaced.
     NewerExists,
@@ -79,21 +102,48 @@ pub struct Coordinator<'a> {
     pub agreed: Agreed,
 }
 
-/// Checks a write's own TTL against its bucket's.
-pub fn check_ttl(ttl: Duration, rules: &Rules) -> Result<()> {
-    let Some(longest) = rules.expiry.ttl else {
-        return Err(crate::Reason::InvalidArgument.because(
-            "ttl can only shorten the bucket's TTL, and this bucket has none; \
-             set backend_object_ttl or sweeper_object_ttl on it first",
-        ));
-    };
-    ensure!(
-        (limits::TTL_MIN..=longest).contains(&ttl),
-        InvalidArgument,
-        "ttl must be from 1s to the bucket's TTL of {}",
-        crate::stamp::span_text(longest)
-    );
-    Ok(())
+/// The times that a Put asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Lifetime {
+    pub last_modified: Option<Stamp>,
+    pub ttl: Option<Duration>,
+    pub expires_at: Option<Stamp>,
+}
+
+impl Lifetime {
+    pub fn check(self, bucket_ttl: Option<Duration>, now: Stamp) -> Result<()> {
+        let (date, longest) =
+            (self.last_modified.unwrap_or(now), bucket_ttl.unwrap_or(limits::TTL_MAX));
+        let limit = || match bucket_ttl {
+            Some(ttl) => format!("the bucket's TTL of {}", crate::stamp::span_text(ttl)),
+            None => "100 years".to_owned(),
+        };
+        ensure!(date <= now, InvalidArgument, "last_modified lies in the future");
+        ensure!(
+            self.ttl.and(self.expires_at).is_none(),
+            InvalidArgument,
+            "give ttl or expires_at, not both"
+        );
+        ensure!(
+            self.ttl.is_none_or(|ttl| (limits::TTL_MIN..=longest).contains(&ttl)),
+            InvalidArgument,
+            "ttl must be from 1s to {}",
+            limit()
+        );
+        ensure!(
+            self.expires_at.is_none_or(|at| at <= now.max(date.plus(longest))),
+            InvalidArgument,
+            "expires_at cannot be kept, as it is further from last_modified than {}",
+            limit()
+        );
+        Ok(())
+    }
+
+    /// When the value expires, if it is written now.
+    pub fn deadline(self, bucket_ttl: Option<Duration>, now: Stamp) -> Option<Stamp> {
+        let ttls = self.ttl.into_iter().chain(bucket_ttl);
+        ttls.map(|ttl| self.last_modified.unwrap_or(now).plus(ttl)).chain(self.expires_at).min()
+    }
 }
 
 impl Coordinator<'_> {
@@ -103,39 +153,37 @@ impl Coordinator<'_> {
         self.check_condition(&object, put)?;
         self.rules.shed(&mut object, self.agreed.time);
 
-        let replaces_all = !self.rules.props.allow_mult || put.condition != Condition::None;
-        let mut superseded = put.context.stamps;
-        if replaces_all && !self.rules.expiry.is_gone(object.reach(), self.agreed.time) {
-            superseded.raise(object.stamps);
-        }
         let written_at = self.stamp_after(&object).max(put.context.stamps.written_at.next());
         let last_modified = put.last_modified.unwrap_or(written_at);
         let stamps = Stamps { last_modified, ..Stamps::at(written_at.max(last_modified)) };
-        if put.last_modified.is_some() {
-            let own_ttl_passed = put.ttl.is_some_and(|ttl| last_modified.plus(ttl) <= self.now);
-            if own_ttl_passed || self.rules.expiry.is_dead(stamps, self.now) {
-                return Ok(Outcome::Expired);
-            }
-            let is_repeat = |sibling: &Sibling| {
-                [sibling.stamps.last_modified, sibling.stamps.renewed_at()].contains(&last_modified)
-                    && sibling.body.as_ref() == Some(&put.body)
-            };
-            if last_modified < superseded.last_modified || object.siblings.iter().any(is_repeat) {
-                return Ok(Outcome::NewerExists);
-            }
+        let shortened = |ttl: &Duration| self.rules.expiry.ttl.is_none_or(|longest| *ttl < longest);
+        let ttl = put.ttl.or(put.expires_at.map(|at| at.since(last_modified)).filter(shortened));
+        if ttl.is_some_and(|ttl| last_modified.plus(ttl) <= self.now)
+            || (put.last_modified.is_some() && self.rules.expiry.is_dead(stamps, self.now))
+        {
+            return Ok(Outcome::Expired);
         }
+        let is_there = |old: &Sibling| {
+            put.has_stored(old) && old.ttl.filter(shortened) == ttl.filter(shortened)
+        };
+        if put.is_outdated_by(&object, self.rules, self.now)
+            || self.rules.visible(&object, self.now).any(is_there)
+        {
+            return Ok(Outcome::NewerExists);
+        }
+        object.retain(|old| !put.has_stored(old));
 
         crate::context::check_growth(&object, &put.context)?;
         object.merge(&put.context);
         let new = Sibling {
             dot: object.vector.mint(self.actor),
             stamps,
-            ttl: put.ttl,
+            ttl,
             value_bytes: put.value_bytes,
             digest: Some(put.digest()),
             body: Some(put.body.clone()),
         };
-        self.make_way(&mut object, &new, replaces_all);
+        self.make_way(&mut object, &new, put.replaces_all(self.rules));
         let dot = new.dot;
         object.stamps.raise(stamps);
         object.hold(new);

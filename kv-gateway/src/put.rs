@@ -3,8 +3,8 @@
 use kv_core::content::Content;
 use kv_core::quorum::{Quorum, Votes};
 use kv_core::replica::Replica;
-use kv_core::write::{self, Condition, Put};
-use kv_core::{Object, Reason, Result, ensure};
+use kv_core::write::{self, Condition, Lifetime, Put};
+use kv_core::{Object, Reason, Result};
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
 use proto::time::{duration, stamp};
@@ -26,15 +26,9 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
     };
     content.validate()?;
     let ttl = duration("ttl", request.ttl)?;
-    ttl.map_or(Ok(()), |ttl| write::check_ttl(ttl, &key.rules))?;
     let last_modified = stamp("last_modified", request.last_modified)?;
-
-    ensure!(
-        last_modified.is_none_or(|at| at <= key.now),
-        InvalidArgument,
-        "last_modified lies in the future"
-    );
-
+    let expires_at = stamp("expires_at", request.expires_at)?;
+    Lifetime { last_modified, ttl, expires_at }.check(key.rules.expiry.ttl, key.now)?;
     let context = key.decode_context(&request.context)?;
     let condition = match (request.if_none_match, request.if_not_modified) {
         (false, false) => Condition::None,
@@ -58,6 +52,7 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
         context: context.filter(|_| !ignores_context).unwrap_or_default(),
         ttl,
         last_modified,
+        expires_at,
         condition,
         seen: Object::default(),
     })
@@ -83,8 +78,24 @@ impl Gateway {
             put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
         }
 
-        let result = replication.coordinate(Action::Put((&put).into())).await?;
         let mut response = PutResponse { context: request.context, ..PutResponse::default() };
+        if !is_conditional
+            && put.last_modified.is_some_and(|date| date < put.context.stamps.last_modified)
+        {
+            // The coordinator may lack the later value that the context has seen.
+            let quorum = |key: &Key| key.read_quorum(None, None);
+            let seen = Box::pin(self.read(&mut key, quorum, true, Values::Visible)).await;
+            let seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
+            if put.is_outdated_by(&seen, &key.rules, key.now) {
+                response.set_outcome(PutOutcome::NewerExists);
+                if request.return_body {
+                    (response.siblings, response.context) =
+                        (key.siblings(&seen)?, key.context(&seen));
+                }
+                return Ok(response);
+            }
+        }
+        let result = replication.coordinate(Action::Put((&put).into())).await?;
         response.set_outcome(match result.kind() {
             Kind::ImportExpired => PutOutcome::Expired,
             Kind::ImportSuperseded => PutOutcome::NewerExists,

@@ -174,7 +174,8 @@ impl<'a> Txn<'a> {
         let (lost, gained): (u64, u64) =
             (before.beyond(after).map(bytes).sum(), after.beyond(before).map(bytes).sum());
         ledger.removed(lost.saturating_sub(gained));
-        after.ahead_of(before).for_each(|sibling| ledger.stored(sibling.stamps, bytes(sibling)));
+        // Compaction goes by the record's dates, which can be later than an import's own.
+        after.ahead_of(before).for_each(|sibling| ledger.stored(after.stamps, bytes(sibling)));
     }
 
     /// `about` describes the batch in the log.

@@ -113,7 +113,7 @@ async fn a_mistake_does_not_look_like_success() {
     };
     let rows = "id,at\na,01/02/2024\nb,23/06/2024\n";
     import("--time-field at --date-order mdy", rows).await.fails(2, "the import stopped");
-    import("", "{\"id\": 12345678901234567890123}").await.fails(2, "put it in quotes");
+    import("", "{\"id\": 1.2345678901234567e22}").await.fails(2, "put it in quotes");
     assert!(bucket.keys().await.is_empty());
 
     assert_eq!(import("--time-field at --date-order dmy", rows).await.stderr, "");

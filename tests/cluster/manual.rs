@@ -33,6 +33,22 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 /// Runs a page as one script. A command whose comment starts with "not found" or "refused" must
 /// fail, and any other must succeed. The manual's ports stand for those of `clusters`.
 async fn run(name: &str, clusters: &[&Cluster]) -> String {
+    run_text(&page(name), clusters, &[]).await
+}
+
+/// Runs the part of a page under a heading, with some variables set.
+pub async fn run_section(
+    name: &str,
+    heading: &str,
+    cluster: &Cluster,
+    variables: &[(&str, &str)],
+) -> String {
+    let page = page(name);
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    run_text(section, &[cluster], variables).await
+}
+
+async fn run_text(text: &str, clusters: &[&Cluster], variables: &[(&str, &str)]) -> String {
     let checked = |line: &str| match line.split_once(" # ") {
         Some((command, comment)) if comment.starts_with("not found") => {
             format!("{command} && exit 1 || test $? = 3\n")
@@ -42,7 +58,7 @@ async fn run(name: &str, clusters: &[&Cluster]) -> String {
         }
         _ => format!("{line}\n"),
     };
-    let mut script: String = blocks(&page(name), "sh").concat().lines().map(checked).collect();
+    let mut script: String = blocks(text, "sh").concat().lines().map(checked).collect();
     for (ports, cluster) in ["127.0.0.1:770", "127.0.0.1:780"].into_iter().zip(clusters) {
         script = script
             .replace(&format!("{ports}0"), &cluster[0].public)
@@ -57,7 +73,12 @@ async fn run(name: &str, clusters: &[&Cluster]) -> String {
     let (tools, path) = (root().join(".tools"), std::env::var("PATH").unwrap());
     let mut bash = std::process::Command::new("bash");
     bash.args(["-euxc", &script]).current_dir(dir).env("EBB_ENDPOINT", &clusters[0][0].public);
-    bash.env("PATH", format!("{}:{1}/python/bin:{path}:{1}/bin", dir.display(), tools.display()));
+    let path = format!(
+        "{}:{1}/python/bin:{path}:{1}/bin:{1}/databases/bin",
+        dir.display(),
+        tools.display()
+    );
+    bash.env("PATH", path).envs(variables.iter().copied());
     Output::of(bash, b"").await.ok()
 }
 

@@ -172,7 +172,10 @@ async fn bad_requests_are_refused_and_change_nothing() {
             ("INVALID_ARGUMENT", PutRequest { w: Some("4".into()), ..put() }),
             ("INVALID_ARGUMENT", PutRequest { w: Some("0".into()), ..put() }),
             ("INVALID_ARGUMENT", PutRequest { pw: Some("most".into()), ..put() }),
-            ("INVALID_ARGUMENT", PutRequest { ttl: seconds(5), ..put() }),
+            (
+                "INVALID_ARGUMENT",
+                PutRequest { ttl: seconds(5), expires_at: Some(Default::default()), ..put() },
+            ),
             ("INVALID_ARGUMENT", PutRequest { ttl: seconds(-5), ..put() }),
             ("INVALID_ARGUMENT", PutRequest { if_not_modified: true, ..put() }),
             ("INVALID_ARGUMENT", PutRequest { indexes: vec![entry("$key", text("x"))], ..put() }),

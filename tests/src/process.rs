@@ -321,6 +321,7 @@ impl Drop for Process {
 
 /// A program that `scripts/setup` installs, or else one on the path.
 pub fn tool(name: &str) -> Command {
-    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/bin").join(name);
-    Command::new(if installed.exists() { installed } else { name.into() })
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools");
+    let mut installed = ["bin", "databases/bin"].into_iter().map(|bin| tools.join(bin).join(name));
+    Command::new(installed.find(|path| path.exists()).unwrap_or_else(|| name.into()))
 }

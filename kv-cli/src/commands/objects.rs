@@ -164,9 +164,12 @@ pub struct Put {
     /// An index entry, as NAME=TEXT or NAME:number=NUMBER; may be repeated
     #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
     index: Vec<v1::IndexEntry>,
-    /// Expire it sooner than the bucket's TTL
+    /// Expire it after this long, which may not be longer than the bucket's TTL
     #[arg(long, value_parser = parse::span)]
     ttl: Option<prost_types::Duration>,
+    /// Expire it at this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time, conflicts_with = "ttl")]
+    expires_at: Option<prost_types::Timestamp>,
     /// Count the TTL from this earlier time
     #[arg(long, value_name = "TIME", value_parser = parse::time)]
     last_modified: Option<prost_types::Timestamp>,
@@ -222,6 +225,7 @@ impl Put {
             pw: self.write.pw,
             sync: self.sync,
             ttl: self.ttl,
+            expires_at: self.expires_at,
             last_modified: self.last_modified,
             if_none_match: self.if_none_match,
             if_not_modified: self.if_not_modified,

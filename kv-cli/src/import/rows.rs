@@ -1,18 +1,17 @@
 //! Reads rows from CSV and JSON Lines, as people save them.
 
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use encoding_rs::{Encoding, UTF_8};
 
+use super::fields::Fields;
+use super::lines::{Lines, ROW_BYTES_MAX, ends_line};
+use super::quoting::Quoting;
 use crate::exit::bad_input;
 
 /// The header is looked for in this much of the file, below any title.
-const PREAMBLE_LINES: usize = 50;
-/// An exported line has the largest value in base64, and its indexes.
-const LINE_BYTES_MAX: u64 = 2 * kv_core::limits::VALUE_BYTES as u64;
-const SEPARATORS: [u8; 4] = *b",;\t|";
-const NOT_UTF8: &str = "it is not UTF-8; name the file's encoding with --encoding";
+const PREAMBLE_LINES: u64 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum FileFormat {
@@ -20,50 +19,68 @@ pub enum FileFormat {
     Jsonl,
 }
 
+#[derive(Clone, Default)]
 pub struct Layout<'a> {
     pub format: Option<FileFormat>,
+    pub quoting: Option<Quoting>,
+    pub encoding: Option<&'static Encoding>,
     /// A header has one of these.
     pub key_fields: Vec<&'a str>,
     /// And all of these.
     pub other_fields: Vec<&'a str>,
 }
 
-pub struct Row {
-    pub fields: Map<String, Value>,
-    /// What is stored. A JSON line is kept to the byte, so that no number loses a digit.
-    pub json: String,
-}
+/// A row as JSON, or what is wrong with it. A JSON line is kept to the byte.
+pub type Row = Result<String, String>;
 
-/// Whether a column is the field that a flag names, whatever its case and spacing.
-pub fn is_named(column: &str, field: &str) -> bool {
-    let plain = |name: &str| name.trim().to_lowercase().replace([' ', '-'], "_");
-    column == field || plain(column) == plain(field)
-}
-
-fn read_line(input: &mut impl BufRead, number: u64) -> Result<Vec<u8>> {
-    let mut line = Vec::new();
-    input.take(LINE_BYTES_MAX + 1).read_until(b'\n', &mut line)?;
-    if line.len() as u64 > LINE_BYTES_MAX {
-        return Err(bad_input(format!("line {number} is over the limit of 32 MiB")));
+impl Layout<'_> {
+    pub fn garbled(&self) -> String {
+        let name = self.encoding.unwrap_or(UTF_8).name();
+        format!("it is not {name}; name the file's encoding with --encoding")
     }
-    Ok(line)
+
+    /// The decoder of another encoding marks what it cannot read, and UTF-8 is left as it is.
+    pub fn text<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, String> {
+        let is_whole =
+            |text: &&str| self.encoding.is_none() || !text.contains(char::REPLACEMENT_CHARACTER);
+        str::from_utf8(bytes).ok().filter(is_whole).ok_or_else(|| self.garbled())
+    }
 }
 
-/// Hands each row, or what is wrong with it, to `take` with its line, until that returns false.
+/// Hands each row to `take` with its line, until that returns false.
 pub fn read(
-    input: impl Read,
+    mut input: impl Read,
     layout: &Layout,
-    take: impl FnMut(u64, Result<Row, String>) -> bool,
+    take: impl FnMut(u64, Row) -> bool,
 ) -> Result<()> {
-    let (mut input, mut preamble) = (BufReader::new(input), Vec::new());
-    for number in 1..=PREAMBLE_LINES as u64 {
-        preamble.extend(read_line(&mut input, number)?);
-        if preamble.len() as u64 > LINE_BYTES_MAX {
-            break;
-        }
+    let mut start = Vec::new();
+    input.by_ref().take(3).read_to_end(&mut start)?;
+    let encoding = Encoding::for_bom(&start).map(|(marked, _)| marked).or(layout.encoding);
+    let layout =
+        &Layout { encoding: encoding.filter(|&encoding| encoding != UTF_8), ..layout.clone() };
+    let mut decoding = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let text = decoding
+        .encoding(layout.encoding)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(start.chain(input));
+
+    let (mut lines, mut preamble) =
+        (Lines::after(0, BufReader::with_capacity(1 << 16, text)), Vec::new());
+    while lines.number < PREAMBLE_LINES && preamble.len() < ROW_BYTES_MAX {
+        let mut line = Vec::new();
+        lines.add_to(&mut line)?;
+        preamble.append(&mut line);
     }
+    let is_json_row = |line: &[u8]| {
+        layout
+            .text(line)
+            .is_ok_and(|line| Fields::parse(line).is_ok_and(|row| row.names().count() > 0))
+    };
     let format = match (layout.format, preamble.trim_ascii_start()) {
-        (_, []) => return Err(bad_input("the file is empty")),
+        (_, []) if lines.input.fill_buf()?.is_empty() => {
+            return Err(bad_input("the file is empty"));
+        }
         (Some(format), _) => format,
         (None, [b'{', ..]) => FileFormat::Jsonl,
         (None, [b'[', rest @ ..]) if rest.trim_ascii_start().starts_with(b"{") => {
@@ -71,219 +88,121 @@ pub fn read(
                 "the file is a JSON array; give one object a line, as `jq -c '.[]'` does",
             ));
         }
-        (None, text) if text.split(|&byte| byte == b'\n').any(is_json_row) => FileFormat::Jsonl,
+        (None, text) if text.split(ends_line).any(is_json_row) => FileFormat::Jsonl,
         (None, _) => FileFormat::Csv,
     };
     match format {
-        FileFormat::Jsonl => read_json_lines(Cursor::new(preamble).chain(input), take),
-        FileFormat::Csv => {
-            let header = find_header(&preamble, layout)?;
-            read_csv(Cursor::new(preamble).chain(input), &header, take)
-        }
+        FileFormat::Jsonl => read_json_lines(preamble.chain(lines.input), layout, take),
+        FileFormat::Csv => super::csv::read(&preamble, lines.input, layout, take),
     }
-}
-
-fn is_json_row(line: &[u8]) -> bool {
-    serde_json::from_slice::<Map<_, _>>(line).is_ok_and(|fields| !fields.is_empty())
 }
 
 fn read_json_lines(
-    mut input: impl BufRead,
-    mut take: impl FnMut(u64, Result<Row, String>) -> bool,
+    input: impl BufRead,
+    layout: &Layout,
+    mut take: impl FnMut(u64, Row) -> bool,
 ) -> Result<()> {
-    let parse = |line: &[u8]| {
-        let json = std::str::from_utf8(line).map_err(|_| NOT_UTF8)?.to_owned();
-        let invalid = |error: serde_json::Error| {
-            format!("it is not a JSON object on one line (see column {})", error.column())
-        };
-        Ok(Row { fields: serde_json::from_str(&json).map_err(invalid)?, json })
-    };
-    for number in 1.. {
-        let line = read_line(&mut input, number)?;
-        if line.is_empty()
-            || !(line.trim_ascii().is_empty() || take(number, parse(line.trim_ascii())))
-        {
+    let (mut lines, mut line) = (Lines::after(0, input), Vec::new());
+    while lines.add_to(&mut line)? {
+        let text = line.trim_ascii();
+        if !text.is_empty() && !take(lines.number, layout.text(text).map(str::to_owned)) {
             break;
         }
+        line.clear();
     }
     Ok(())
-}
-
-struct Header {
-    separator: u8,
-    /// Whether a space follows each separator, and so belongs to it.
-    is_spaced: bool,
-    /// The number of records above it.
-    place: usize,
-    names: Vec<String>,
-}
-
-fn csv_reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(input)
-}
-
-/// The first row that names the key field, under the separator that gives it most columns.
-fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
-    let has = |names: &[String], field: &&str| names.iter().any(|name| is_named(name, field));
-    let under = |separator| {
-        let records = csv_reader(preamble, separator)
-            .into_byte_records()
-            .map_while(Result::ok)
-            .take(PREAMBLE_LINES);
-        let name = |name: &[u8]| String::from_utf8_lossy(name).trim().to_owned();
-        records.enumerate().map(move |(place, record)| Header {
-            separator,
-            is_spaced: record.iter().skip(1).all(|name| name.starts_with(b" ")),
-            place,
-            names: record.iter().map(name).collect(),
-        })
-    };
-    let keyed = |header: &Header| layout.key_fields.iter().any(|field| has(&header.names, field));
-    let best = |header: &Header| (header.names.len(), std::cmp::Reverse(header.place));
-    let Some(header) = SEPARATORS
-        .into_iter()
-        .filter_map(|separator| under(separator).find(keyed))
-        .max_by_key(best)
-    else {
-        let widest =
-            SEPARATORS.into_iter().flat_map(|separator| under(separator).take(5)).max_by_key(best);
-        return Err(bad_input(format!(
-            "no header has a column named {}; name the key's column with --key-field (the file starts: {:.200})",
-            layout.key_fields.join(" or "),
-            widest.map(|row| row.names.join(", ")).unwrap_or_default()
-        )));
-    };
-    let names = &header.names;
-    if let Some(missing) = layout.other_fields.iter().find(|field| !has(names, field)) {
-        return Err(bad_input(format!(
-            "the header has no column named {missing}; it has {:.400}",
-            names.join(", ")
-        )));
-    }
-    if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
-        return Err(bad_input(format!("the header cannot be read: {NOT_UTF8}")));
-    }
-    match names
-        .iter()
-        .enumerate()
-        .find(|(at, name)| !name.is_empty() && names[..*at].contains(name))
-    {
-        Some((_, twice)) => {
-            Err(bad_input(format!("the header has two columns named {twice}; rename one")))
-        }
-        None => Ok(header),
-    }
-}
-
-fn read_csv(
-    input: impl Read,
-    header: &Header,
-    mut take: impl FnMut(u64, Result<Row, String>) -> bool,
-) -> Result<()> {
-    // The limit is renewed for each record, so a quote that never closes cannot fill the memory.
-    let mut reader = csv_reader(LineCounter::new(input).take(LINE_BYTES_MAX), header.separator);
-    let mut record = csv::ByteRecord::new();
-    for place in 0.. {
-        let offset = reader.position().byte();
-        if !reader.read_byte_record(&mut record)? {
-            break;
-        }
-        let is_cut_off = reader.get_ref().limit() == 0;
-        reader.get_mut().set_limit(LINE_BYTES_MAX);
-        let line = reader.get_mut().get_mut().line_of_text_from(offset);
-        if is_cut_off {
-            return Err(bad_input(format!(
-                "the row at line {line} is over 32 MiB; is a quote left open?"
-            )));
-        }
-        let is_blank = record.iter().all(|field| field.trim_ascii().is_empty());
-        let is_header =
-            record.iter().map(<[u8]>::trim_ascii).eq(header.names.iter().map(String::as_bytes));
-        if place > header.place && !is_blank && !is_header && !take(line, csv_row(&record, header))
-        {
-            break;
-        }
-    }
-    Ok(())
-}
-
-fn csv_row(record: &csv::ByteRecord, header: &Header) -> Result<Row, String> {
-    let names = &header.names;
-    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let has_surplus = record.iter().skip(names.len()).any(|field| !field.trim_ascii().is_empty());
-    if record.len() < named || has_surplus {
-        return Err(format!(
-            "it has {} fields and the header has {named}; is a separator or quote astray?",
-            record.len()
-        ));
-    }
-    let mut fields = Map::new();
-    for (at, (name, field)) in names.iter().zip(record).enumerate() {
-        let text = std::str::from_utf8(field).map_err(|_| NOT_UTF8)?;
-        let text = text.strip_prefix(' ').filter(|_| header.is_spaced && at > 0).unwrap_or(text);
-        match name.as_str() {
-            "" if text.trim().is_empty() => None,
-            "" => fields.insert(format!("column {}", at + 1), text.into()),
-            name => fields.insert(name.to_owned(), text.into()),
-        };
-    }
-    Ok(Row { json: serde_json::to_string(&fields).map_err(|error| error.to_string())?, fields })
-}
-
-/// Knows on which line each line of text began. The csv crate's own count is that of the end of
-/// the previous record, which is wrong after a blank line or a CRLF.
-struct LineCounter<R> {
-    input: R,
-    offset: u64,
-    line: u64,
-    previous: u8,
-    /// The offset and number of each line that is not empty, from the current record on.
-    starts: std::collections::VecDeque<(u64, u64)>,
-}
-
-impl<R> LineCounter<R> {
-    fn new(input: R) -> Self {
-        Self { input, offset: 0, line: 1, previous: b'\n', starts: Default::default() }
-    }
-
-    fn line_of_text_from(&mut self, offset: u64) -> u64 {
-        while self.starts.pop_front_if(|(start, _)| *start < offset).is_some() {}
-        self.starts.front().map_or(self.line, |(_, line)| *line)
-    }
-}
-
-impl<R: Read> Read for LineCounter<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let count = self.input.read(buffer)?;
-        for &byte in &buffer[..count] {
-            match (self.previous, byte) {
-                (b'\r', b'\n') => {}
-                (_, b'\r' | b'\n') => self.line += 1,
-                (b'\r' | b'\n', _) => self.starts.push_back((self.offset, self.line)),
-                _ => {}
-            }
-            (self.previous, self.offset) = (byte, self.offset + 1);
-        }
-        Ok(count)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn rows(file: impl AsRef<[u8]>) -> Result<Vec<(u64, Result<String, String>)>> {
-        let layout = Layout { format: None, key_fields: vec!["id"], other_fields: vec!["seen_at"] };
+    fn rows_with(file: impl AsRef<[u8]>, options: Layout) -> Result<Vec<(u64, Row)>> {
+        let layout = Layout { key_fields: vec!["id"], other_fields: vec!["seen_at"], ..options };
         let mut rows = Vec::new();
         read(file.as_ref(), &layout, |line, row| {
-            rows.push((line, row.map(|row| row.json)));
+            rows.push((line, row));
             true
         })?;
         Ok(rows)
+    }
+
+    fn rows(file: impl AsRef<[u8]>) -> Result<Vec<(u64, Row)>> {
+        rows_with(file, Layout::default())
+    }
+
+    fn seen_at(rows: Vec<(u64, Row)>) -> Vec<String> {
+        let value = |json: String| serde_json::from_str::<serde_json::Value>(&json).unwrap();
+        rows.into_iter()
+            .map(|(_, row)| value(row.unwrap())["seen_at"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    #[test]
+    fn quoted_values_are_read_whole() {
+        let file = "id, seen_at\n1, \"a, b\"\n2,\"two\r\nlines, \"\"x\"\"\" \n3, 5\" disk\n4,\"\"\n5,\"a\nb,c\nd,e\"";
+        assert_eq!(
+            seen_at(rows(file).unwrap()),
+            ["a, b", "two\r\nlines, \"x\"", "5\" disk", "", "a\nb,c\nd,e"]
+        );
+        assert_eq!(
+            seen_at(rows("id,seen_at\n1,\"Main St\nParis, France\"\n").unwrap()),
+            ["Main St\nParis, France"]
+        );
+    }
+
+    #[test]
+    fn a_stray_quote_swallows_no_row() {
+        for (body, cause) in [
+            ("a;1\nb;\"open\nc;3\n", "line 3: a quote is never closed"),
+            ("a;\"open\nb;2\nc;\"3\"\n", "line 2: a quote is left open"),
+            ("a;\"open\nb;2\nc;shut\"\n", "line 2: lines 2 to 4 are either"),
+            ("a;\"2 pipes\nb;6\"\n", "line 2: lines 2 to 3 are either"),
+        ] {
+            for separator in [";", ",", "\t"] {
+                let file = format!("id;seen_at\n{body}").replace(';', separator);
+                assert!(rows(&file).unwrap_err().to_string().contains(cause), "{file:?}");
+                let plain =
+                    rows_with(&file, Layout { quoting: Some(Quoting::None), ..Layout::default() });
+                let written = body.lines().map(|line| &line[2..]);
+                assert_eq!(seen_at(plain.unwrap()), Vec::from_iter(written));
+            }
+        }
+        let quoted = Layout { quoting: Some(Quoting::Rfc4180), ..Layout::default() };
+        assert_eq!(
+            seen_at(rows_with("id\tseen_at\na\t\"x\nb\ty\"\n", quoted).unwrap()),
+            ["x\nb\ty"]
+        );
+        let found = rows("id,seen_at\na,\"Big\" Joe\nb,2\n").unwrap();
+        assert!(
+            found[0].1.as_ref().is_err_and(|error| error.contains("closing quote"))
+                && found[1].1.is_ok()
+        );
+    }
+
+    #[test]
+    fn bytes_that_the_encoding_lacks_are_never_replaced() {
+        let named = |label: &str| Layout {
+            encoding: Encoding::for_label(label.as_bytes()),
+            ..Layout::default()
+        };
+        let latin = b"id,seen_at\na,\xe9\n";
+        assert_eq!(seen_at(rows_with(latin, named("windows-1252")).unwrap()), ["é"]);
+        for label in ["", "utf-8", "shift_jis"] {
+            assert!(rows_with(latin, named(label)).unwrap()[0].1.is_err(), "{label}");
+        }
+        let marked = "\u{feff}id,seen_at\na,é\u{fffd}\n";
+        assert_eq!(seen_at(rows_with(marked, named("windows-1252")).unwrap()), ["é\u{fffd}"]);
+        let wide = |last: u16| {
+            Vec::from_iter(
+                "\u{feff}id,seen_at\na,"
+                    .encode_utf16()
+                    .chain([last, 10])
+                    .flat_map(u16::to_le_bytes),
+            )
+        };
+        assert_eq!(seen_at(rows(wide(0xe9)).unwrap()), ["é"]);
+        assert!(rows(wide(0xd800)).unwrap()[0].1.is_err());
     }
 
     #[test]
@@ -294,6 +213,8 @@ mod tests {
             ("id,seen_at\r\na,1\r\n\r\nb,2", [2, 4]),
             ("id,seen_at\ra,1\rb,2\r", [2, 3]),
             ("id, seen_at\na, 1\nb, 2\n", [2, 3]),
+            ("\"id\", \"seen_at\"\n\"a\", \"1\"\n\"b\" , 2\n", [2, 3]),
+            ("\"Visits\nid,seen_at\na,1\nb,2\n", [3, 4]),
             ("sep=;\nid;seen_at\na;1\n;\nb;2\n", [3, 5]),
             ("Visits, by id\n\nid\tseen_at\t\na\t1\t\nb\t2\t\n", [4, 5]),
             ("\"id\", seen_at\n\"a\",\"1\"\nid,seen_at\nb,2\n", [2, 4]),
@@ -322,7 +243,10 @@ mod tests {
     #[test]
     fn a_title_above_json_lines_is_a_bad_row_and_not_a_header() {
         let found = rows("# visits\n{\"id\":\"a\"}\n").unwrap();
-        assert!(found[0].1.as_ref().is_err_and(|error| error.contains("not a JSON object")));
+        assert!(
+            Fields::parse(found[0].1.as_ref().unwrap())
+                .is_err_and(|error| error.contains("not a JSON object"))
+        );
         assert_eq!(found[1..], [(2, Ok(r#"{"id":"a"}"#.to_owned()))]);
     }
 

@@ -77,6 +77,7 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                     context,
                     ttl: None,
                     last_modified: date.map(Stamp),
+                    expires_at: None,
                     condition,
                     seen,
                 };
@@ -110,10 +111,10 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                 assert_eq!(known, stamps, "a stamp changed");
                 continue;
             }
-            for (_, old) in written.iter().filter(|(dot, _)| superseded.vector.covers(**dot)) {
-                assert!(
-                    stamps.written_at > old.written_at && stamps.last_modified >= old.last_modified
-                );
+            for (dot, old) in written.iter().filter(|(dot, _)| superseded.vector.covers(**dot)) {
+                let was_live = rules.visible(&before, now).any(|live| live.dot == *dot);
+                assert!(stamps.written_at > old.written_at);
+                assert!(!was_live || stamps.last_modified >= old.last_modified);
             }
             assert!(
                 stamps.last_modified <= stamps.written_at

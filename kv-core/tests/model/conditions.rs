@@ -17,7 +17,16 @@ fn put(value: u8, condition: Condition, context: &Object, seen: &Object) -> Put 
     let body =
         kv_core::content::Content { value: vec![value].into(), ..Default::default() }.encode();
     let (context, seen) = (context.history(), seen.clone().into_head());
-    Put { body, value_bytes: 1, context, ttl: None, last_modified: None, condition, seen }
+    Put {
+        body,
+        value_bytes: 1,
+        context,
+        ttl: None,
+        last_modified: None,
+        expires_at: None,
+        condition,
+        seen,
+    }
 }
 
 /// How many of three racers are acknowledged.

@@ -192,8 +192,16 @@ impl Schedule {
             let value = self.world.written.len().to_string().into();
             kv_core::content::Content { value, ..Default::default() }.encode()
         };
-        let put =
-            Put { body, value_bytes: 0, context, ttl: None, last_modified: None, condition, seen };
+        let put = Put {
+            body,
+            value_bytes: 0,
+            context,
+            ttl: None,
+            last_modified: None,
+            expires_at: None,
+            condition,
+            seen,
+        };
         self.coordinate(at, |coordinator, stored| match coordinator.put(stored, &put) {
             Ok(Outcome::Stored(object, _)) => Some(object),
             _ => None,
