@@ -12,16 +12,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kv_core::tree::CACHED_BRANCHES;
 use kv_core::{Address, Name, Result, View};
 use kv_rpc::Worker;
-use kv_rpc::trees::{BRANCHES_PER_STEP, CachedTree, Differ};
+use kv_rpc::trees::{BRANCHES_PER_STEP, Differ};
 use proto::internal::write::Action;
 use proto::internal::{Origin, Write, WriteRequest};
 
 use crate::Aae;
 
-const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
 const KEYS_PER_REPAIR: usize = 512;
 /// The next round comes soon enough, so only failures that go on are worth a warning.
 const FAILURES_PER_WARNING: u32 = 16;
@@ -74,18 +72,11 @@ impl Exchanges {
     }
 
     async fn exchange(&self, view: &View, partner: &Name, n_val: u32) -> Result<()> {
-        let (node, me, ring) = (&*self.aae.node, &self.aae.settings.vnode, view.ring());
-        let is_shared = |branch: &u32| {
-            let partition = ring.partition_of_slice(*branch, CACHED_BRANCHES);
-            ring.is_primary(me, partition, n_val) && ring.is_primary(partner, partition, n_val)
-        };
-        let shared: Vec<_> = (0..CACHED_BRANCHES).filter(is_shared).collect();
+        let (node, me) = (&*self.aae.node, &self.aae.settings.vnode);
+        let (differ, shared) = Differ::between(node, view, [me, partner], n_val);
         if shared.is_empty() {
             return Ok(());
         }
-        let side =
-            |store| CachedTree { node, store, n_val, catalog_version: view.catalog.changed_at };
-        let differ = Differ { ours: side(me), theirs: side(partner), pause: CONFIRM_PAUSE };
         let mut branches = differ.branches(shared).await?;
         let first = rand::random_range(0..branches.len().max(1));
         branches.rotate_left(first);

@@ -32,10 +32,17 @@ impl Slices {
         self.0.iter_mut().zip(other.0).for_each(|(ours, theirs)| *ours |= theirs);
     }
 
-    pub fn touch(&self, partition: Partition, ring: &Ring) -> bool {
+    fn of(partition: Partition, ring: &Ring) -> std::ops::Range<usize> {
         let each = SLICES as usize / usize::from(ring.size());
-        let first = usize::from(partition) * each;
-        (first..first + each).any(|slice| self.0[slice / 64] >> (slice % 64) & 1 == 1)
+        usize::from(partition) * each..(usize::from(partition) + 1) * each
+    }
+
+    pub fn add_partition(&mut self, partition: Partition, ring: &Ring) {
+        Self::of(partition, ring).for_each(|slice| self.0[slice / 64] |= 1 << (slice % 64));
+    }
+
+    pub fn touch(&self, partition: Partition, ring: &Ring) -> bool {
+        Self::of(partition, ring).any(|slice| self.0[slice / 64] >> (slice % 64) & 1 == 1)
     }
 }
 

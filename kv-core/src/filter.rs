@@ -37,6 +37,16 @@ impl Scope {
         Ok(Self::new(bucket_type, (!all_buckets).then_some(bucket)))
     }
 
+    /// An empty name stands for the default type, but an unset variable must not destroy all of it.
+    pub fn check_named(bucket_type: &str, all_buckets: bool) -> Result<()> {
+        ensure!(
+            !all_buckets || !bucket_type.is_empty(),
+            InvalidArgument,
+            "bucket_type is empty; for all buckets of the default type, name it \"default\""
+        );
+        Ok(())
+    }
+
     pub fn has(&self, bucket: &str) -> bool {
         self.bucket.as_deref().map_or_else(|| !self.except.contains(bucket), |own| own == bucket)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::filter::{Filter, Scope};
 use crate::fold::Position;
 use crate::report::Blocker;
-use crate::{Name, Stamp};
+use crate::{Address, Name, Object, Result, Stamp};
 
 pub type JobId = u64;
 
@@ -91,6 +91,28 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// Whether a Touch would change what this job erases. Such a Touch is not made: the job goes by
+    /// the dates that keys had when it began, and a sibling keeps only its latest.
+    pub fn is_misled_by(
+        &self,
+        address: &Address,
+        before: &Object,
+        touched: &Object,
+    ) -> Result<bool> {
+        let filter = &self.filter;
+        let is_in_range = |object: &Object| filter.times().contains(&object.fold_time());
+        let is_about_it = matches!(self.task, Task::Erase { .. })
+            && is_in_range(before) != is_in_range(touched)
+            && filter.scope.bucket_type == address.bucket_type()
+            && filter.scope.has(address.bucket())
+            && filter.has_key(address.key())
+            && filter.has_segment_of(address)
+            && before.siblings.iter().any(|sibling| sibling.stamps.written_at <= self.start);
+        match &filter.index {
+            Some(entry) if is_about_it => Ok(crate::index::carriers(before)?.contains_key(entry)),
+            _ => Ok(is_about_it),
+        }
+    }
     /// The type that it is about, unless it is about the whole cluster.
     pub fn bucket_type(&self) -> Option<&str> {
         Some(&*self.filter.scope.bucket_type).filter(|_| !self.task.is_of_whole_cluster())

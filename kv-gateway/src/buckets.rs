@@ -171,6 +171,7 @@ impl Gateway {
     async fn drop_all(&self, request: v1::DropBucketRequest) -> Result<v1::DropBucketResponse> {
         let (view, now) = self.node.serving()?;
         check_type(Some(&request.bucket_type))?;
+        Scope::check_named(&request.bucket_type, request.all_buckets)?;
         let scope = Scope::requested(&request.bucket_type, &request.bucket, request.all_buckets)?;
         let change = Change {
             bucket_type: scope.bucket_type.clone(),

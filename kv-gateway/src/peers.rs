@@ -165,10 +165,18 @@ impl Gateway {
     async fn remove(&self, request: v1::RemovePeerRequest) -> Result<v1::RemovePeerResponse> {
         let view = self.node.serving()?.0;
         let (peer, name) = (view.topology.peer_named(&request.name)?, &request.name);
+        let effect = match peer.sends {
+            Some(_) => format!(
+                "{name} gets no further changes, erases or purges, and keeps the data that it has"
+            ),
+            None => format!(
+                "this cluster takes no further changes from {name}, and their types become writable here"
+            ),
+        };
         let consequence = format!(
-            "{name} gets no further changes, erases or purges, and keeps the data that it has. Reaping no longer \
-             waits for it, so this cluster and all connected to it refuse it for good: it can come back only as a \
-             new, empty cluster"
+            "{effect}. Reaping no longer waits for {name}, so this cluster and those that it sends to \
+     refuse it for good: it can come back only as a new, empty cluster. Its own reaps and jobs \
+     wait until it removes this cluster too"
         );
         let backlog_bytes = self.node.backlog(&view, peer).bytes;
         if !request.validate_only {

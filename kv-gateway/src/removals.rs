@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use kv_core::filter::Filter;
+use kv_core::filter::{Filter, Scope};
 use kv_core::fold::Select;
 use kv_core::job::{JobQuery, Task};
 use kv_core::{Name, Reason, Result, Stamp, index};
@@ -27,6 +27,9 @@ impl Gateway {
         filter: Option<v1::Filter>,
         starts_job: bool,
     ) -> Result<(Filter, Vec<String>)> {
+        filter
+            .iter()
+            .try_for_each(|asked| Scope::check_named(&asked.bucket_type, asked.all_buckets))?;
         let (filter, view) = (self.filter(filter)?, self.node.view());
         filter.check_for_removal()?;
         if starts_job {
@@ -41,6 +44,11 @@ impl Gateway {
         let Some(entry) = &filter.index else { return Ok(()) };
         let (view, wanted) = (self.node.view(), index::label(&entry.name, &entry.term));
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
+        kv_core::ensure!(
+            entry.term != index::Term::Text(String::new()),
+            UnknownIndex,
+            "the term of the index {wanted} is empty; give it a value, or set allow_unknown_index"
+        );
         let ask = async |name: &Name| {
             let request = Document::of(&(&filter.scope, &wanted));
             let labels =

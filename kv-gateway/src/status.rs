@@ -71,6 +71,9 @@ impl Gateway {
 
     fn blockers(&self, view: &View) -> Vec<Blocker> {
         let (node, topology) = (&self.node, &view.topology);
+        if let Some(waiting) = node.upgrade_blocker() {
+            return vec![waiting];
+        }
         let mut blockers = node.reap_blockers(view);
         blockers.extend(node.debt_blockers(view).into_iter().chain(self.time_blocker(view)));
         blockers.extend(topology.peers.values().flat_map(|peer| node.peer_blockers(view, peer)));

@@ -113,7 +113,9 @@ impl Node {
 
     /// The view and the time, if this node may serve by them.
     pub fn serving(&self) -> Result<(Arc<View>, Stamp)> {
-        let now = self.clock.now()?;
+        let waits =
+            |blocker: Blocker| Reason::NotReady.because(blocker.reason).and(&blocker.remedy);
+        let now = self.clock.now().map_err(|error| self.upgrade_blocker().map_or(error, waits))?;
         ensure!(
             self.report.read().joined,
             NotReady,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kv_core::quorum::Quorum;
-use kv_core::report::Report;
+use kv_core::report::{Blocker, Report};
 use kv_core::{Error, Name, Reason, Result, ensure};
 use proto::internal::Document;
 use proto::internal::node_server::{self, NodeServer};
@@ -47,6 +47,13 @@ pub fn error_of(status: &Status) -> Error {
             .because("it runs an earlier release of Ebb, or that is not its cluster port");
     }
     proto::from_status(status)
+}
+
+impl Node {
+    /// Why it waits to be upgraded, if it does. That is then all that it knows.
+    pub fn upgrade_blocker(&self) -> Option<Blocker> {
+        self.report.read().troubles.get(TOPIC).cloned()
+    }
 }
 
 /// What a waiting node knows of the cluster that its data directory belongs to.

@@ -11,6 +11,7 @@ use crate::Node;
 
 /// How many differing branches are worked through at a time.
 pub const BRANCHES_PER_STEP: usize = 256;
+const CONFIRM_PAUSE: Duration = Duration::from_millis(100);
 const CLOCKS_PER_PAGE: u32 = 4096;
 /// Bounds what one step of an exchange holds; the rest is found by the next exchange.
 const HEADS_MAX: usize = 131_072;
@@ -145,6 +146,31 @@ pub struct Differ<A, B> {
     pub ours: A,
     pub theirs: B,
     pub pause: Duration,
+}
+
+impl<'a> Differ<CachedTree<'a>, CachedTree<'a>> {
+    /// For two stores of this cluster, with the branches that both are primaries of.
+    pub fn between(
+        node: &'a Node,
+        view: &View,
+        stores: [&'a Name; 2],
+        n_val: u32,
+    ) -> (Self, Vec<u32>) {
+        let is_shared = |branch: &u32| {
+            let partition = view.ring().partition_of_slice(*branch, tree::CACHED_BRANCHES);
+            stores.iter().all(|store| view.ring().is_primary(store, partition, n_val))
+        };
+        let [ours, theirs] = stores.map(|store| CachedTree {
+            node,
+            store,
+            n_val,
+            catalog_version: view.catalog.changed_at,
+        });
+        (
+            Self { ours, theirs, pause: CONFIRM_PAUSE },
+            (0..tree::CACHED_BRANCHES).filter(is_shared).collect(),
+        )
+    }
 }
 
 impl<A: TreeSource, B: TreeSource> Differ<A, B> {

@@ -4,6 +4,8 @@
 //! since the rest is gone by then. A scan runs one page ahead of the work, so memory does not
 //! depend on the size of the job, and a cursor moves only when its page is done.
 
+use std::collections::HashMap;
+
 use futures::future::join;
 use futures::stream::{self, StreamExt};
 use kv_core::filter::{Filter, Scope};
@@ -131,10 +133,12 @@ impl Run {
             let (ahead, worked) = join(ahead, self.work_on(&page, rank)).await;
             worked?;
             self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), page.next.clone())));
-            match ahead {
-                Some(next) => page = next?,
-                None => return Ok(()),
-            }
+            let Some(mut next) = ahead.transpose()? else { return Ok(()) };
+            // A Touch moves a key on in the order of time, so a page that was read ahead can have it again.
+            let done: HashMap<_, _> =
+                page.heads.iter().map(|(address, head)| (address, &head.vector)).collect();
+            next.heads.retain(|(address, head)| done.get(address) != Some(&&head.vector));
+            page = next;
         }
     }
 

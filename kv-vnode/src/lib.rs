@@ -1,6 +1,7 @@
 //! Object storage: replicas, indexes, hints, the change log, and the work that keeps them tidy.
 
 mod backup;
+mod comparison;
 mod courier;
 mod handoff;
 mod health;

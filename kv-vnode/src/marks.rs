@@ -95,7 +95,8 @@ impl Store {
             note.noted_at < overdue || note.offset < log.start()
         });
         notes.save(&mut batch, log.end());
-        let (backlogs, notes) = (outboxes.backlogs(log), notes.on_disk.oldest());
+        let (backlogs, notes) =
+            (outboxes.backlogs(log), notes.owed(now.minus(self.node.clock.uptime())));
         writer.ledgers.save(&mut batch);
         batch.commit()?;
         self.node.metrics.log_bytes.set(writer.log.bytes() as i64);

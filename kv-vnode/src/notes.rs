@@ -7,7 +7,7 @@
 //! Invariant: a note that has not been struck out is on disk, or its change is in that part of
 //! the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kv_core::debt::Debts;
 use kv_core::encoding::decode_head;
@@ -22,6 +22,7 @@ use crate::tallies::Tallies;
 
 /// Where in the log the fresh notes begin. Format 1 had none.
 const CURSOR: &str = "noted_from";
+const UNCOMPARED: &str = "uncompared";
 const FRESH_BYTES_MAX: usize = 32 << 20;
 const PAGE_RECORDS: usize = 4096;
 
@@ -45,6 +46,8 @@ pub struct Notes {
     fresh_bytes: usize,
     last_ticket: u64,
     pub on_disk: Tallies,
+    /// See [`crate::comparison`].
+    pub uncompared: BTreeSet<Name>,
 }
 
 /// When a note on disk was last made.
@@ -61,6 +64,7 @@ impl Notes {
             // A ticket of an earlier run must not pass for one of this.
             last_ticket: rand::random::<u64>() >> 1,
             on_disk: Tallies::load(db, NOTES, date)?,
+            uncompared: db.meta(UNCOMPARED)?.unwrap_or_default(),
         })
     }
 
@@ -103,7 +107,13 @@ impl Notes {
     /// When the oldest note was made.
     pub fn since(&self) -> Stamp {
         let fresh = self.fresh.values().next().map_or(Stamp::MAX, |oldest| oldest.noted_at);
-        fresh.min(self.on_disk.since())
+        if self.uncompared.is_empty() { fresh.min(self.on_disk.since()) } else { Stamp::MIN }
+    }
+
+    /// The members that are owed more than is on its way, each with since when.
+    pub fn owed(&self, started: Stamp) -> BTreeMap<Name, Stamp> {
+        let uncompared = self.uncompared.iter().map(|member| (member.clone(), started));
+        uncompared.chain(self.on_disk.oldest()).collect()
     }
 }
 
@@ -128,6 +138,12 @@ impl Store {
     pub fn debts(&self, noted_by: Stamp) -> Result<Debts> {
         let writer = self.writer.lock();
         let mut debts = Debts { clock: self.node.clock.stamp()?, ..Debts::default() };
+        let view = self.node.view();
+        for member in &writer.notes.uncompared {
+            let (slices, ring) = (debts.owed.entry(member.clone()).or_default(), view.ring());
+            let own = ring.owned_by(&self.node.name, view.catalog.widest_n_val());
+            own.into_iter().for_each(|partition| slices.add_partition(partition, ring));
+        }
         writer.hints.tell(&mut debts, noted_by);
         writer.notes.on_disk.tell(&mut debts, noted_by);
         for note in writer.notes.fresh.values().take_while(|note| note.noted_at <= noted_by) {
@@ -147,13 +163,26 @@ impl Store {
                 let addresses = noted.map(|entry| Address::from_joined(&entry.address));
                 self.note_again(&view, addresses.collect::<Result<_>>()?).map(|()| Flow::Continue)
             })?,
-            None => self.note_what_no_tree_covers()?,
+            None if self.db.first_key(OBJECTS, &keys::everything())?.is_none() => {}
+            None => {
+                self.note_what_no_tree_covers()?;
+                let others = view.topology.storage_nodes().filter(|name| **name != self.node.name);
+                let uncompared = &mut self.writer.lock().notes.uncompared;
+                *uncompared = others.filter(|_| view.topology.has_aae()).cloned().collect();
+                self.db.set_meta(UNCOMPARED, uncompared)?;
+            }
         }
         self.db.set_meta(CURSOR, &log_end)
     }
 
+    pub fn end_comparison(&self, member: &Name) -> Result<()> {
+        let uncompared = &mut self.writer.lock().notes.uncompared;
+        uncompared.remove(member);
+        self.db.set_meta(UNCOMPARED, uncompared)
+    }
+
     /// For writes that are older than their notes.
-    fn note_again(&self, view: &View, addresses: Vec<Address>) -> Result<()> {
+    pub fn note_again(&self, view: &View, addresses: Vec<Address>) -> Result<()> {
         let (mut writer, mut batch) = (self.writer.lock(), self.db.batch());
         let now = self.node.clock.unchecked();
         for address in addresses {
@@ -165,8 +194,7 @@ impl Store {
         batch.commit()
     }
 
-    /// For a store that has lost its notes with its disk, or had none in format 1. What the trees
-    /// cover is left to anti-entropy.
+    /// For a store that has lost its notes with its disk, or had none in format 1.
     pub fn note_what_no_tree_covers(&self) -> Result<()> {
         let view = self.node.view();
         let has_aae = view.topology.has_aae();

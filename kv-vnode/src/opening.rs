@@ -19,6 +19,7 @@ use kv_core::{Reason, Result, Stamp};
 use kv_store::{on_disk, remove_dir};
 
 use crate::Vnode;
+use crate::comparison::Comparison;
 use crate::courier::Courier;
 use crate::handoff::Handoff;
 use crate::janitor::Janitor;
@@ -117,6 +118,7 @@ impl Vnode {
         node.spawn_worker(heartbeat);
         node.spawn_worker(Handoff(store.clone()));
         node.spawn_worker(Courier(store.clone()));
+        node.spawn_worker(Comparison(store.clone()));
         node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
         node.spawn_worker(Janitor::new(store));
         Ok(())

@@ -116,9 +116,14 @@ impl Step<'_, '_> {
             self.rules.visible(&known, coordinator.now).all(|s| current.sibling(s.dot).is_some());
         ensure!(holds_all, StaleCopy, "no primary is up to keep the value");
 
-        let Some(touched) = coordinator.touch(&current) else {
+        let Some(mut touched) = coordinator.touch(&current) else {
             return Ok(outcome(false, Kind::Changed));
         };
+        for job in self.txn.view.jobs.values() {
+            if job.spec.is_misled_by(&self.slot.address, &current, &touched)? {
+                touched = current.clone();
+            }
+        }
         kv_rpc::planted!("rewriting-touch", let touched = {
             let (mut touched, stamps) = (touched, kv_core::object::Stamps::at(coordinator.now));
             for sibling in &mut touched.siblings {

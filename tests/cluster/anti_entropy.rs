@@ -153,7 +153,7 @@ async fn a_scheduled_rebuild_finds_what_a_store_lost_silently() {
     bucket.load_with(0..200, |_, put| on_all_replicas(put)).await;
     cluster.await_exchanges().await;
     assert!(cluster[2].terminate().await.success());
-    cluster[2].lose("main");
+    cluster[2].lose("main", None);
     cluster.start_all().await;
     cluster.await_exchanges().await;
     assert_eq!(bucket.agreeing(0..200, ReplicaState::Live).await, 0, "the trees cannot know yet");

@@ -34,7 +34,7 @@ async fn a_short_ttl_does_not_replace_a_long_one_unasked_where_objects_are_store
 }
 
 #[tokio::test]
-async fn an_empty_prefix_or_bound_destroys_nothing() {
+async fn an_empty_prefix_bound_type_or_term_destroys_nothing() {
     let cluster = Cluster::of(1).start().await;
     let bucket = cluster.client().bucket("", "b");
     bucket.load(0..10).await;
@@ -50,6 +50,14 @@ async fn an_empty_prefix_or_bound_destroys_nothing() {
             assert!(cluster.grpcurl(method, request).await.stderr.contains("is empty"));
         }
     }
+    for command in ["bucket drop", "fold erase", "fold reap"] {
+        cluster
+            .ebb(&format!("{command}  --all-buckets --yes"))
+            .await
+            .fails(2, "bucket_type is empty");
+    }
+    cluster.ebb("type update  --sweeper-object-ttl 1d").await.fails(2, "NAME");
+    cluster.ebb("fold erase b --purge --yes --index user=").await.fails(5, "is empty");
     assert_eq!(bucket.readable(0..10).await, 10);
 }
 

@@ -98,3 +98,16 @@ async fn a_node_that_is_not_an_initial_member_joins_through_them() {
     eventually!(foreign[0].log().contains("belongs to cluster"));
     assert_eq!(cluster.client().member("n1").await.address, cluster[0].cluster);
 }
+
+#[tokio::test]
+async fn a_node_whose_log_cannot_be_written_serves_and_stops() {
+    let cluster = Cluster::of(1).stopped();
+    let (reader, log) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = tokio::process::Command::from(cluster[0].command());
+    command.arg("--stop-with-stdin").stdin(std::process::Stdio::piped()).stderr(log);
+    let mut node = command.kill_on_drop(true).spawn().unwrap();
+    eventually!(cluster[0].http_get("/readyz").await.is_some_and(|(status, _)| status == 200));
+    drop(node.stdin.take());
+    eventually!(node.try_wait().unwrap().is_some_and(|status| status.success()));
+}

@@ -51,6 +51,27 @@ async fn a_purge_takes_what_is_touched_meanwhile_and_counts_what_is_written() {
 }
 
 #[tokio::test]
+async fn an_erase_by_date_goes_by_the_dates_that_keys_had_when_it_began() {
+    let cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Ttl::Sweeper.of(30 * DAY)).await;
+    bucket.load_with(0..50, |_, put| aged(put, 2 * DAY)).await;
+    join_all((40..50).map(async |number| bucket.touch(&key(number)).await)).await;
+    let job = bucket
+        .erase(|erase, filter| (erase.rate_limit, filter.older_than) = (Some(10), seconds(DAY)))
+        .await;
+    let began = now();
+    touching(&bucket, 50, bucket.client.await_done(&job)).await;
+    assert_eq!(bucket.keys().await, Vec::from_iter((40..50).map(key)));
+    assert!(at(bucket.get(&key(40)).await.siblings[0].last_modified) > began);
+
+    // Each key counts once, though it moves under the scan.
+    bucket.load(0..40).await;
+    let job = bucket.erase(|erase, _| erase.rate_limit = Some(10)).await;
+    let job = touching(&bucket, 50, bucket.client.await_done(&job)).await;
+    assert_eq!((job.matched, job.changed), (50, 50));
+}
+
+#[tokio::test]
 async fn a_touch_in_one_cluster_does_not_undo_a_delete_in_the_other() {
     let (x, y) = pair(Cluster::of(1), Cluster::of(1)).await;
     let here =

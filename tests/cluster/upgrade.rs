@@ -78,7 +78,11 @@ async fn a_cluster_and_its_peer_are_upgraded_with_nothing_lost() {
     };
     eventually!(east[0].http_get("/readyz").await.is_some_and(says));
     assert_eq!(east[0].http_get("/livez").await.unwrap().0, 200);
-    assert!(east.client().is_blocked_by("n1", "has changed nothing on its disk").await);
+    let blockers = east.client().status().await.blockers;
+    assert!(
+        matches!(&*blockers, [only] if only.reason.contains("has changed nothing on its disk"))
+    );
+    east.ebb("get b k").await.fails(4, "stop every member");
     assert!(east[0].terminate().await.success());
     assert_eq!(fingerprint(&east[0]).await, before);
     old_member.shutdown().await;
@@ -141,4 +145,26 @@ async fn a_cluster_and_its_peer_are_upgraded_with_nothing_lost() {
     there.put("from-west", "v").await;
     eventually!(records.get("from-west").await.found);
     eventually!(client.status().await.blockers.is_empty());
+}
+
+#[tokio::test]
+async fn no_fold_trusts_a_replica_that_missed_writes_before_there_were_notes() {
+    let mut cluster = Cluster::of(3).without_exchanges().start().await;
+    let bucket = cluster.client().create("t", deleting(v1::DeleteMode::Keep)).await;
+    bucket.load_with(0..90, |_, put| on_all_replicas(put)).await;
+    cluster.kill(&[2]).await;
+    bucket.load(90..3090).await;
+    bucket.delete_all(0..90).await;
+    cluster.lose_notes().await;
+    cluster.nodes.iter().for_each(|node| node.lose("default", Some("noted_from")));
+    cluster.start_all().await;
+    eventually!(match bucket.try_erase(v1::ChangeMethod::Count, |_, _| {}).await {
+        Ok(counted) => {
+            assert_eq!(counted.count, 3000);
+            true
+        }
+        refused => reason(refused) != "COVERAGE_INCOMPLETE",
+    });
+    assert_eq!(bucket.census().await, [3000, 0, 90]);
+    eventually_eq!(bucket.agreeing(0..90, ReplicaState::Tombstone).await, 90);
 }

@@ -204,7 +204,7 @@ impl Cluster {
         for node in &mut self.nodes {
             if node.is_running() {
                 assert!(node.terminate().await.success());
-                node.lose("notes");
+                node.lose("notes", None);
             }
         }
     }

@@ -159,8 +159,8 @@ impl Process {
         std::fs::remove_dir_all(self.dir.join(store)).unwrap();
     }
 
-    /// Empties a column family of its vnode, and leaves no trace of that.
-    pub fn lose(&self, family: kv_store::Family) {
+    /// Removes one key from a column family of its vnode, or all, and leaves no trace of that.
+    pub fn lose(&self, family: kv_store::Family, key: Option<&str>) {
         let families =
             ["main", "expiring", "index", "tombstones", "hints", "notes", "log", "ledgers"];
         let (families, budget) =
@@ -173,7 +173,10 @@ impl Process {
         )
         .unwrap();
         let mut batch = db.batch();
-        batch.delete_range(family, &kv_core::keys::everything());
+        match key {
+            Some(key) => batch.delete(family, key.as_bytes()),
+            None => batch.delete_range(family, &kv_core::keys::everything()),
+        }
         batch.commit().unwrap();
     }
 

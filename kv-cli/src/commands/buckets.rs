@@ -122,6 +122,7 @@ pub enum TypeCommand {
     )]
     Update {
         /// The type
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         name: String,
         #[command(flatten)]
         update: Update,

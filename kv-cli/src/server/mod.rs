@@ -77,6 +77,8 @@ fn start_logging(settings: &LogSettings) -> Result<()> {
     let filter = EnvFilter::try_new(format!("openraft=off,h2=warn,{}", settings.level))
         .map_err(|error| bad(error.to_string()))?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    // Otherwise a log that cannot be written is reported to that same log, with a panic.
+    let logs = logs.log_internal_errors(false);
     match settings.format {
         LogFormat::Json => logs.json().flatten_event(true).init(),
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
