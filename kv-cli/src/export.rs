@@ -3,14 +3,16 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use proto::v1::{self, batch_get_result};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::Client;
 use crate::commands::folds::FilterFlags;
 use crate::exported::Row;
 use crate::output;
+use crate::parse::Bucket;
 
 const PAGE_KEYS: u32 = 500;
 
@@ -43,7 +45,13 @@ impl Args {
         // It gets its name when it is whole, as half an export looks like a whole one.
         let directory = path.parent().unwrap_or(Path::new("."));
         let file = tempfile::NamedTempFile::new_in(directory).with_context(cannot)?;
-        self.write(client, file.as_file(), ProgressBar::no_length()).await?;
+        // Dying of a signal would leave the records behind, in a hidden file.
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        tokio::select! {
+            written = self.write(client, file.as_file(), ProgressBar::no_length()) => written?,
+            _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => bail!("the export was interrupted"),
+        }
         file.as_file().sync_all()?;
         file.persist_noclobber(path).map(drop).with_context(cannot)
     }
@@ -53,6 +61,9 @@ impl Args {
         let mut export =
             Export { client, filter: self.filter.to_filter()?, sink: BufWriter::new(sink), bar };
         let v1::Filter { bucket_type, bucket, .. } = export.filter.clone();
+        client
+            .note_if_type(&Bucket { bucket_type: bucket_type.clone(), name: bucket.clone() })
+            .await;
         match export.filter == (v1::Filter { bucket_type, bucket, ..Default::default() }) {
             true => export.in_key_order().await?,
             false => export.as_found().await?,

@@ -6,6 +6,7 @@ use base64::Engine;
 use proto::v1;
 use serde::{Deserialize, Serialize};
 
+use crate::import::dates::Dates;
 use crate::{output, parse};
 
 /// The field that tells an exported row from a user's.
@@ -71,7 +72,7 @@ impl Row {
     }
 
     /// The Put that stores a row's sibling again.
-    pub fn request(json: &str) -> Result<v1::PutRequest, String> {
+    pub fn request(json: &str, dates: &Dates) -> Result<v1::PutRequest, String> {
         let row: Self = serde_json::from_str(json)
             .map_err(|error| format!("it is not as exported: {error:.200}"))?;
         if row.version != VERSION {
@@ -95,7 +96,7 @@ impl Row {
             v1::IndexEntry { name, term: Some(v1::Term { kind: Some(kind) }) }
         };
         let time = |name, text: Option<String>| {
-            text.map(|text| parse::time(&text).map_err(|error| format!("{name}: {error}")))
+            text.map(|text| dates.parse(&text).map_err(|error| format!("{name}: {error}")))
                 .transpose()
         };
         Ok(v1::PutRequest {

@@ -119,6 +119,20 @@ impl From<&str> for Index {
     }
 }
 
+/// From twelve digits on, a spreadsheet saves only the first few, as in 1.23457E+11.
+pub fn check_not_rounded(text: &str) -> Result<(), &'static str> {
+    let is_rounded = text.trim().split_once(['e', 'E']).is_some_and(|(mantissa, exponent)| {
+        let decimals = mantissa.split_once('.').map_or("", |(_, decimals)| decimals);
+        mantissa.parse::<f64>().is_ok()
+            && decimals.trim_end_matches('0').len() > 1
+            && exponent.parse::<usize>().is_ok_and(|exponent| exponent > decimals.len().max(10))
+    });
+    match is_rounded {
+        true => Err("has been rounded by a spreadsheet; save the column with all of its digits"),
+        false => Ok(()),
+    }
+}
+
 /// Reads a whole number as spreadsheets save it: 7, 7.00 or 1.2E+03.
 pub fn whole_number(text: &str) -> Result<i64, &'static str> {
     const NOT_WHOLE: &str = "is not a whole number of 64 bits";
@@ -135,25 +149,19 @@ pub fn whole_number(text: &str) -> Result<i64, &'static str> {
         0.. => digits.checked_mul(scale),
         _ => (digits % scale == 0).then(|| digits / scale),
     });
-    let number = number
+    number
         .filter(|_| !whole.is_empty())
         .and_then(|number| i64::try_from(number).ok())
-        .ok_or(NOT_WHOLE)?;
-    // From twelve digits on, a spreadsheet saves only the first few.
-    if number.unsigned_abs() >= 100_000_000_000
-        && shift > 0
-        && fraction.trim_end_matches('0').len() > 1
-    {
-        return Err("has been rounded by a spreadsheet; save the column with all of its digits");
-    }
-    Ok(number)
+        .ok_or(NOT_WHOLE)
 }
 
 impl Index {
     pub fn term(&self, text: &str) -> Parsed<v1::Term> {
         let not_whole = |problem| format!("{} is {text:?}, which {problem}", self.name);
         let kind = match self.numeric {
-            true => v1::term::Kind::Number(whole_number(text).map_err(not_whole)?),
+            true => v1::term::Kind::Number(
+                check_not_rounded(text).and(whole_number(text)).map_err(not_whole)?,
+            ),
             false => v1::term::Kind::Text(text.to_owned()),
         };
         Ok(v1::Term { kind: Some(kind) })

@@ -163,15 +163,20 @@ impl Coordinator<'_> {
         {
             return Ok(Outcome::Expired);
         }
-        let is_there = |old: &Sibling| {
-            put.has_stored(old) && old.ttl.filter(shortened) == ttl.filter(shortened)
+        // As when a value is exported again after a Touch.
+        let differs_only_in_date = |old: &Sibling| {
+            put.last_modified.is_some()
+                && old.body.as_ref() == Some(&put.body)
+                && old.ttl.filter(shortened) == ttl.filter(shortened)
         };
+        let is_there =
+            |old: &Sibling| differs_only_in_date(old) && last_modified <= old.stamps.renewed_at();
         if put.is_outdated_by(&object, self.rules, self.now)
             || self.rules.visible(&object, self.now).any(is_there)
         {
             return Ok(Outcome::NewerExists);
         }
-        object.retain(|old| !put.has_stored(old));
+        object.retain(|old| !put.has_stored(old) && !differs_only_in_date(old));
 
         crate::context::check_growth(&object, &put.context)?;
         object.merge(&put.context);

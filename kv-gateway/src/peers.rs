@@ -34,7 +34,11 @@ fn flow_with_link(view: &View, theirs: &Standing, bucket_type: &str) -> Flow {
     topology.far_links.extend(view.topology.news_in(theirs.links.clone()));
     topology.removed_peers.extend(theirs.removed.iter().cloned());
     let mut flow = topology.flow(bucket_type);
-    flow.add(topology.own_id(), &theirs.id);
+    // It knows of a link to it before it has learnt the sender's own list.
+    let senders = theirs.peers.iter().filter(|peer| peer.receives(bucket_type));
+    for sender in senders.map(|peer| &*peer.id).chain([topology.own_id()]) {
+        flow.add(sender, &theirs.id);
+    }
     flow
 }
 

@@ -4,7 +4,7 @@
 //! since the rest is gone by then. A scan runs one page ahead of the work, so memory does not
 //! depend on the size of the job, and a cursor moves only when its page is done.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use futures::future::join;
 use futures::stream::{self, StreamExt};
@@ -21,6 +21,9 @@ const PAGE_KEYS: usize = 512;
 /// A reap costs an fsync on each primary and a Raft entry, however many tombstones it takes.
 pub const REAP_PAGE_KEYS: usize = 4096;
 const LANES_AT_ONCE: usize = 4;
+/// A Touch moves a key on in the order of time, so a scan can meet it again before its erasure
+/// shows. A scan remembers this many versions, to count each once.
+const MET_MAX: usize = 16_384;
 
 impl Run {
     /// Returns whether the round left nothing out. It cannot have, unless `may_be_last`.
@@ -125,7 +128,14 @@ impl Run {
         rank: usize,
     ) -> Result<()> {
         let mut page = self.node.fold_page(name, fold, partitions, from.as_ref()).await?;
+        let mut met = HashSet::new();
         loop {
+            if met.len() > MET_MAX {
+                met.clear();
+            }
+            page.heads.retain(|(address, head)| {
+                met.insert(encoding::subject(&(address.joined(), &head.vector)))
+            });
             let ahead = async {
                 let next = page.next.as_ref()?;
                 Some(self.node.fold_page(name, fold, partitions, Some(next)).await)
@@ -133,12 +143,8 @@ impl Run {
             let (ahead, worked) = join(ahead, self.work_on(&page, rank)).await;
             worked?;
             self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), page.next.clone())));
-            let Some(mut next) = ahead.transpose()? else { return Ok(()) };
-            // A Touch moves a key on in the order of time, so a page that was read ahead can have it again.
-            let done: HashMap<_, _> =
-                page.heads.iter().map(|(address, head)| (address, &head.vector)).collect();
-            next.heads.retain(|(address, head)| done.get(address) != Some(&&head.vector));
-            page = next;
+            let Some(next) = ahead else { return Ok(()) };
+            page = next?;
         }
     }
 

@@ -216,7 +216,10 @@ async fn a_drop_hides_everything_at_once_and_later_writes_survive() {
     let bucket = bucket.via(cluster.client_at(2));
     bucket.client.await_done(&job).await;
     assert_eq!(bucket.keys().await, (0..3).map(key).collect::<Vec<_>>());
-    eventually_eq!(bucket.agreeing(0..3, ReplicaState::Live).await, 3);
+    // Their contexts may differ, by whether a replica had compacted the dropped version away.
+    for key in (0..3).map(key) {
+        eventually_eq!(bucket.states(&key).await, [ReplicaState::Live; 3]);
+    }
     assert!(bucket.get_all(0..3).await.iter().all(|got| values(&got.siblings) == ["new"]));
     cluster.await_exchanges().await;
     assert!(cluster.metric("ebb_repairs_total").await <= 3, "only the later writes may need one");

@@ -164,6 +164,36 @@ async fn a_row_can_say_when_it_expires_and_repeating_it_restarts_nothing() {
 }
 
 #[tokio::test]
+async fn an_undated_row_that_has_expired_still_replaces_an_earlier_one() {
+    let cluster = Cluster::of(1).start().await;
+    for between in [1, 1600] {
+        let others: String = (0..between).map(|number| format!("{},\n", key(number))).collect();
+        let file = format!("id,until\nk,\n{others}k,2020-01-01\n");
+        import(&cluster, &format!("b{between} --expires-field until"), file).await.ok();
+        assert!(!cluster.client().bucket("", &format!("b{between}")).get("k").await.found);
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_is_copied_again_after_a_touch_stays_one_value() {
+    let cluster = Cluster::of(1).start().await;
+    let from = cluster.client().create("t", Ttl::Backend.of(HOUR)).await;
+    from.put("k", "v").await;
+    let first = cluster.ebb("export t/b").await.ok();
+    from.touch("k").await;
+    for file in [&first, &cluster.ebb("export t/b").await.ok(), &first] {
+        import(&cluster, "t/copy", file).await.ok();
+    }
+    assert_eq!(from.sibling("copy").get("k").await.siblings, from.get("k").await.siblings);
+
+    let row = r#"{"$ebb": 1, "key": "k", "value": "v", "last_modified": "01/02/2024 09:00"}"#;
+    import(&cluster, "b --date-order dmy --time-zone Asia/Tokyo", row).await.ok();
+    let stored = cluster.client().bucket("", "b").get("k").await.siblings[0].last_modified;
+    assert_eq!(stored.unwrap().to_string(), "2024-02-01T00:00:00Z");
+    import(&cluster, "b --time-field at", row).await.fails(2, "needs no field flags");
+}
+
+#[tokio::test]
 async fn a_dry_run_shows_the_first_rows_checks_the_rest_and_stores_nothing() {
     let cluster = Cluster::of(1).start().await;
     let bucket = cluster.client().create("t", Ttl::Sweeper.of(36_500 * DAY)).await;

@@ -32,7 +32,7 @@ async fn redis_keys_arrive_with_their_deadlines() {
     eventually_eq!(redis("PING\n").await, "PONG\n");
     let mut commands: String =
         (0..2500).map(|n| format!("SET {} v{n} EX {}\n", key(n), 3600 + n)).collect();
-    commands += "SET \"odd\\n\\\"key\" \" caf\\xc3\\xa9 \"\nHSET user name Ada\nEXPIRE user 900\nRPUSH queue a b\nSADD tags x\nZADD ranks 1.5 y\n";
+    commands += "SET \"odd\\n\\\"key \" \" caf\\xc3\\xa9 \"\nHSET user name Ada\nEXPIRE user 900\nRPUSH queue a b\nSADD tags x\nZADD ranks 1.5 y\n";
     redis(&commands).await;
 
     let said =
@@ -46,7 +46,7 @@ async fn redis_keys_arrive_with_their_deadlines() {
     assert_eq!(bucket.get("queue").await.siblings[0].expires_at, None);
     for (name, value) in [
         (&*key(7), "v7"),
-        ("odd\n\"key", " café "),
+        ("odd\n\"key ", " café "),
         ("user", r#"{"name":"Ada"}"#),
         ("queue", r#"["a","b"]"#),
         ("tags", r#"["x"]"#),

@@ -32,7 +32,8 @@ fn candidates<'a>(
         starts.add_to(&mut Vec::new()).ok()?.then_some(rest)
     });
     rests.filter_map(move |mut lines| {
-        let mut dialect = Dialect { separator, quoting, is_spaced: false, columns: 0 };
+        let mut dialect =
+            Dialect { separator, quoting, is_spaced: false, columns: 0, has_needed_quotes: false };
         let record = dialect.read(&mut lines).ok()?.filter(|record| record.flaw.is_none())?;
         let name = |name: &Vec<u8>| String::from_utf8_lossy(name).trim().to_owned();
         Some(Header {
@@ -47,19 +48,34 @@ fn candidates<'a>(
     })
 }
 
-/// The first record that names the key field, under the separator that gives it most columns.
+/// The first record that names the key field, under any separator.
 fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
     let has = |names: &[String], field: &&str| names.iter().any(|name| is_named(name, field));
     let keyed = |header: &Header| layout.key_fields.iter().any(|field| has(&header.names, field));
     let under = |separator| candidates(preamble, separator, layout);
-    let best = |header: &Header| (header.names.len(), std::cmp::Reverse(header.end));
+    let earliest = |header: &Header| (std::cmp::Reverse(header.end), header.names.len());
+    let widest = |header: &Header| (header.names.len(), std::cmp::Reverse(header.end));
+    // A title does not fill the columns, so below a row that does, the name is just a value.
+    let is_a_row = |header: &Header| {
+        let mut above = under(header.dialect.separator)
+            .take_while(|above| above.end < header.end)
+            .last()
+            .into_iter();
+        header.names.len() > 1
+            && above.any(|above| {
+                above.names.len() == header.names.len() && !above.names.contains(&String::new())
+            })
+    };
     let Some(header) = SEPARATORS
         .into_iter()
         .filter_map(|separator| under(separator).find(keyed))
-        .max_by_key(best)
+        .max_by_key(earliest)
+        .filter(|header| !is_a_row(header))
     else {
-        let widest =
-            SEPARATORS.into_iter().flat_map(|separator| under(separator).take(5)).max_by_key(best);
+        let widest = SEPARATORS
+            .into_iter()
+            .flat_map(|separator| under(separator).take(5))
+            .max_by_key(widest);
         return Err(bad_input(format!(
             "no header has a column named {}; name the key's column with --key-field (the file starts: {:.200})",
             layout.key_fields.join(" or "),

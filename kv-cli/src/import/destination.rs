@@ -32,6 +32,7 @@ pub struct Item {
     pub put: v1::PutRequest,
     pub lifetime: Lifetime,
     pub terms: Terms,
+    pub has_expired: bool,
 }
 
 pub struct Destination {
@@ -46,7 +47,7 @@ pub struct Destination {
 impl Item {
     /// Whether it takes the place of its key's other rows, so that their order matters.
     pub fn replaces(&self) -> bool {
-        !self.terms.allow_mult || self.lifetime.last_modified.is_none()
+        self.lifetime.last_modified.is_none() || !(self.terms.allow_mult || self.has_expired)
     }
 
     pub fn deadline(&self, now: Stamp) -> Option<Stamp> {
@@ -140,9 +141,12 @@ impl Destination {
             return Ok(Err(problem));
         }
         let terms = self.terms(&put.bucket)?;
+        let now = self.now();
+        let has_expired =
+            |lifetime: Lifetime| lifetime.deadline(terms.ttl, now).is_some_and(|at| at <= now);
         Ok(self
             .check(&put, terms)
-            .map(|lifetime| Item { line, put, lifetime, terms })
+            .map(|lifetime| Item { line, put, lifetime, terms, has_expired: has_expired(lifetime) })
             .map_err(|error| error.message))
     }
 }

@@ -221,10 +221,8 @@ fn print_totals(totals: Totals, dry_run: bool, format: Format) -> Result<()> {
         return output::line(serde_json::to_string(&totals)?);
     }
     let others = [
-        (
-            totals.present,
-            if dry_run { "replaced by another row" } else { "there already or newer" },
-        ),
+        (totals.present - totals.replaced, "there already or newer"),
+        (totals.replaced, "replaced by a row with the same key"),
         (totals.expired, "past the TTL already"),
         (totals.bad, "bad"),
     ];

@@ -40,7 +40,7 @@ impl Batch {
         let now = kv_rpc::Clock::default().unchecked();
         for item in std::mem::take(&mut self.items) {
             let deadline = item.deadline(now);
-            match deadline.is_some_and(|deadline| deadline <= now) {
+            match item.has_expired {
                 true => self.totals.expired += 1,
                 false => self.totals.stored += 1,
             }

@@ -24,11 +24,13 @@ pub enum Quoting {
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub separator: u8,
-    /// Until it is known, a quote that may be a stray one is refused.
+    /// Unless it is given, a quote that may be a stray one is refused.
     pub quoting: Option<Quoting>,
     /// Whether a space follows each separator, and so belongs to it.
     pub is_spaced: bool,
     pub columns: usize,
+    /// Whether a value so far shows that the file's writer knows how to quote.
+    pub has_needed_quotes: bool,
 }
 
 #[derive(Default)]
@@ -89,21 +91,23 @@ impl Dialect {
                  row with a quoted value; give --quoting none or --quoting rfc4180"
             )));
         }
-        // Whatever wrote the file knows how to quote.
-        if needed_quotes && record.flaw.is_none() {
-            self.quoting.get_or_insert(Quoting::Rfc4180);
-        }
+        self.has_needed_quotes |= needed_quotes && record.flaw.is_none();
         Ok(Some(record))
     }
 
-    /// Two lines of prose often have the right number of commas, so those need an inch mark too.
+    /// A few lines of prose can have the right number of commas by chance, though not of tabs.
     fn looks_like_rows(&self, text: &[u8]) -> bool {
         let lines: Vec<_> = text.split(ends_line).filter(|line| !line.is_empty()).collect();
         let is_row =
-            |line: &&[u8]| line.split(|&byte| byte == self.separator).count() == self.columns;
+            |line: &&&[u8]| line.split(|&byte| byte == self.separator).count() == self.columns;
+        let (rows, all) = (lines.iter().filter(is_row).count(), lines.len());
         let has_inch_mark =
             || text.windows(2).any(|pair| pair[0].is_ascii_digit() && pair[1] == b'"');
-        lines.iter().all(is_row) && (lines.len() > 2 || self.separator == b'\t' || has_inch_mark())
+        match self.separator {
+            b'\t' => 2 * rows > all,
+            _ if self.has_needed_quotes => all >= 5 && 5 * rows >= 4 * all,
+            _ => 2 * rows > all && (rows > 2 || self.columns > 2 || has_inch_mark()),
+        }
     }
 }
 

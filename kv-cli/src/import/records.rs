@@ -45,6 +45,10 @@ pub struct Mapping {
 fn text(name: &str, value: Value) -> Result<Option<String>, String> {
     Ok(match value.scalar().map_err(|problem| format!("{name} {problem}"))? {
         Scalar::Null => None,
+        // A JSON number is exact, however it is spelt.
+        Scalar::Number(number) if let Ok(whole) = parse::whole_number(&number) => {
+            Some(whole.to_string())
+        }
         Scalar::Text(text) | Scalar::Number(text) => {
             Some(text.trim().to_owned()).filter(|text| !text.is_empty())
         }
@@ -105,6 +109,7 @@ impl FieldFlags {
         for (place, names) in (1..).zip(std::iter::once(self.key_fields()).chain(rest)) {
             let (name, value) = required(row, &names)?;
             let part = exact_text(name, value)?.ok_or_else(|| format!("{name} is empty"))?;
+            parse::check_not_rounded(&part).map_err(|problem| format!("{name} {problem}"))?;
             if place < self.key_field.len() && part.contains('/') {
                 return Err(format!(
                     "{name} has a / in it, so two rows could get one key; make it the last --key-field"
@@ -143,6 +148,9 @@ impl FieldFlags {
 
 fn ttl(text: &str) -> Result<prost_types::Duration, String> {
     match parse::whole_number(text) {
+        Ok(1_000_000_000..) => {
+            Err(format!("{text} looks like an epoch time; for those, use --expires-field"))
+        }
         Ok(seconds @ 1..) => Ok(prost_types::Duration { seconds, nanos: 0 }),
         // Some stores mean "never" by 0, and others "now".
         Ok(_) => Err(format!("{text} is no TTL; leave it empty, or write {NEVER}, for none")),
@@ -167,10 +175,12 @@ impl Mapping {
     pub fn request(&self, json: &str) -> Result<v1::PutRequest, String> {
         let (row, flags) = (Fields::parse(json)?, &self.fields);
         if row.has(exported::MARKER) {
-            if flags.value_field.is_some() || !flags.optional_fields().is_empty() {
-                return Err("it is an exported row, which has its value, indexes and deadline; leave their flags out".to_owned());
+            if !flags.other_fields().is_empty() || !flags.key_fields().contains(&"key") {
+                return Err(
+                    "it is an exported row, which needs no field flags; leave them out".to_owned()
+                );
             }
-            return exported::Row::request(json);
+            return exported::Row::request(json, &self.dates);
         }
         let time = |name: &String| {
             let given = text(name, required(&row, &[name])?.1)?
@@ -245,6 +255,15 @@ mod tests {
             );
             assert_eq!(terms(found), ["9007199254740993", "5"]);
         }
+        let doubles = put(
+            "--time-field at --index-field n:number",
+            r#"{"id": 1, "at": 1.706691601E+09, "n": 1.2345678901E+11}"#,
+        )
+        .unwrap();
+        assert_eq!(
+            (doubles.last_modified.unwrap().seconds, terms(doubles)),
+            (1_706_691_601, vec!["123456789010".to_owned()])
+        );
         let early =
             put("--time-field at", r#"{"id": 1, "at": {"$date": {"$numberLong": "-1000"}}}"#);
         assert_eq!(early.unwrap().last_modified.unwrap().seconds, -1);
@@ -261,7 +280,7 @@ mod tests {
             key("123456789012345678901", "\"y/z\""),
             Ok("123456789012345678901/y/z".to_owned())
         );
-        for refused in ["\"x/y\"", "1.10", "\"\"", "null"] {
+        for refused in ["\"x/y\"", "1.10", "\"1.23457E+11\"", "\"\"", "null"] {
             assert!(key(refused, "\"z\"").is_err(), "{refused}");
         }
     }
@@ -287,6 +306,6 @@ mod tests {
         };
         assert!(["900", "\"15m\"", "\"9E+02\""].map(seconds) == [const { Ok(Some(900)) }; 3]);
         assert!(["-1", "null", "\"\""].map(seconds) == [const { Ok(None) }; 3]);
-        assert!(["0", "-2", "\"soon\""].map(seconds).iter().all(Result::is_err));
+        assert!(["0", "-2", "1798700000", "\"soon\""].map(seconds).iter().all(Result::is_err));
     }
 }

@@ -139,6 +139,14 @@ mod tests {
     }
 
     #[test]
+    fn a_value_that_lists_the_key_field_is_no_header() {
+        assert_eq!(
+            seen_at(rows("id,seen_at\na,x;id;seen_at;y\nb,2\n").unwrap()),
+            ["x;id;seen_at;y", "2"]
+        );
+    }
+
+    #[test]
     fn quoted_values_are_read_whole() {
         let file = "id, seen_at\n1, \"a, b\"\n2,\"two\r\nlines, \"\"x\"\"\" \n3, 5\" disk\n4,\"\"\n5,\"a\nb,c\nd,e\"";
         assert_eq!(
@@ -167,6 +175,13 @@ mod tests {
                 let written = body.lines().map(|line| &line[2..]);
                 assert_eq!(seen_at(plain.unwrap()), Vec::from_iter(written));
             }
+        }
+        let many = "c,3\n".repeat(20);
+        for file in [
+            format!("id,seen_at\na,\"1,2\"\nb,\"5 ft\n{many}d,6\"\n"),
+            format!("id,seen_at\nb,\"5 ft\n{many}short\n \nd,6\"\n"),
+        ] {
+            assert!(rows(&file).unwrap_err().to_string().contains("are either"), "{file:?}");
         }
         let quoted = Layout { quoting: Some(Quoting::Rfc4180), ..Layout::default() };
         assert_eq!(
@@ -255,6 +270,7 @@ mod tests {
         for (file, cause) in [
             ("", "empty"),
             ("name,seen_at\na,1\n", "--key-field"),
+            ("sku,seen_at\na,1\nid,seen_at\n", "--key-field"),
             ("id,when\na,1\n", "no column named seen_at"),
             ("id,seen_at,id\na,1,b\n", "two columns named id"),
             ("[\n {\"id\": 1}\n]", "JSON array"),

@@ -33,6 +33,16 @@ fn holds(found: &v1::GetResponse, item: &Item) -> bool {
         && time(only.last_modified).and_then(|date| item.deadline(date)) == time(only.expires_at)
 }
 
+/// An undated row replaces what its key holds, also when it has expired itself.
+async fn delete_replaced(client: &Client, put: &v1::PutRequest) -> Result<(), tonic::Status> {
+    if put.context.is_empty() {
+        return Ok(());
+    }
+    let v1::PutRequest { bucket_type, bucket, key, context, .. } = put.clone();
+    let request = v1::DeleteRequest { bucket_type, bucket, key, context, ..Default::default() };
+    client.key_value().delete(request).await.map(drop)
+}
+
 impl Batch {
     pub async fn send(mut self, client: &Client) -> Result<Self> {
         let mut attempt = 0;
@@ -61,7 +71,12 @@ impl Batch {
         for (item, result) in std::mem::take(&mut self.items).into_iter().zip(results) {
             match result.result {
                 Some(batch_put_result::Result::Response(response)) => match response.outcome() {
-                    PutOutcome::Expired => self.totals.expired += 1,
+                    PutOutcome::Expired => match delete_replaced(client, &item.put).await {
+                        Ok(()) => self.totals.expired += 1,
+                        Err(status) => {
+                            outcome = outcome.and(self.failed(item, proto::from_status(&status)))
+                        }
+                    },
                     PutOutcome::NewerExists => self.totals.present += 1,
                     _ => {
                         self.totals.stored += 1;
