@@ -88,7 +88,10 @@ impl Control {
         };
         let starting = control.clone();
         node.spawn(async move {
-            if let Err(error) = starting.run(opened).await {
+            // Raft is stopped on purpose only after the node is.
+            if let Err(error) = starting.run(opened).await
+                && !starting.node.stopping.is_cancelled()
+            {
                 starting.node.fail(error);
             }
         });
