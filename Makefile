@@ -4,14 +4,14 @@ export PATH := $(CURDIR)/.tools/python/bin:$(PATH):$(CURDIR)/.tools/bin
 RUNS ?= 3
 SEED ?= 1
 SEEDS ?= 1
-AT_ONCE ?= 1
+HOURS ?= 0.1
 MINUTES ?= 3
 CASES ?= 5000000
 
 RELEASE := EBB_BINARY=$(CURDIR)/target/release/ebb
 STUBS := target/python
 
-.PHONY: setup setup-tests build run dist test lint api-image bench faults planted fuzz
+.PHONY: setup setup-tests build run dist test lint api-image bench faults sim planted fuzz
 
 setup:
 	@scripts/setup
@@ -20,7 +20,7 @@ setup-tests:
 	@scripts/setup tests
 
 build: setup
-	cargo build --release --locked --bin ebb
+	cargo build --release --locked --package kv-cli
 
 run: build
 	@target/release/ebb dev
@@ -51,17 +51,22 @@ api-image: setup
 
 # ONLY names parts, such as serving; `target/release/bench --help` lists them.
 bench: setup
-	cargo build --release --locked --bin ebb --bin bench
+	cargo build --release --locked --package kv-cli --package ebb-tests --bin ebb --bin bench
 	$(RELEASE) target/release/bench --runs $(RUNS) $(ONLY)
 
 faults: build
 	$(RELEASE) cargo run --locked --bin faults -- \
-		--seed $(SEED) --seeds $(SEEDS) --at-once $(AT_ONCE) --minutes $(MINUTES)
+		--seed $(SEED) --seeds $(SEEDS) --at-once $(or $(AT_ONCE),1) --minutes $(MINUTES)
 
+# AT_ONCE seeds run side by side; by default, one for each core.
+sim: setup
+	cargo build --profile sim --locked --package ebb-sim
+	target/sim/sim --seed $(SEED) --hours $(HOURS) $(if $(AT_ONCE),--at-once $(AT_ONCE))
+
+# ONLY names bugs. Each has two hours to be caught in.
 planted: setup
-	cargo build --locked --features planted-bugs --bin ebb-under-test --bin faults
-	EBB_BINARY=$(CURDIR)/target/debug/ebb-under-test target/debug/faults --planted \
-		--seed $(SEED) --seeds 6 --at-once $(AT_ONCE) --minutes 1
+	cargo build --profile sim --locked --package ebb-sim --features planted-bugs
+	target/sim/sim --seed $(SEED) --hours 2 --planted $(ONLY)
 
 fuzz: setup
 	FUZZ_SEED=$(SEED) FUZZ_CASES=$(CASES) cargo test --workspace --locked --lib fuzz

@@ -8,7 +8,7 @@ COPY . .
 # The caches spare later builds the compiling of RocksDB.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin ebb \
+    cargo build --release --locked --package kv-cli \
     && install target/release/ebb /usr/local/bin/ebb
 
 FROM debian:bookworm-slim

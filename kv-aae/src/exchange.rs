@@ -10,15 +10,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use kv_cluster::Worker;
+use kv_core::base::pace::{Work, rest};
 use kv_core::{Address, Name, Result, View};
-use kv_rpc::Worker;
-use kv_rpc::trees::{BRANCHES_PER_STEP, Differ};
+use kv_replicas::HasReplicas;
+use kv_replicas::trees::{BRANCHES_PER_STEP, Differ};
 use proto::internal::write::Action;
 use proto::internal::{Origin, Write, WriteRequest};
+use tokio::time::Instant;
 
-use crate::Aae;
+use crate::aae::Aae;
 
 const KEYS_PER_REPAIR: usize = 512;
 /// The next round comes soon enough, so only failures that go on are worth a warning.
@@ -37,7 +40,7 @@ impl Worker for Exchanges {
     async fn step(&mut self) -> Result<Duration> {
         let (node, settings) = (&self.aae.node, &self.aae.settings);
         if !std::mem::replace(&mut self.has_waited, true) {
-            return Ok(settings.exchange_interval.mul_f64(rand::random_range(0.5..1.0)));
+            return Ok(settings.exchange_interval.mul_f64(0.5 + node.random.fraction() / 2.0));
         }
         node.until_serving().await;
         let view = node.view();
@@ -72,13 +75,13 @@ impl Exchanges {
     }
 
     async fn exchange(&self, view: &View, partner: &Name, n_val: u32) -> Result<()> {
-        let (node, me) = (&*self.aae.node, &self.aae.settings.vnode);
+        let (node, me) = (&self.aae.node, &self.aae.settings.vnode);
         let (differ, shared) = Differ::between(node, view, [me, partner], n_val);
         if shared.is_empty() {
             return Ok(());
         }
         let mut branches = differ.branches(shared).await?;
-        let first = rand::random_range(0..branches.len().max(1));
+        let first = node.random.number() as usize % branches.len().max(1);
         branches.rotate_left(first);
         for branches in branches.chunks(BRANCHES_PER_STEP) {
             let began = Instant::now();
@@ -86,7 +89,7 @@ impl Exchanges {
             node.metrics.exchange_differences.inc_by(keys.len() as u64);
             let (mut mended, mut busy) = (false, false);
             for keys in keys.chunks(KEYS_PER_REPAIR) {
-                let reconciled = node.reconcile(keys).await?;
+                let reconciled = node.replicas().reconcile(keys).await?;
                 self.relog(&reconciled.agreed, [me, partner]).await?;
                 mended |= !reconciled.changed.is_empty();
                 busy |= reconciled.busy;
@@ -96,9 +99,7 @@ impl Exchanges {
             if !mended && branches.len() == BRANCHES_PER_STEP {
                 break;
             }
-            if busy {
-                tokio::time::sleep(began.elapsed()).await;
-            }
+            tokio::time::sleep(rest(Work::Page, began.elapsed(), busy)).await;
         }
         node.metrics.exchanges.inc();
         Ok(())
@@ -114,7 +115,7 @@ impl Exchanges {
                 origin: Origin::Repair.into(),
                 ..WriteRequest::default()
             };
-            self.aae.node.write_all(store, request).await?;
+            self.aae.node.replicas().write_all(store, request).await?;
         }
         Ok(())
     }

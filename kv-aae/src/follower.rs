@@ -12,31 +12,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::catalog::Catalog;
-use kv_core::stamp::micros;
+use kv_cluster::Worker;
+use kv_core::base::stamp::micros;
+use kv_core::policy::catalog::Catalog;
 use kv_core::{Result, Stamp, View};
-use kv_rpc::Worker;
+use kv_replicas::HasReplicas;
+use kv_store::{Batch, Command};
 use proto::internal::{Entry, ExportRequest, LogPosition, ReadLogRequest, ReadLogResponse};
 use serde::{Deserialize, Serialize};
 
-use crate::Aae;
+use crate::aae::{Aae, Standing};
+use crate::heads::{self, Heads, LoadTrees};
 
 const LONG_POLL_MILLIS: u32 = 2000;
 /// Lets changes gather, so that they are applied in fewer and larger batches.
 const GATHER: Duration = Duration::from_millis(100);
-
-/// What calls need to know of the follower.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
-    pub position: LogPosition,
-    pub catalog_version: u64,
-    /// Whether every head that should be here is.
-    pub has_all_heads: bool,
-    /// Whether, besides, no other is, and the trees are loaded.
-    pub has_exact_trees: bool,
-    /// Rises when a scan begins.
-    pub scans: u64,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Chore {
@@ -51,6 +41,53 @@ struct Saved {
     /// Each with the prefix that it is about, and where it goes on.
     chores: VecDeque<(Chore, Vec<u8>, Vec<u8>)>,
     built_at: Stamp,
+}
+
+/// Stores heads, with the place that they bring the follower to.
+struct Advance {
+    view: Arc<View>,
+    heads: Vec<Entry>,
+    saved: Saved,
+}
+
+impl Command<Heads> for Advance {
+    type Reply = ();
+
+    fn bytes(&self) -> usize {
+        self.heads.iter().map(|entry| entry.address.len() + entry.object.len()).sum()
+    }
+
+    fn apply(self, store: &mut Heads, batch: &mut Batch) -> Result<()> {
+        let heads = self.heads.iter().map(Entry::to_head).collect::<Result<_>>()?;
+        store.store(batch, &self.view, heads)?;
+        batch.set_meta("follower", &self.saved);
+        Ok(())
+    }
+}
+
+/// Stores the rules to follow from now on, with the chores that they bring.
+struct AdoptRules((u64, Catalog), Saved);
+
+impl Command<Heads> for AdoptRules {
+    type Reply = ();
+
+    fn apply(self, _: &mut Heads, batch: &mut Batch) -> Result<()> {
+        batch.set_meta("catalog", &self.0);
+        batch.set_meta("follower", &self.1);
+        Ok(())
+    }
+}
+
+struct StartOver(Saved);
+
+impl Command<Heads> for StartOver {
+    type Reply = ();
+
+    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<()> {
+        heads.clear(batch);
+        batch.set_meta("follower", &self.0);
+        Ok(())
+    }
 }
 
 pub struct Follower {
@@ -77,14 +114,13 @@ impl Worker for Follower {
             if page.gap || self.rebuild_is_due(&view) {
                 self.begin_rebuild(page.end).await?;
             } else {
-                let heads = page.batches.into_iter().flat_map(|batch| batch.heads).collect();
                 let position = page.next.map(|next| (next.epoch, next.sequence));
-                self.store(&view, heads, Saved { position, ..self.saved.clone() }).await?;
+                self.store(&view, page.heads, Saved { position, ..self.saved.clone() }).await?;
             }
         }
         self.do_chore(&view).await?;
         if !self.trees_loaded {
-            self.trees_loaded = aae.on_disk(|heads| heads.load_trees()).await?;
+            self.trees_loaded = aae.owner.ask(LoadTrees).await?;
         }
         self.publish();
         if !is_behind && self.is_at_rest() {
@@ -96,7 +132,7 @@ impl Worker for Follower {
 
 impl Follower {
     pub fn open(aae: Arc<Aae>) -> Result<Self> {
-        let db = &aae.heads.db;
+        let db = &aae.db;
         let (saved, catalog) = (db.meta("follower")?.unwrap_or_default(), db.meta("catalog")?);
         Ok(Self { aae, saved, catalog, trees_loaded: false, scans: 0 })
     }
@@ -125,10 +161,10 @@ impl Follower {
         let node = &self.aae.node;
         let request = ReadLogRequest {
             from: self.saved.position.map(|(epoch, sequence)| LogPosition { epoch, sequence }),
-            reader: proto::AAE_READER.to_owned(),
+
             wait_millis: if self.is_at_rest() { LONG_POLL_MILLIS } else { 0 },
         };
-        let read = node.vnode(&self.aae.settings.vnode, |mut vnode| async move {
+        let read = node.replicas().vnode(&self.aae.settings.vnode, |mut vnode| async move {
             vnode.read_log(request).await
         });
         let followed = self.catalog_version();
@@ -145,13 +181,7 @@ impl Follower {
         {
             return Ok(());
         }
-        let (view, to_save) = (view.clone(), saved.clone());
-        let stored = self.aae.on_disk(move |store| {
-            let mut batch = store.db.batch();
-            batch.set_meta("follower", &to_save);
-            store.apply(batch, &view, heads.iter().map(Entry::to_head).collect::<Result<_>>()?)
-        });
-        stored.await?;
+        self.aae.owner.ask(Advance { view: view.clone(), heads, saved: saved.clone() }).await?;
         self.saved = saved;
         Ok(())
     }
@@ -175,14 +205,7 @@ impl Follower {
             }
         }
         let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));
-        let to_save = (saved.clone(), catalog.clone());
-        let stored = self.aae.on_disk(move |heads| {
-            let mut batch = heads.db.batch();
-            batch.set_meta("follower", &to_save.0);
-            batch.set_meta("catalog", &to_save.1);
-            batch.commit()
-        });
-        stored.await?;
+        self.aae.owner.ask(AdoptRules(catalog.clone(), saved.clone())).await?;
         (self.saved, self.catalog) = (saved, Some(catalog));
         self.publish();
         Ok(())
@@ -214,13 +237,7 @@ impl Follower {
         self.aae
             .standing
             .send_modify(|standing| *standing = Standing { scans, ..Standing::default() });
-        let to_save = saved.clone();
-        let cleared = self.aae.on_disk(move |heads| {
-            let mut batch = heads.db.batch();
-            batch.set_meta("follower", &to_save);
-            heads.clear(batch)
-        });
-        cleared.await?;
+        self.aae.owner.ask(StartOver(saved.clone())).await?;
         self.saved = saved;
         Ok(())
     }
@@ -235,16 +252,14 @@ impl Follower {
                     ExportRequest { prefix, from, for_trees: true, ..ExportRequest::default() };
                 let (node, store) = (&self.aae.node, &self.aae.settings.vnode);
                 let page = node
+                    .replicas()
                     .vnode(store, |mut vnode| async move { vnode.export(request).await })
                     .await?;
                 (page.entries, page.next.map(Vec::from))
             }
             Chore::Prune => {
                 let (view, prefix) = (view.clone(), prefix.clone());
-                (
-                    Vec::new(),
-                    self.aae.on_disk(move |heads| heads.prune(&view, &prefix, &from)).await?,
-                )
+                self.aae.owner.read(move |db| heads::unwanted(db, &view, &prefix, &from)).await?
             }
         };
         let ends_rebuild = next.is_none() && prefix.is_empty();

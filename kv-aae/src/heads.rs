@@ -1,19 +1,19 @@
-//! The stored heads and the trees over them. Only the follower writes.
+//! The stored heads and the trees over them, with the commands that change both.
 //!
 //! Invariant: a tree is the XOR of the stored heads that it has loaded. Each change XORs out the
 //! head that is stored, not one that the log names, so applying a change twice is harmless.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 
-use kv_core::encoding::{decode_head, encode};
-use kv_core::tree::{self, CACHED_SIZE, Tree};
-use kv_core::{Address, Object, Result, View, keys};
-use kv_store::fold::clipped;
-use kv_store::{Batch, Budget, Db, Family, FamilySpec, Flow};
-use parking_lot::Mutex;
-use proto::internal::{ClocksRequest, ClocksResponse, Entry};
+use kv_core::base::limits::{PAGE_BYTES, Room};
+use kv_core::layout::keys;
+use kv_core::layout::tree::{self, CACHED_SIZE, Tree};
+use kv_core::records::encoding::{decode_head, encode};
+use kv_core::{Address, Object, Result, View};
+use kv_store::{Batch, Command, Db, Disk, Family, FamilySpec, LogDamage, Seen};
+use proto::internal::{ClocksRequest, ClocksResponse, Entry, HashesRequest};
 
 pub const BY_SEGMENT: Family = "by segment";
 /// The LMD index. It holds the whole head, so a fold reads nothing else.
@@ -21,56 +21,60 @@ pub const BY_TIME: Family = "by time";
 
 const LOAD_PAGE: usize = 65_536;
 const PRUNE_PAGE: usize = 4096;
+const REMOVED: &str = "removed";
 
-/// The trees are in memory only. After a start they are loaded a page at a time, between changes.
-struct Trees {
-    by_n_val: BTreeMap<u32, Tree>,
-    /// The first key that is not in them yet.
-    unloaded: Option<Vec<u8>>,
-}
-
-impl Trees {
-    fn toggle(&mut self, n_val: u32, address: &Address, hash: u32) {
-        let tree = self.by_n_val.entry(n_val).or_insert_with(|| Tree::new(CACHED_SIZE));
-        tree.toggle(tree::segment(address, CACHED_SIZE), hash);
-    }
+/// How much the store has been changed.
+#[derive(Clone, Copy)]
+pub struct Wear {
+    /// Counts the batches that changed something.
+    pub commits: u64,
+    /// The heads removed since the last compaction.
+    pub removed: u64,
 }
 
 pub struct Heads {
-    pub db: Db,
-    trees: Mutex<Trees>,
-    /// Counts the batches that changed something.
-    pub commits: AtomicU64,
-    /// The heads removed since the last compaction.
-    pub removed: AtomicU64,
+    pub db: Arc<Db>,
+    /// They are in memory only. After a start they are loaded a page at a time, between changes.
+    trees: BTreeMap<u32, Tree>,
+    /// The first key that is not in them yet.
+    unloaded: Option<Vec<u8>>,
+    wear: Wear,
 }
 
+impl kv_store::State for Heads {}
+
 impl Heads {
-    pub fn open(path: &Path, budget: &Budget) -> Result<Self> {
-        let by_segment = FamilySpec { point_reads: true, ..FamilySpec::named(BY_SEGMENT) };
-        let db = Db::open(
-            path,
-            budget,
-            &[by_segment, FamilySpec::named(BY_TIME)],
-            kv_store::LogDamage::LosesTheRest,
-        )?;
-        let trees = Mutex::new(Trees { by_n_val: BTreeMap::new(), unloaded: Some(Vec::new()) });
-        let removed = AtomicU64::new(db.meta("removed")?.unwrap_or(0));
-        Ok(Self { db, trees, commits: AtomicU64::new(0), removed })
+    pub fn open(disk: &Arc<dyn Disk>, path: &Path) -> Result<Self> {
+        let specs = [
+            FamilySpec { point_reads: true, ..FamilySpec::named(BY_SEGMENT) },
+            FamilySpec::named(BY_TIME),
+        ];
+        let db = Arc::new(Db::open(disk, path, &specs, LogDamage::LosesTheRest)?);
+        let wear = Wear { commits: 0, removed: db.meta(REMOVED)?.unwrap_or(0) };
+        Ok(Self { db, trees: BTreeMap::new(), unloaded: Some(Vec::new()), wear })
+    }
+
+    fn tree(&mut self, n_val: u32) -> &mut Tree {
+        self.trees.entry(n_val).or_insert_with(|| Tree::new(CACHED_SIZE))
+    }
+
+    fn toggle(&mut self, n_val: u32, address: &Address, hash: u32) {
+        self.tree(n_val).toggle(tree::segment(address, CACHED_SIZE), hash);
     }
 
     /// Stores the latest head of each address, or removes it if it belongs in no tree.
-    pub fn apply(
-        &self,
-        mut batch: Batch,
+    pub fn store(
+        &mut self,
+        batch: &mut Batch,
         view: &View,
         heads: Vec<(Address, Object)>,
     ) -> Result<()> {
-        let (mut toggles, mut removed) = (Vec::new(), 0);
+        assert!(batch.is_empty(), "the head that is XORed out must be the latest");
         let latest: HashMap<_, _> = heads.into_iter().collect();
         // In key order, neighbouring reads and writes share blocks and memtable paths.
         let mut latest: Vec<_> = latest.into_iter().collect();
         latest.sort_unstable_by_key(|(address, _)| address.placement_hash());
+        let before = self.wear;
         for (address, head) in &latest {
             let rules = view.catalog.rules_at(address)?;
             let (n_val, partition) = (rules.props.n_val, view.ring().partition(address));
@@ -82,7 +86,7 @@ impl Heads {
             }
             if let Some(old) = &old {
                 batch.delete(BY_TIME, &keys::timed(address, partition, old.fold_time()));
-                removed += 1;
+                self.wear.removed += 1;
             }
             match new.map(encode) {
                 Some(value) => {
@@ -91,99 +95,104 @@ impl Heads {
                 }
                 None => batch.delete(BY_SEGMENT, &key),
             }
-            let hash =
-                old.iter().chain(new).fold(0, |sum, head| sum ^ tree::hash(address, head, 0));
-            toggles.push((key, n_val, address, hash));
-        }
-        if removed > 0 {
-            batch.set_meta(
-                "removed",
-                &(self.removed.fetch_add(removed, Ordering::Relaxed) + removed),
-            );
-        }
-        batch.commit()?;
-        self.commits.fetch_add(u64::from(!toggles.is_empty()), Ordering::Relaxed);
-        let mut trees = self.trees.lock();
-        for (key, n_val, address, hash) in toggles {
-            if trees.unloaded.as_ref().is_none_or(|unloaded| key < *unloaded) {
-                trees.toggle(n_val, address, hash);
+            if self.unloaded.as_ref().is_none_or(|unloaded| key < *unloaded) {
+                let hash =
+                    old.iter().chain(new).fold(0, |sum, head| sum ^ tree::hash(address, head, 0));
+                self.toggle(n_val, address, hash);
             }
+            self.wear.commits = before.commits + 1;
+        }
+        if self.wear.removed != before.removed {
+            batch.set_meta(REMOVED, &self.wear.removed);
         }
         Ok(())
     }
 
-    pub fn clear(&self, mut batch: Batch) -> Result<()> {
+    pub fn clear(&mut self, batch: &mut Batch) {
         batch.delete_range(BY_SEGMENT, &keys::everything());
         batch.delete_range(BY_TIME, &keys::everything());
-        batch.commit()?;
-        self.removed.fetch_add(u32::MAX.into(), Ordering::Relaxed);
-        *self.trees.lock() = Trees { by_n_val: BTreeMap::new(), unloaded: None };
-        Ok(())
+        self.wear.removed += u64::from(u32::MAX);
+        (self.trees, self.unloaded) = (BTreeMap::new(), None);
     }
+}
 
-    /// Loads another page into the trees, and says whether they are complete.
-    pub fn load_trees(&self) -> Result<bool> {
-        let Some(from) = self.trees.lock().unloaded.clone() else { return Ok(true) };
-        let (mut page, mut unloaded) = (Vec::new(), None);
-        self.db.scan(&[BY_SEGMENT], &clipped(keys::everything(), &from), |key, value| {
-            let (n_val, address) = keys::parse_by_segment(key)?;
-            let hash = tree::hash(&address, &decode_head(value)?, 0);
-            page.push((n_val, address, hash));
-            unloaded = (page.len() == LOAD_PAGE).then(|| keys::after(key));
-            Ok(if unloaded.is_some() { Flow::Stop } else { Flow::Continue })
-        })?;
-        let mut trees = self.trees.lock();
-        page.iter().for_each(|(n_val, address, hash)| trees.toggle(*n_val, address, *hash));
-        trees.unloaded = unloaded;
-        Ok(trees.unloaded.is_none())
+/// Loads another page into the trees, and says whether they are complete.
+pub struct LoadTrees;
+
+impl Command<Heads> for LoadTrees {
+    type Reply = bool;
+
+    fn apply(self, heads: &mut Heads, _: &mut Batch) -> Result<bool> {
+        let Some(from) = &heads.unloaded else { return Ok(true) };
+        let (mut page, room) = (Vec::new(), &mut Room::new(LOAD_PAGE, 4 * PAGE_BYTES));
+        heads.unloaded =
+            heads.db.page(&[BY_SEGMENT], &keys::everything(), from, room, |key, value| {
+                let (n_val, address) = keys::parse_by_segment(key)?;
+                page.push((n_val, tree::hash(&address, &decode_head(value)?, 0), address));
+                Ok(Seen::Taken(key.len()))
+            })?;
+        page.iter().for_each(|(n_val, hash, address)| heads.toggle(*n_val, address, *hash));
+        Ok(heads.unloaded.is_none())
     }
+}
 
-    /// Removes a page of the heads that were dropped or excluded, and says where to go on.
-    pub fn prune(&self, view: &View, prefix: &[u8], from: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (mut unwanted, mut examined, mut next) = (Vec::new(), 0, None);
-        self.db.scan(&[BY_TIME], &clipped(keys::starting_with(prefix), from), |key, value| {
-            let (bucket_type, bucket, rest) = keys::split_bucket(key)?;
-            if !view.catalog.rules(bucket_type, Some(bucket))?.is_in_trees(&decode_head(value)?) {
-                let address =
-                    Address::new(bucket_type, bucket, keys::key_after(rest, keys::TIME_INFIX)?)?;
-                unwanted.push((address, Object::default()));
-            }
-            examined += 1;
-            next = (examined == PRUNE_PAGE).then(|| keys::after(key));
-            Ok(if next.is_some() { Flow::Stop } else { Flow::Continue })
-        })?;
-        self.apply(self.db.batch(), view, unwanted)?;
-        Ok(next)
+/// Gives the hash of each branch or, with `segments`, of each segment of each.
+pub struct Hash(pub HashesRequest);
+
+impl Command<Heads> for Hash {
+    type Reply = Vec<u32>;
+
+    fn apply(self, heads: &mut Heads, _: &mut Batch) -> Result<Vec<u32>> {
+        heads.tree(self.0.n_val).hashes(&self.0.branches, self.0.segments)
     }
+}
 
-    /// The hash of each branch or, with `segments`, of each segment of each.
-    pub fn hashes(&self, n_val: u32, branches: &[u32], segments: bool) -> Result<Vec<u32>> {
-        let mut trees = self.trees.lock();
-        let tree = trees.by_n_val.entry(n_val).or_insert_with(|| Tree::new(CACHED_SIZE));
-        tree.hashes(branches, segments)
-    }
+/// Takes off the removals that a compaction has dealt with, and gives the wear that is left.
+pub struct Compacted(pub u64);
 
-    pub fn clocks(&self, request: &ClocksRequest) -> Result<ClocksResponse> {
-        let (mut page, mut bytes) = (ClocksResponse::default(), 0);
-        for &segment in &request.segments {
-            let range = keys::starting_with(&keys::segment_prefix(request.n_val, segment));
-            let flow =
-                self.db.scan(&[BY_SEGMENT], &clipped(range, &request.from), |key, value| {
-                    page.heads
-                        .push(Entry::head(&keys::parse_by_segment(key)?.1, &decode_head(value)?));
-                    bytes += key.len() + 2 * value.len();
-                    if page.heads.len() < request.limit as usize
-                        && bytes < kv_core::limits::PAGE_BYTES
-                    {
-                        return Ok(Flow::Continue);
-                    }
-                    page.next = Some(keys::after(key).into());
-                    Ok(Flow::Stop)
-                })?;
-            if flow == Flow::Stop {
-                break;
-            }
+impl Command<Heads> for Compacted {
+    type Reply = Wear;
+
+    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<Wear> {
+        if self.0 > 0 {
+            heads.wear.removed -= self.0;
+            batch.set_meta(REMOVED, &heads.wear.removed);
         }
-        Ok(page)
+        Ok(heads.wear)
     }
+}
+
+/// A page of the removals of heads that were dropped or excluded, and where to go on.
+pub fn unwanted(
+    db: &Db,
+    view: &View,
+    prefix: &[u8],
+    from: &[u8],
+) -> Result<(Vec<Entry>, Option<Vec<u8>>)> {
+    let (mut removals, room) = (Vec::new(), &mut Room::new(PRUNE_PAGE, PAGE_BYTES));
+    let next = db.page(&[BY_TIME], &keys::starting_with(prefix), from, room, |key, value| {
+        let (bucket_type, bucket, rest) = keys::split_bucket(key)?;
+        if view.catalog.rules(bucket_type, Some(bucket))?.is_in_trees(&decode_head(value)?) {
+            return Ok(Seen::Passed);
+        }
+        let address = Address::new(bucket_type, bucket, keys::key_after(rest, keys::TIME_INFIX)?)?;
+        removals.push(Entry::head(&address, &Object::default()));
+        Ok(Seen::Taken(key.len()))
+    })?;
+    Ok((removals, next))
+}
+
+pub fn clocks(db: &Db, request: &ClocksRequest) -> Result<ClocksResponse> {
+    let (mut heads, room) = (Vec::new(), &mut Room::new(request.limit as usize, PAGE_BYTES));
+    for &segment in &request.segments {
+        let range = keys::starting_with(&keys::segment_prefix(request.n_val, segment));
+        let next = db.page(&[BY_SEGMENT], &range, &request.from, room, |key, value| {
+            heads.push(Entry::head(&keys::parse_by_segment(key)?.1, &decode_head(value)?));
+            Ok(Seen::Taken(key.len() + 2 * value.len()))
+        })?;
+        if next.is_some() {
+            return Ok(ClocksResponse { heads, next: next.map(Into::into) });
+        }
+    }
+    Ok(ClocksResponse { heads, next: None })
 }

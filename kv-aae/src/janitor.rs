@@ -2,28 +2,29 @@
 //! a crawl over deleted entries.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
-use kv_core::garbage::is_worth_compacting;
-use kv_core::{Result, keys};
-use kv_rpc::Worker;
-use kv_store::Pace;
+use kv_cluster::{Tidying, Worker};
+use kv_core::Result;
+use kv_core::layout::keys;
+use kv_core::policy::garbage::is_worth_compacting;
+use kv_store::{Db, Thoroughness};
 
-use crate::Aae;
-use crate::heads::{BY_SEGMENT, BY_TIME, Heads};
+use crate::aae::Aae;
+use crate::heads::{BY_SEGMENT, BY_TIME, Compacted};
 
 /// Roughly what a head takes in both families.
 const HEAD_BYTES: u64 = 128;
 
 pub struct Janitor {
     aae: Arc<Aae>,
-    pace: Pace,
+    tidying: Tidying,
 }
 
 impl Janitor {
     pub fn new(aae: Arc<Aae>) -> Self {
-        Self { aae, pace: Pace::default() }
+        Self { aae, tidying: Tidying::default() }
     }
 }
 
@@ -31,36 +32,30 @@ impl Worker for Janitor {
     const NAME: &'static str = "aae janitor";
 
     async fn step(&mut self) -> Result<Duration> {
-        if let Some(fault) = self.aae.heads.db.fault() {
-            self.aae.node.fail(fault.and("the node stops, and recovers when it is started again"));
+        let Aae { node, db, owner, .. } = &*self.aae;
+        if let Some(fault) = db.fault() {
+            node.fail(fault.and("the node stops, and recovers when it is started again"));
         }
-        let (mut pace, compactions) =
-            (self.pace, self.aae.node.metrics.janitor_compactions.clone());
-        let ran = self.aae.on_disk(move |heads| {
-            let tidied = pace.run(heads.commits.load(Ordering::Relaxed), |_| {
-                compactions.inc_by(tidy(heads)?.into());
-                Ok(())
-            });
-            Ok((pace, tidied))
-        });
-        let tidied;
-        (self.pace, tidied) = ran.await?;
-        tidied.map(|()| Pace::TICK)
+        let wear = owner.ask(Compacted(0)).await?;
+        let tidy = |_| async move {
+            if owner.chore(move |db| compact(db, wear.removed)).await? {
+                owner.ask(Compacted(wear.removed)).await?;
+                node.metrics.janitor_compactions.inc();
+            }
+            Ok(())
+        };
+        self.tidying.if_rested(wear.commits, tidy).await.map(|()| Tidying::TICK)
     }
 }
 
-/// Returns whether it compacted.
-fn tidy(heads: &Heads) -> Result<bool> {
-    let (all, removed) = (keys::everything(), heads.removed.load(Ordering::Relaxed));
-    let bytes = heads.db.bytes_in(BY_SEGMENT, &all) + heads.db.bytes_in(BY_TIME, &all);
+/// Returns whether that was worth it.
+fn compact(db: &Db, removed: u64) -> Result<bool> {
+    let all = keys::everything();
+    let bytes = db.bytes_in(BY_SEGMENT, &all) + db.bytes_in(BY_TIME, &all);
     if !is_worth_compacting(removed.saturating_mul(HEAD_BYTES), bytes) {
         return Ok(false);
     }
-    heads.db.flush()?;
-    heads.db.compact(BY_TIME, &all)?;
-    heads.db.compact(BY_SEGMENT, &all)?;
-    heads
-        .db
-        .set_meta("removed", &(heads.removed.fetch_sub(removed, Ordering::Relaxed) - removed))?;
-    Ok(true)
+    db.flush()?;
+    db.compact(BY_TIME, &all, Thoroughness::Usual)?;
+    db.compact(BY_SEGMENT, &all, Thoroughness::Usual).map(|()| true)
 }

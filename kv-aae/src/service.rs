@@ -4,31 +4,44 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::fold::Page;
+use kv_replicas::HasReplicas;
+
+use kv_core::cluster::member::Role;
 use kv_core::{Reason, Result, ensure};
+use kv_rpc::unlimited;
 use kv_store::fold::Scan;
+use proto::internal::aae_server::AaeServer;
 use proto::internal::{
     ClocksRequest, ClocksResponse, FoldRequest, FoldResponse, HashesRequest, HashesResponse,
     ReadLogRequest, aae_server,
 };
-use proto::respond;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use crate::Aae;
-use crate::follower::Standing;
-use crate::heads::BY_TIME;
+use crate::aae::{Aae, Standing};
+use crate::heads::{self, BY_TIME, Hash};
 
 /// After this the caller does better to go elsewhere.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(3);
 
 impl Aae {
+    pub fn add_services(self: &Arc<Self>, routes: Routes) -> Routes {
+        routes.add_service(unlimited!(AaeServer::new(Service(self.clone()))))
+    }
+
+    async fn respond<T>(
+        &self,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<Response<T>, Status> {
+        proto::respond(self.node.unless_stalled(Role::Aae, Reason::NotReady, call).await)
+    }
     async fn caught_up(&self, is_enough: impl Fn(&Standing) -> bool) -> Result<Standing> {
         let (catalog_version, vnode) =
             (self.node.serving()?.0.catalog.changed_at, &self.settings.vnode);
-        let request =
-            ReadLogRequest { reader: proto::AAE_READER.to_owned(), ..ReadLogRequest::default() };
+        let request = ReadLogRequest::default();
         let log = self
             .node
+            .replicas()
             .vnode(vnode, |mut vnode| async move { vnode.read_log(request).await })
             .await?;
         let end = log.end.unwrap_or_default();
@@ -59,7 +72,7 @@ impl Aae {
         if is_whole { Ok(()) } else { Err(self.behind()) }
     }
 
-    async fn fold(self: &Arc<Self>, request: FoldRequest) -> Result<Page> {
+    async fn fold(&self, request: FoldRequest) -> Result<FoldResponse> {
         self.node.view_from(request.view_version).await?;
         let (fold, partitions, position) = request.parts()?;
         let standing = match position.read_at.as_ref() != Some(&self.settings.vnode) {
@@ -69,8 +82,8 @@ impl Aae {
         let (view, vnode) = (self.node.serving()?.0, &self.settings.vnode);
         ensure!(view.topology.is_filled(vnode), NotReady, "the store of {vnode} is being refilled");
         let (scope, covered) = (fold.filter.scope.clone(), partitions.clone());
-        let page = self.on_disk(move |heads| {
-            let (db, view, fold, position) = (&heads.db, &*view, &fold, &position);
+        let page = self.owner.read(move |db| {
+            let (view, fold, position) = (&*view, &fold, &position);
             Scan { db, families: &[BY_TIME], view, fold, partitions: &partitions, position }.page()
         });
         let mut page = page.await?;
@@ -88,10 +101,10 @@ impl Aae {
             );
         }
         self.node.metrics.fold_examined.inc_by(page.examined);
-        Ok(page)
+        Ok(page.into())
     }
 
-    pub(crate) async fn hashes(&self, request: &HashesRequest) -> Result<Vec<u32>> {
+    async fn hashes(&self, request: HashesRequest) -> Result<HashesResponse> {
         self.node.view_from(request.catalog_version).await?;
         let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
         // Trees that follow different rules differ for no reason.
@@ -100,36 +113,36 @@ impl Aae {
             Conflict,
             "the rules have just changed"
         );
-        let hashes = self.heads.hashes(request.n_val, &request.branches, request.segments)?;
-        self.check_whole(standing).map(|()| hashes)
+        let hashes = self.owner.submit(kv_store::Queue::Clients, Hash(request)).await?;
+        self.check_whole(standing).map(|()| HashesResponse { hashes })
     }
 
-    async fn clocks(self: &Arc<Self>, request: ClocksRequest) -> Result<ClocksResponse> {
+    async fn clocks(&self, request: ClocksRequest) -> Result<ClocksResponse> {
         let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
-        let page = self.on_disk(move |heads| heads.clocks(&request)).await?;
+        let page = self.owner.read(move |db| heads::clocks(db, &request)).await?;
         self.check_whole(standing).map(|()| page)
     }
 }
 
-pub struct Service(pub Arc<Aae>);
+struct Service(Arc<Aae>);
 
 #[tonic::async_trait]
 impl aae_server::Aae for Service {
     async fn fold(&self, request: Request<FoldRequest>) -> Result<Response<FoldResponse>, Status> {
-        respond(self.0.fold(request.into_inner()).await.map(Into::into))
+        self.0.respond(self.0.fold(request.into_inner())).await
     }
 
     async fn hashes(
         &self,
         request: Request<HashesRequest>,
     ) -> Result<Response<HashesResponse>, Status> {
-        respond(self.0.hashes(request.get_ref()).await.map(|hashes| HashesResponse { hashes }))
+        self.0.respond(self.0.hashes(request.into_inner())).await
     }
 
     async fn clocks(
         &self,
         request: Request<ClocksRequest>,
     ) -> Result<Response<ClocksResponse>, Status> {
-        respond(self.0.clocks(request.into_inner()).await)
+        self.0.respond(self.0.clocks(request.into_inner())).await
     }
 }

@@ -114,7 +114,7 @@ impl Client {
     pub async fn note_if_type(&self, Bucket { bucket_type, name }: &Bucket) {
         let request = proto::v1::GetTypeRequest { bucket_type: name.clone() };
         // Any failure that matters is met again by the command's own call.
-        if bucket_type == kv_core::address::DEFAULT_TYPE
+        if bucket_type == kv_core::records::address::DEFAULT_TYPE
             && !name.is_empty()
             && self.buckets().get_type(request).await.is_ok()
         {

@@ -9,9 +9,10 @@ use proto::v1::{self, batch_get_result};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::Client;
-use crate::commands::folds::FilterFlags;
+use crate::commands::filter::FilterFlags;
 use crate::exported::Row;
 use crate::output;
+use crate::pages::Pages;
 use crate::parse::Bucket;
 
 const PAGE_KEYS: u32 = 500;
@@ -78,23 +79,23 @@ impl Args {
 impl<W: Write> Export<'_, W> {
     async fn in_key_order(&mut self) -> Result<()> {
         let v1::Filter { bucket_type, bucket, .. } = self.filter.clone();
-        let index = kv_core::index::KEY_INDEX.to_owned();
-        let mut query = v1::QueryRequest {
+        let index = kv_core::records::index::KEY_INDEX.to_owned();
+        let query = v1::QueryRequest {
             bucket_type,
             bucket,
             index,
             page_size: PAGE_KEYS,
             ..Default::default()
         };
-        loop {
-            let page = self.client.key_value().query(query.clone()).await?.into_inner();
+        let mut calls = self.client.key_value();
+        let mut pages = Pages::new(async |page_token| {
+            calls.query(v1::QueryRequest { page_token, ..query.clone() }).await
+        });
+        while let Some(page) = pages.next().await? {
             self.add(page.matches.into_iter().map(|found| (query.bucket.clone(), found.key)))
                 .await?;
-            query.page_token = page.next_page_token;
-            if query.page_token.is_empty() {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     async fn as_found(&mut self) -> Result<()> {

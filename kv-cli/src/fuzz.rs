@@ -2,21 +2,27 @@
 //! accepts must come back the same from its encoder. `FUZZ_SEED` and `FUZZ_CASES` set the run.
 
 use bytes::Bytes;
-use kv_core::content::Content;
-use kv_core::expiry::Cuts;
-use kv_core::fold::{Order, Position};
-use kv_core::index::{IndexEntry, Posting, Term};
-use kv_core::props::Props;
-use kv_core::write::{Actor, Condition, Coordinator, Outcome, Put};
-use kv_core::{Address, Object, Rules, Stamp, context, encoding, keys};
+use kv_core::layout::keys;
+use kv_core::policy::expiry::Cuts;
+use kv_core::policy::props::Props;
+use kv_core::records::content::Content;
+use kv_core::records::encoding;
+use kv_core::records::index::{IndexEntry, Term};
+use kv_core::records::vector::Actor;
+use kv_core::replication::context;
+use kv_core::replication::write::{Condition, Coordinator, Outcome, Put};
+use kv_core::scans::fold::{Order, Position};
+use kv_core::scans::posting::Posting;
+use kv_core::{Address, Object, Rules, Stamp};
 use proto::page::Tokens;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::import::dates::Dates;
+use crate::import::layout::Layout;
 use crate::import::records::{FieldFlags, Mapping};
-use crate::import::rows::{self, Layout};
+use crate::import::rows;
 
 /// Bytes that mean something to one decoder or another.
 const TOKENS: &[&[u8]] = &[
@@ -84,7 +90,7 @@ fn entries() -> [IndexEntry; 2] {
 /// A coordinator's write, with the object's own history as its context if `replaces`.
 fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
     let rules = Rules::new(
-        &Props { backend_object_ttl: Some(kv_core::limits::DAY), ..Props::default() },
+        &Props { backend_object_ttl: Some(kv_core::base::limits::DAY), ..Props::default() },
         &Props::default(),
         Cuts::default(),
     );
@@ -98,13 +104,13 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         body: content.encode(),
         value_bytes: 5,
         context: if replaces { stored.history() } else { Object::default() },
-        ttl: Some(kv_core::limits::TTL_MIN),
+        ttl: Some(kv_core::base::limits::TTL_MIN),
         last_modified: None,
         expires_at: None,
         condition: Condition::None,
         seen: Object::default(),
     };
-    let agreed = kv_core::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
+    let agreed = kv_core::policy::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
     match (Coordinator { rules: &rules, actor, now: Stamp(1 << 50), agreed }).put(stored, &put) {
         Ok(Outcome::Stored(object, _)) => Some(object),
         _ => None,
@@ -148,7 +154,7 @@ fn index_postings() {
     };
     fuzz(&objects().map(posting), |bytes| {
         let (Ok(head), Ok(posting)) =
-            (encoding::decode_head(bytes), encoding::decode_posting(bytes))
+            (encoding::decode_head(bytes), kv_core::scans::posting::decode_posting(bytes))
         else {
             return false;
         };

@@ -11,8 +11,9 @@ mod exported;
 mod fuzz;
 mod import;
 mod output;
+mod pages;
 mod parse;
-mod server;
+mod serve;
 mod verify;
 
 use std::process::ExitCode;
@@ -53,7 +54,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node. With no flags it is a whole one-node store
-    Serve(server::Flags),
+    Serve(serve::Flags),
     /// Run a local cluster, one process a node
     Dev(dev::Args),
     /// Print a key's value
@@ -101,7 +102,7 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
     let client = || Client::new(&options);
     match command {
         Command::Bench(args) => args.run(&options).await,
-        Command::Serve(flags) => server::serve(flags).await,
+        Command::Serve(flags) => serve::serve(flags).await,
         Command::Dev(args) => dev::run(args).await,
         Command::Get(args) => args.run(&client()?).await,
         Command::Put(args) => args.run(&client()?).await,
@@ -132,7 +133,7 @@ pub fn main() -> ExitCode {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
-    let runtime = runtime.enable_all().max_blocking_threads(64).build();
+    let runtime = runtime.enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A thread that is reading standard input would never end.

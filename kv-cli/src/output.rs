@@ -92,7 +92,7 @@ pub fn time(time: Option<prost_types::Timestamp>) -> String {
 
 pub fn span(span: Option<prost_types::Duration>) -> String {
     span.and_then(|span| Duration::try_from(span).ok())
-        .map(kv_core::stamp::span_text)
+        .map(kv_core::base::stamp::span_text)
         .unwrap_or_default()
 }
 

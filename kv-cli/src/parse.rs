@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use bytes::Bytes;
-use kv_core::address::DEFAULT_TYPE;
-use kv_core::limits::DAY;
+use kv_core::base::limits::DAY;
+use kv_core::records::address::DEFAULT_TYPE;
 use proto::time::from_duration;
 use proto::v1;
 

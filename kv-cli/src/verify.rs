@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
-use kv_core::backup::{CLAIM, Files, MANIFEST, Manifest};
+use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest};
 use kv_store::files;
 
 use crate::exit::bad_input;
@@ -59,7 +59,7 @@ fn check(backup: &Path, only: Option<&Name>) -> Result<Verified> {
 }
 
 fn check_listed(part: &Path, listed: &Files) -> Result<Vec<PathBuf>> {
-    let check = |(name, expected): (&String, &kv_core::backup::FileSum)| {
+    let check = |(name, expected): (&String, &kv_core::cluster::backup::FileSum)| {
         let path = part.join(name);
         let found = files::sum(&path).with_context(|| format!("{name} cannot be read"))?;
         let (has, had) = (found.bytes, expected.bytes);

@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::clock_guard::{Verdict, agreed_time};
+use kv_cluster::Worker;
+use kv_core::cluster::clock_guard::{Verdict, agreed_time};
+use kv_core::cluster::member::Role;
 use kv_core::control::{Command, Founding, Proposal, Tick, voter_count};
-use kv_core::view::Role;
 use kv_core::{Name, Reason, Result, View};
-use kv_rpc::Worker;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
 
-use crate::{Control, Raft, raft_failed};
+use crate::control::{Control, Raft};
+use crate::types::raft_failed;
 
 const TICK: Duration = Duration::from_secs(1);
 /// A member that keeps no data is forgotten after this long down; pods get new names.
@@ -49,7 +50,8 @@ impl Worker for Ticker {
             false => self.founding()?,
         };
         let is_tick = matches!(command, Command::Tick(_));
-        let written = raft.client_write(Proposal { id: rand::random(), command }).await;
+        let written =
+            raft.client_write(Proposal { id: self.0.node.random.number(), command }).await;
         match written.map_err(raft_failed)?.data {
             Err(error) if !formed => self.0.node.fail(error),
             applied => drop(applied?),
@@ -91,7 +93,7 @@ impl Ticker {
         let stores =
             founders.iter().filter_map(|(name, r)| Some((name.clone(), r.store.as_ref()?.id)));
         Ok(Command::Form(Founding {
-            cluster_id: format!("{:016x}", rand::random::<u64>()),
+            cluster_id: format!("{:016x}", self.0.node.random.number()),
             ring_size: self.0.settings.ring_size,
             max_clock_offset: self.0.settings.max_clock_offset,
             store_ids: stores.collect(),
@@ -124,7 +126,7 @@ impl Ticker {
             }
         }
         tick.agreed = agreed_time(clocks, voters.len()).unwrap_or_default();
-        kv_rpc::planted!("destruction-by-one-clock", let tick = {
+        kv_cluster::planted!("destruction-by-one-clock", let tick = {
             let clocks = view.topology.members.keys().filter_map(|name| self.0.node.contact(name).report);
             Tick { agreed: clocks.map(|report| report.clock).max().unwrap_or_default(), ..tick.clone() }
         });

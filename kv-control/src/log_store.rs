@@ -1,44 +1,33 @@
-//! The Raft log and vote, in RocksDB.
+//! The Raft log and vote, as openraft uses them.
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use kv_core::Result;
-use kv_core::keys::KeyRange;
-use kv_store::{Budget, Db, Family, FamilySpec, Flow, LogDamage, on_disk};
+use kv_cluster::Fsync;
+use kv_core::control::IfRestored;
+use kv_core::{Name, Result};
+use kv_store::{Batch, Db, Disk, FamilySpec, Flow, LogDamage, Owner};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, OptionalSend, RaftLogReader};
+use tokio::time::Instant;
 
-use crate::Types;
-
-pub const LOG: Family = "log";
+use crate::commands::{LOG, Snapshotted, Write, indexes};
+use crate::types::Types;
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
     pub db: Arc<Db>,
+    pub owner: Arc<Owner<Snapshotted>>,
+    member: Name,
     /// Made with the store, so an id never outlives its log.
     pub raft_id: u64,
     /// The length of the log as last fsynced.
     durable: Arc<AtomicU64>,
-}
-
-pub fn indexes(range: impl RangeBounds<u64>) -> KeyRange {
-    let start = match range.start_bound() {
-        Bound::Included(&index) => index,
-        Bound::Excluded(&index) => index.saturating_add(1),
-        Bound::Unbounded => 0,
-    };
-    let end = match range.end_bound() {
-        Bound::Included(&index) => index.saturating_add(1),
-        Bound::Excluded(&index) => index,
-        Bound::Unbounded => u64::MAX,
-    };
-    start.to_be_bytes().to_vec()..end.to_be_bytes().to_vec()
 }
 
 fn log_state(db: &Db) -> Result<LogState<Types>> {
@@ -52,20 +41,32 @@ fn log_state(db: &Db) -> Result<LogState<Types>> {
 }
 
 impl LogStore {
+    /// `new_id` is for a store that has none yet.
     pub fn open(
+        disk: &Arc<dyn Disk>,
         path: &Path,
-        budget: &Budget,
-        if_restored: kv_core::control::IfRestored,
+        member: &Name,
+        new_id: u64,
+        if_restored: IfRestored,
     ) -> Result<Self> {
         // A lone member has nobody to tell it that committed entries are missing.
-        let keeps = if_restored == kv_core::control::IfRestored::Keep;
+        let keeps = if_restored == IfRestored::Keep;
         let damage = if keeps { LogDamage::LosesTheRest } else { LogDamage::IsCorruption };
-        let db = Db::open(path, budget, &[FamilySpec::named(LOG)], damage)?;
-        let raft_id = db.meta("raft id")?.unwrap_or_else(rand::random);
-        db.set_meta("raft id", &raft_id)?;
-        db.sync()?;
+        let (mut db, mut batch) =
+            (Db::open(disk, path, &[FamilySpec::named(LOG)], damage)?, Batch::default());
+        let raft_id = db.meta("raft id")?.unwrap_or(new_id);
+        batch.set_meta("raft id", &raft_id);
+        db.prepare(&batch)?;
         let last = log_state(&db)?.last_log_id.map_or(0, |id| id.index + 1);
-        Ok(Self { db: Arc::new(db), raft_id, durable: Arc::new(AtomicU64::new(last)) })
+        let db = Arc::new(db);
+        let owner = Owner::start(&db, Snapshotted(db.meta("snapshot id")?.flatten()))?;
+        Ok(Self {
+            db,
+            owner,
+            member: member.clone(),
+            raft_id,
+            durable: Arc::new(AtomicU64::new(last)),
+        })
     }
 
     pub fn durable_len(&self) -> u64 {
@@ -76,8 +77,11 @@ impl LogStore {
         &self,
         work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let db = self.db.clone();
-        on_disk(move || work(&db)).await.map_err(io::Error::other)
+        self.owner.read(work).await.map_err(io::Error::other)
+    }
+
+    pub async fn write(&self, write: Write) -> io::Result<()> {
+        self.owner.ask(write).await.map_err(io::Error::other)
     }
 }
 
@@ -115,12 +119,14 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let vote = *vote;
-        self.with_db(move |db| db.set_meta("vote", &vote).and_then(|()| db.sync())).await
+        let asked = Instant::now();
+        self.write(Write::Vote(*vote))
+            .await
+            .inspect(|()| Fsync::RaftVote.relied_on(&self.member, asked))
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.with_db(move |db| db.set_meta("committed", &committed)).await
+        self.write(Write::Committed(committed)).await
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
@@ -133,15 +139,9 @@ impl RaftLogStorage<Types> for LogStore {
     {
         let entries: Vec<_> = entries.into_iter().collect();
         let len = entries.last().map_or(0, |entry| entry.log_id.index + 1);
-        self.with_db(move |db| {
-            let mut batch = db.batch();
-            for entry in &entries {
-                batch.put_json(LOG, &entry.log_id.index.to_be_bytes(), entry);
-            }
-            batch.commit()?;
-            db.sync()
-        })
-        .await?;
+        let asked = Instant::now();
+        self.write(Write::Append(entries)).await?;
+        Fsync::RaftLog.relied_on(&self.member, asked);
         self.durable.fetch_max(len, Ordering::Relaxed);
         callback.io_completed(Ok(()));
         Ok(())
@@ -150,49 +150,10 @@ impl RaftLogStorage<Types> for LogStore {
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
         let kept = last.map_or(0, |id| id.index + 1);
         self.durable.fetch_min(kept, Ordering::Relaxed);
-        self.with_db(move |db| {
-            let mut batch = db.batch();
-            batch.delete_range(LOG, &indexes(kept..));
-            batch.commit()?;
-            db.sync()
-        })
-        .await
+        self.write(Write::Truncate(kept)).await
     }
 
     async fn purge(&mut self, up_to: LogIdOf<Types>) -> io::Result<()> {
-        self.with_db(move |db| {
-            let mut batch = db.batch();
-            batch.set_meta("purged", &up_to);
-            batch.delete_range(LOG, &indexes(..=up_to.index));
-            batch.commit()
-        })
-        .await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use openraft::StorageError;
-    use openraft::testing::log::{StoreBuilder, Suite};
-    use tempfile::TempDir;
-
-    use super::*;
-    use crate::machine::Machine;
-
-    struct Builder;
-
-    impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
-        async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
-            let dir = TempDir::new().unwrap();
-            let log =
-                LogStore::open(dir.path(), &Budget::new(16 << 20), Default::default()).unwrap();
-            let machine = Machine::open(log.clone(), Arc::new(|_| {})).unwrap();
-            Ok((dir, log, machine))
-        }
-    }
-
-    #[tokio::test]
-    async fn passes_the_openraft_suite() {
-        Suite::test_all(Builder).await.unwrap();
+        self.write(Write::Purge(up_to)).await
     }
 }

@@ -15,10 +15,9 @@ use openraft::type_config::alias::{
 use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use parking_lot::Mutex;
 
-use crate::Types;
-use crate::log_store::{LOG, LogStore, indexes};
-
-type Stored = (SnapshotMetaOf<Types>, State);
+use crate::commands::{LOG, Stored, Write, indexes};
+use crate::log_store::LogStore;
+use crate::types::Types;
 
 #[derive(Clone)]
 pub(crate) struct Machine {
@@ -54,23 +53,9 @@ impl Machine {
 
     /// Stores a snapshot, unless a later one was stored meanwhile.
     async fn save(&self, snapshot: Stored) -> io::Result<()> {
-        static SAVING: Mutex<()> = Mutex::new(());
-        self.log
-            .with_db(move |db| {
-                let _alone = SAVING.lock();
-                let saved: Option<Option<LogIdOf<Types>>> = db.meta("snapshot id")?;
-                if saved.flatten() > snapshot.0.last_log_id {
-                    return Ok(());
-                }
-                let mut batch = db.batch();
-                batch.set_meta("snapshot id", &snapshot.0.last_log_id);
-                batch.set_meta("snapshot", &snapshot);
-                batch.commit()?;
-                db.sync()?;
-                // So little is written that memtables would otherwise hold the logs for weeks.
-                db.flush()
-            })
-            .await
+        self.log.write(Write::Snapshot(Box::new(snapshot))).await?;
+        // So little is written that memtables would otherwise hold the logs for weeks.
+        self.log.owner.chore(Db::flush).await.map_err(io::Error::other)
     }
 }
 
@@ -136,5 +121,37 @@ impl RaftStateMachine<Types> for Machine {
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, State>>> {
         let stored: Option<Stored> = self.log.with_db(|db| db.meta("snapshot")).await?;
         Ok(stored.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::StorageError;
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    struct Builder;
+
+    impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
+        async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
+            let dir = TempDir::new().unwrap();
+            let log = LogStore::open(
+                &kv_store::LocalDisk::shared(16 << 20, false),
+                dir.path(),
+                &"n1".into(),
+                1,
+                Default::default(),
+            )
+            .unwrap();
+            let machine = Machine::open(log.clone(), Arc::new(|_| {})).unwrap();
+            Ok((dir, log, machine))
+        }
+    }
+
+    #[tokio::test]
+    async fn passes_the_openraft_suite() {
+        Suite::test_all(Builder).await.unwrap();
     }
 }

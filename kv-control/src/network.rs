@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_cluster::Node;
 use kv_core::Name;
 use kv_core::control::State;
-use kv_rpc::{Link, Node, unlimited};
+use kv_rpc::{Link, unlimited};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -14,12 +15,10 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{BasicNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use proto::internal::raft_client::RaftClient;
-use proto::internal::{Document, RaftMessage};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tonic::{Response, Status};
 
-use crate::Types;
+use crate::types::Types;
+use crate::wire;
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 
@@ -40,21 +39,17 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 impl Connection {
-    fn message(&self, body: &impl Serialize) -> RaftMessage {
-        RaftMessage { target: self.target, body: Some(Document::of(body)) }
-    }
-
-    async fn send<T, F>(
+    async fn send<T, M, F>(
         &self,
         call: impl FnOnce(RaftClient<Link>) -> F,
+        take: impl FnOnce(M) -> kv_core::Result<T>,
     ) -> Result<T, Unreachable<Types>>
     where
-        T: DeserializeOwned,
-        F: Future<Output = Result<Response<Document>, Status>>,
+        F: Future<Output = Result<Response<M>, Status>>,
     {
         let call = |link| call(unlimited!(RaftClient::new(link)));
         let reply = self.node.call(&self.member, CALL_LIMIT, call).await;
-        reply.and_then(|reply| reply.parse()).map_err(|error| Unreachable::new(&error))
+        reply.and_then(take).map_err(|error| Unreachable::new(&error))
     }
 }
 
@@ -66,8 +61,10 @@ impl RaftNetworkV2<Types> for Connection {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let message = self.message(&request);
-        Ok(self.send(|mut raft| async move { raft.append(message).await }).await?)
+        let message = wire::put_append(self.target, &request);
+        Ok(self
+            .send(|mut raft| async move { raft.append(message).await }, wire::take_appended)
+            .await?)
     }
 
     async fn vote(
@@ -75,8 +72,9 @@ impl RaftNetworkV2<Types> for Connection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let message = self.message(&request);
-        Ok(self.send(|mut raft| async move { raft.vote(message).await }).await?)
+        let (message, take) =
+            (wire::put_vote(self.target, &request), |voted| Ok(wire::take_voted(voted)));
+        Ok(self.send(|mut raft| async move { raft.vote(message).await }, take).await?)
     }
 
     async fn pre_vote(
@@ -84,8 +82,9 @@ impl RaftNetworkV2<Types> for Connection {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let message = self.message(&request);
-        Ok(self.send(|mut raft| async move { raft.pre_vote(message).await }).await?)
+        let (message, take) =
+            (wire::put_vote(self.target, &request), |voted| Ok(wire::take_voted(voted)));
+        Ok(self.send(|mut raft| async move { raft.pre_vote(message).await }, take).await?)
     }
 
     async fn full_snapshot(
@@ -95,9 +94,11 @@ impl RaftNetworkV2<Types> for Connection {
         cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let message = self.message(&(vote, snapshot.meta, snapshot.snapshot));
+        let message = wire::put_snapshot(self.target, vote, &snapshot);
+        let take = |ballot| Ok(SnapshotResponse { vote: wire::vote(Some(ballot)) });
+        let send = self.send(|mut raft| async move { raft.install_snapshot(message).await }, take);
         tokio::select! {
-            sent = self.send(|mut raft| async move { raft.install_snapshot(message).await }) => Ok(sent?),
+            sent = send => Ok(sent?),
             closed = cancel => Err(closed.into()),
         }
     }

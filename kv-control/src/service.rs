@@ -5,38 +5,41 @@ use std::time::Duration;
 
 use kv_core::control::{Command, Proposal};
 use kv_core::{Name, Reason, Result, ensure};
-use kv_rpc::{ControlReply, Link, unlimited};
+use kv_rpc::unlimited;
+use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ReadPolicy, Snapshot};
 use proto::internal::control_client::ControlClient;
-use proto::internal::{ControlRequest, Document, RaftMessage, control_server, raft_server};
-use proto::respond;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use proto::internal::control_request::Kind;
+use proto::internal::{
+    AppendRequest, AppendResponse, Ballot, ControlRequest, ControlResponse, SnapshotRequest,
+    VoteRequest, VoteResponse, control_server, raft_server,
+};
+use proto::{Wire, respond, to_status};
 use tonic::{Request, Response, Status};
 
-use crate::{Control, Raft, raft_failed};
+use crate::control::{Control, Raft};
+use crate::types::raft_failed;
+use crate::wire;
 
 const FORWARD_LIMIT: Duration = Duration::from_secs(4);
 
-pub(crate) struct Service(pub Arc<Control>);
+struct Service(Arc<Control>);
 
-type Reply = Result<Response<Document>, Status>;
+impl Control {
+    pub fn add_services(
+        self: &Arc<Self>,
+        routes: tonic::service::Routes,
+    ) -> tonic::service::Routes {
+        routes
+            .add_service(unlimited!(control_server::ControlServer::new(Service(self.clone()))))
+            .add_service(unlimited!(raft_server::RaftServer::new(Service(self.clone()))))
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
 
 impl Service {
-    /// Passes a call on to the leader, unless this member is it.
-    async fn forward<F>(
-        &self,
-        request: &ControlRequest,
-        call: impl FnOnce(ControlClient<Link>, ControlRequest) -> F,
-    ) -> Result<Option<Document>>
-    where
-        F: Future<Output = Reply>,
-    {
-        let raft = &self.0.running()?.raft;
-        if raft.is_leader() {
-            return Ok(None);
-        }
+    async fn forward(&self, raft: &Raft, request: ControlRequest) -> Result<ControlResponse> {
         let leader = {
             let metrics = raft.metrics();
             let metrics = metrics.borrow_watched();
@@ -46,92 +49,87 @@ impl Service {
         };
         let leader = leader.filter(|_| !request.forwarded);
         let leader = leader.ok_or_else(|| Reason::NoLeader.because("no member leads"))?;
-        let request = ControlRequest { forwarded: true, ..request.clone() };
-        let call = |link| call(unlimited!(ControlClient::new(link)), request);
-        self.0.node.call(&leader, FORWARD_LIMIT, call).await.map(Some)
+        let request = ControlRequest { forwarded: true, ..request };
+        let call = |link| async move { unlimited!(ControlClient::new(link)).ask(request).await };
+        self.0.node.call(&leader, FORWARD_LIMIT, call).await
     }
 
-    fn reply(&self, request: &ControlRequest, result: Result<impl Serialize>) -> Document {
-        Document::of(&ControlReply {
-            result,
-            view: self.0.node.view().update_since(request.view_version),
-        })
-    }
-
-    async fn commit(&self, request: ControlRequest) -> Result<Document> {
-        let forwarded =
-            self.forward(&request, |mut leader, r| async move { leader.propose(r).await });
-        if let Some(reply) = forwarded.await? {
-            return Ok(reply);
+    async fn answer(&self, request: ControlRequest) -> Result<ControlResponse> {
+        let (running, node) = (self.0.running()?, &self.0.node);
+        if !running.raft.is_leader() {
+            return self.forward(&running.raft, request).await;
         }
-        let (node, mut proposal): (_, Proposal) = (&self.0.node, Document::field(&request.body)?);
-        // It may have waited for an election, during which the old TTL went on hiding objects.
-        if let (Command::ChangeCatalog(change), Ok(now)) = (&mut proposal.command, node.clock.now())
-        {
-            change.at = change.at.max(now.plus(node.max_clock_offset()));
+        let mut response = ControlResponse::default();
+        match request.kind.ok_or_else(|| proto::unknown("control request"))? {
+            Kind::Propose(proposal) => {
+                let mut proposal = Proposal::from_wire(proposal)?;
+                // It may have waited for an election, during which the old TTL went on hiding objects.
+                if let (Command::ChangeCatalog(change), Ok(now)) =
+                    (&mut proposal.command, node.clock.now())
+                {
+                    change.at = change.at.max(now.plus(node.max_clock_offset()));
+                }
+                match running.raft.client_write(proposal).await.map_err(raft_failed)?.data {
+                    Ok(applied) => response.applied = applied.to_wire(),
+                    Err(refusal) => response.refusal = Some(refusal.into()),
+                }
+            }
+            Kind::FindJobs(query) => {
+                let query = Wire::from_wire(query)?;
+                running
+                    .raft
+                    .ensure_linearizable(ReadPolicy::ReadIndex)
+                    .await
+                    .map_err(raft_failed)?;
+                response.jobs = running.machine.read(|state| state.find_jobs(&query)).to_wire();
+            }
         }
-        let written = self.0.running()?.raft.client_write(proposal).await;
-        Ok(self.reply(&request, written.map_err(raft_failed)?.data))
+        response.view = node.view().update_since(request.view_version).to_wire();
+        Ok(response)
     }
 
-    async fn read_jobs(&self, request: ControlRequest) -> Result<Document> {
-        let forwarded =
-            self.forward(&request, |mut leader, r| async move { leader.find_jobs(r).await });
-        if let Some(reply) = forwarded.await? {
-            return Ok(reply);
-        }
-        let (running, query) = (self.0.running()?, Document::field(&request.body)?);
-        running.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(raft_failed)?;
-        Ok(self.reply(&request, Ok(running.machine.read(|state| state.find_jobs(&query)))))
-    }
-
-    fn receive<T: DeserializeOwned>(
-        &self,
-        message: Request<RaftMessage>,
-    ) -> Result<(&Raft, T), Status> {
-        let open = || {
-            let (running, message) = (self.0.running()?, message.get_ref());
-            ensure!(message.target == running.id, NotReady, "that Raft id has been replaced");
-            Ok((&running.raft, Document::field(&message.body)?))
+    fn raft(&self, target: u64) -> Result<&Raft, Status> {
+        let find = || {
+            let running = self.0.running()?;
+            ensure!(target == running.id, NotReady, "that Raft id has been replaced");
+            Ok(&running.raft)
         };
-        open().map_err(proto::to_status)
+        find().map_err(to_status)
     }
-}
-
-fn answer(result: Result<impl Serialize, impl std::fmt::Display>) -> Reply {
-    respond(result.map(|response| Document::of(&response)).map_err(raft_failed))
 }
 
 #[tonic::async_trait]
 impl control_server::Control for Service {
-    async fn propose(&self, request: Request<ControlRequest>) -> Reply {
-        respond(self.commit(request.into_inner()).await)
-    }
-
-    async fn find_jobs(&self, request: Request<ControlRequest>) -> Reply {
-        respond(self.read_jobs(request.into_inner()).await)
+    async fn ask(&self, request: Request<ControlRequest>) -> Reply<ControlResponse> {
+        respond(self.answer(request.into_inner()).await)
     }
 }
 
 #[tonic::async_trait]
 impl raft_server::Raft for Service {
-    async fn append(&self, message: Request<RaftMessage>) -> Reply {
-        let (raft, request) = self.receive(message)?;
-        answer(raft.append_entries(request).await)
+    async fn append(&self, request: Request<AppendRequest>) -> Reply<AppendResponse> {
+        let raft = self.raft(request.get_ref().target)?;
+        let request = wire::take_append(request.into_inner()).map_err(to_status)?;
+        respond(raft.append_entries(request).await.map(wire::put_appended).map_err(raft_failed))
     }
 
-    async fn vote(&self, message: Request<RaftMessage>) -> Reply {
-        let (raft, request) = self.receive(message)?;
-        answer(raft.vote(request).await)
+    async fn vote(&self, request: Request<VoteRequest>) -> Reply<VoteResponse> {
+        let voted =
+            self.raft(request.get_ref().target)?.vote(wire::take_vote(request.into_inner()));
+        respond(voted.await.map(wire::put_voted).map_err(raft_failed))
     }
 
-    async fn pre_vote(&self, message: Request<RaftMessage>) -> Reply {
-        let (raft, request) = self.receive(message)?;
-        answer(raft.pre_vote(request).await)
+    async fn pre_vote(&self, request: Request<VoteRequest>) -> Reply<VoteResponse> {
+        let voted =
+            self.raft(request.get_ref().target)?.pre_vote(wire::take_vote(request.into_inner()));
+        respond(voted.await.map(wire::put_voted).map_err(raft_failed))
     }
 
-    async fn install_snapshot(&self, message: Request<RaftMessage>) -> Reply {
-        let (raft, (vote, meta, snapshot)) = self.receive(message)?;
-        answer(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await)
+    async fn install_snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Ballot> {
+        let (raft, vote) =
+            (self.raft(request.get_ref().target)?, wire::vote(request.get_ref().vote));
+        let snapshot = wire::take_snapshot(request.into_inner()).map_err(to_status)?;
+        let installed = raft.install_full_snapshot(vote, snapshot).await;
+        respond(installed.map(|response| wire::ballot(response.vote)).map_err(raft_failed))
     }
 }

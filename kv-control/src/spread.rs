@@ -1,13 +1,14 @@
-//! The leader's part of [`kv_core::spread`]: it samples the shared time of every connected cluster.
+//! The leader's part of [`kv_core::replication::spread`]: it samples the shared time of every connected cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::spread::Rounds;
+use kv_cluster::Worker;
+use kv_core::replication::spread::Rounds;
 use kv_core::{Result, Stamp};
-use kv_rpc::Worker;
+use kv_replicas::HasReplicas;
 
-use crate::Control;
+use crate::control::Control;
 
 pub(crate) struct Spreader {
     control: Arc<Control>,
@@ -35,7 +36,9 @@ impl Worker for Spreader {
             self.rounds = Rounds::default();
         }
         // A peer that does not answer holds the spread back, and is a blocker already.
-        let Ok(group) = node.survey(&view, |_| true).await else { return Ok(Duration::ZERO) };
+        let Ok(group) = node.replicas().survey(&view, |_| true).await else {
+            return Ok(Duration::ZERO);
+        };
         let ours = node.standing(&view);
         let standings = group.iter().map(|(_, theirs)| theirs).chain([&ours]);
         let shared = standings.map(|of| of.shared.min(of.delivered)).fold(Stamp::MAX, Stamp::min);

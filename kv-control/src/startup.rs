@@ -9,23 +9,26 @@
 //! Invariant: no Raft id votes with a log that has lost entries.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_cluster::Node;
+use kv_cluster::release::Company;
+use kv_core::cluster::member::Role;
+use kv_core::cluster::report::Report;
 use kv_core::control::IfRestored;
-use kv_core::report::Report;
-use kv_core::view::Role;
-use kv_core::{Name, Result};
-use kv_rpc::release::Company;
-use kv_store::{Db, on_disk};
+use kv_core::{Name, Reason, Result};
+use kv_store::{Disk, on_disk};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
 
+use crate::control::{Control, Raft, Running, Settings};
 use crate::leader::{Ticker, Voters};
 use crate::log_store::LogStore;
 use crate::machine::Machine;
 use crate::network::Network;
-use crate::{Control, Raft, Running, raft_failed};
+use crate::types::raft_failed;
 
 const POLL: Duration = Duration::from_millis(25);
 /// Together these take about one election timeout, after which openraft stands by itself.
@@ -51,8 +54,9 @@ fn raft_config() -> Result<Config> {
 }
 
 /// The members and voters that a control store knows of. It changes no file.
-pub fn company_on_disk(path: &std::path::Path) -> Result<Company> {
-    let view = crate::machine::replay(&Db::inspect(path, &[crate::log_store::LOG])?)?.view;
+pub fn company_on_disk(path: &Path) -> Result<Company> {
+    let view =
+        crate::machine::replay(&kv_store::inspect(path, &[crate::commands::LOG], false)?)?.view;
     let members = view.topology.members.iter();
     Ok(Company {
         addresses: members.map(|(name, member)| (name.clone(), member.address.clone())).collect(),
@@ -61,9 +65,48 @@ pub fn company_on_disk(path: &std::path::Path) -> Result<Company> {
 }
 
 impl Control {
-    pub(crate) fn open(&self) -> Result<(LogStore, Machine)> {
+    /// Opens the store, and starts Raft once that is known to be safe.
+    pub fn start(
+        node: &Arc<Node>,
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
+        let (disk, path, (log, running, spread)) =
+            (disk.clone(), path.to_owned(), Default::default());
+        let control =
+            Arc::new(Self { node: node.clone(), settings, disk, path, log, running, spread });
+        if control.settings.if_restored == IfRestored::Keep {
+            kv_store::pardon(&*control.disk, &control.path)?;
+        }
+        let opened = match control.open() {
+            Err(error) if error.reason == Reason::Corrupt => {
+                tracing::error!(%error, "the control store cannot be used");
+                None
+            }
+            opened => Some(opened?),
+        };
+        let starting = control.clone();
+        node.spawn(async move {
+            // Raft is stopped on purpose only after the node is.
+            if let Err(error) = starting.run(opened).await
+                && !starting.node.stopping.is_cancelled()
+            {
+                starting.node.fail(error);
+            }
+        });
+        Ok(control)
+    }
+
+    fn open(&self) -> Result<(LogStore, Machine)> {
         self.node.edit_report(|report| report.awaits_seat = true);
-        let log = LogStore::open(&self.path, &self.budget, self.settings.if_restored)?;
+        let log = LogStore::open(
+            &self.disk,
+            &self.path,
+            &self.node.name,
+            self.node.random.number(),
+            self.settings.if_restored,
+        )?;
         self.node.edit_report(|report| {
             report.member.raft_id = Some(log.raft_id);
             report.has_log = log.durable_len() > 0;
@@ -78,7 +121,7 @@ impl Control {
         Ok((log.clone(), Machine::open(log, Arc::new(publish))?))
     }
 
-    pub(crate) async fn run(self: &Arc<Self>, opened: Option<(LogStore, Machine)>) -> Result<()> {
+    async fn run(self: &Arc<Self>, opened: Option<(LogStore, Machine)>) -> Result<()> {
         let (log, machine) = match opened {
             Some(opened) if !self.is_rolled_back(&opened.0).await => opened,
             unusable => {
@@ -86,6 +129,7 @@ impl Control {
                 self.replace_log().await?
             }
         };
+        self.node.watch_store(Role::Control, log.owner.probe());
         let (id, network) = (log.raft_id, Network(self.node.clone()));
         let raft = Raft::new(id, Arc::new(raft_config()?), network, log.clone(), machine.clone());
         let raft = raft.await.map_err(raft_failed)?;
@@ -137,7 +181,7 @@ impl Control {
         let has_joined = |name: &Name| self.node.contact(name).current().is_some_and(|r| r.joined);
         for _ in 0..campaigns {
             // At random, so that two seldom stand together.
-            tokio::time::sleep(POLL * rand::random_range(2..14)).await;
+            tokio::time::sleep(POLL.mul_f64(2.0 + 12.0 * self.node.random.fraction())).await;
             let view = self.node.view();
             if view.topology.with_role(Role::Control).chain(self.node.seeds.keys()).any(has_joined)
             {
@@ -188,17 +232,11 @@ impl Control {
         tracing::warn!("replacing a control store that is an old copy or corrupt");
         *self.log.lock() = None;
         let control = self.clone();
-        on_disk(move || {
-            kv_store::remove_dir(&control.path)?;
+        on_disk(&*self.disk, move || {
+            control.disk.remove_store(&control.path)?;
             control.open()
         })
         .await
-    }
-
-    /// The reports of the initial members, once all of them are up.
-    pub(crate) fn founders(&self) -> Option<BTreeMap<Name, Report>> {
-        let report = |name: &Name| Some((name.clone(), self.node.contact(name).current()?.clone()));
-        self.node.seeds.keys().map(report).collect()
     }
 
     /// The first voters, if it is for this member to start the group.

@@ -6,15 +6,18 @@
 
 use std::sync::Arc;
 
-use kv_core::address::type_or_default;
-use kv_core::catalog::{Catalog, Change, Edit};
+use kv_core::base::limits;
+use kv_core::base::stamp::span_text;
+use kv_core::cluster::job::Task;
 use kv_core::control::{Applied, CatalogChange, Command};
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::Select;
-use kv_core::job::Task;
-use kv_core::props::{OFF, Props};
-use kv_core::stamp::span_text;
-use kv_core::{Result, Rules, View, ensure, limits};
+use kv_core::policy::catalog::{Catalog, Change, Edit};
+use kv_core::policy::props::{OFF, Props};
+use kv_core::policy::scope::Scope;
+use kv_core::records::address::type_or_default;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::Select;
+use kv_core::{Result, Rules, View, ensure};
+use kv_replicas::HasReplicas;
 use proto::page::{self, Tokens};
 use proto::v1::{self, buckets_server};
 use proto::{respond, sources};
@@ -58,7 +61,7 @@ impl Gateway {
         change
             .job
             .iter_mut()
-            .for_each(|job| job.fingerprint = kv_core::encoding::digest(&change.change));
+            .for_each(|job| job.fingerprint = kv_core::records::encoding::digest(&change.change));
         let Change { bucket_type, bucket, .. } = change.change.clone();
         let applied = self.node.propose(Command::ChangeCatalog(Box::new(change))).await?;
         self.node.spread_view().await;
@@ -142,7 +145,7 @@ impl Gateway {
                 modified_before: Some(now.minus(*ttl).next()),
                 ..Filter::over(part.clone())
             };
-            would_expire += self.node.count(due, Select::Live).await?.0;
+            would_expire += self.node.replicas().count(due, Select::Live).await?.0;
         }
         let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());
         if !request.validate_only {
@@ -183,7 +186,8 @@ impl Gateway {
         check_time(&view, now)?;
         let reaches = view.topology.reach(&scope.bucket_type);
         if request.validate_only {
-            let (would_drop, _) = self.node.count(Filter::over(scope), Select::Live).await?;
+            let (would_drop, _) =
+                self.node.replicas().count(Filter::over(scope), Select::Live).await?;
             return Ok(v1::DropBucketResponse { would_drop, job_id: String::new(), reaches });
         }
         let at = now.plus(view.topology.max_clock_offset);

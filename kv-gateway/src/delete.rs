@@ -7,10 +7,11 @@
 //!
 //! Invariant: every message is a tombstone of inspected versions, so it can be late or repeated.
 
-use kv_core::encoding::encode;
-use kv_core::quorum::Votes;
-use kv_core::replica::Replica;
-use kv_core::{Result, write};
+use kv_core::Result;
+use kv_core::base::quorum::Votes;
+use kv_core::records::encoding::encode;
+use kv_core::replication::replica::Replica;
+use kv_core::replication::write;
 use proto::internal::write::Action;
 use proto::v1::{DeleteRequest, DeleteResponse};
 
@@ -25,7 +26,7 @@ const ATTEMPTS: u32 = 8;
 impl Gateway {
     pub(crate) async fn delete_one(&self, request: DeleteRequest) -> Result<DeleteResponse> {
         let mut key =
-            Key::for_writing(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+            Key::for_writing(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
         let context =
             key.decode_context(&request.context)?.filter(|_| !key.rules.props.last_write_wins);

@@ -3,121 +3,44 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures::StreamExt;
 use futures::future::BoxFuture;
-use http_body_util::{BodyStream, StreamBody};
-use kv_core::access::{Caller, Need, Role};
-use kv_core::{Error, Reason, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use kv_core::base::limits;
+use kv_core::policy::access::{Caller, Need, Role};
+use kv_core::{Reason, Result};
+use proto::v1::aae_fold_server::AaeFoldServer;
+use proto::v1::buckets_server::BucketsServer;
+use proto::v1::cluster_server::ClusterServer;
+use proto::v1::jobs_server::JobsServer;
+use proto::v1::key_value_server::KeyValueServer;
+use proto::v1::peers_server::PeersServer;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
+use crate::Gateway;
 use crate::deadline::{self, Call};
+use crate::rooms::needs_no_token;
 use crate::tokens::{self, CALLER};
-use crate::{Gateway, Settings};
 
-/// Each can keep a disk thread of every storage node busy.
-const FOLDS_MAX: usize = 32;
-const OTHER_CALLS_MAX: usize = 1024;
-
-/// Each kind of call has its own room, so that an overloaded gateway can still be operated.
-pub struct Rooms {
-    key_value: Arc<Semaphore>,
-    folds: Arc<Semaphore>,
-    /// A wait can last for days.
-    waits: Arc<Semaphore>,
-    /// Health and reflection, which need no token.
-    open: Arc<Semaphore>,
-    others: Arc<Semaphore>,
-    request_bytes: Arc<AtomicUsize>,
-    request_bytes_max: usize,
-}
-
-impl Rooms {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            key_value: Semaphore::new(settings.calls_max).into(),
-            folds: Semaphore::new(FOLDS_MAX).into(),
-            waits: Semaphore::new(OTHER_CALLS_MAX).into(),
-            open: Semaphore::new(OTHER_CALLS_MAX).into(),
-            others: Semaphore::new(OTHER_CALLS_MAX).into(),
-            request_bytes_max: settings.request_bytes_max,
-            request_bytes: Arc::new(AtomicUsize::new(settings.request_bytes_max)),
-        }
-    }
-
-    pub fn enter(&self, service: &str, method: &str) -> Result<OwnedSemaphorePermit> {
-        let room = match service {
-            proto::v1::key_value_server::SERVICE_NAME => &self.key_value,
-            proto::v1::aae_fold_server::SERVICE_NAME => &self.folds,
-            _ if method == "WaitJob" => &self.waits,
-            _ if needs_no_token(service) => &self.open,
-            _ => &self.others,
-        };
-        room.clone().try_acquire_owned().map_err(|_| overloaded())
-    }
-}
-
-/// Health and reflection tell nothing of the data.
-fn needs_no_token(service: &str) -> bool {
-    service.starts_with("grpc.")
-}
-
-pub fn overloaded() -> Error {
-    Reason::Overloaded
-        .because("too many requests are in progress; nothing was done, so retry after a pause")
-}
-
-/// The bytes that one request has taken of what is free, until its call ends.
-struct Charge {
-    free: Arc<AtomicUsize>,
-    taken: AtomicUsize,
-    limit: usize,
-}
-
-impl Charge {
-    fn add(&self, bytes: usize) -> Result<()> {
-        kv_core::ensure!(
-            self.taken.load(Ordering::Relaxed) + bytes <= self.limit,
-            LimitExceeded,
-            "the request alone is over gateway.max_request_memory; send less, or raise that"
-        );
-        let take = |free: usize| free.checked_sub(bytes);
-        self.free
-            .try_update(Ordering::Relaxed, Ordering::Relaxed, take)
-            .map_err(|_| overloaded())?;
-        self.taken.fetch_add(bytes, Ordering::Relaxed);
-        Ok(())
-    }
-
-    fn meter(self: Arc<Self>, body: Body) -> Body {
-        Body::new(StreamBody::new(BodyStream::new(body).map(move |frame| {
-            let frame = frame?;
-            let bytes = frame.data_ref().map_or(0, bytes::Bytes::len);
-            self.add(bytes).map(|()| frame).map_err(proto::to_status)
-        })))
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.free.fetch_add(*self.taken.get_mut(), Ordering::Relaxed);
-    }
-}
+/// Above every limit of the API, so that a request that is too large gets an error that names it.
+const MESSAGE_BYTES: usize = 2 * limits::BATCH_BYTES;
 
 #[derive(Clone)]
-pub struct Door(pub(crate) Arc<(Gateway, Routes)>);
+pub struct Door(Arc<(Gateway, Routes)>);
 
 impl Gateway {
-    pub(crate) fn identify(&self, token: Option<&[u8]>) -> Result<Arc<Caller>> {
-        match &self.tokens {
-            Some(tokens) => tokens.get().identify(token),
-            None => Ok(Arc::new(Caller::ANYONE)),
-        }
+    /// The public services and these others, behind their door.
+    pub fn serve_with(&self, others: Routes) -> Door {
+        let routes = others
+            .add_service(KeyValueServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(BucketsServer::new(self.clone()))
+            .add_service(AaeFoldServer::new(self.clone()))
+            .add_service(JobsServer::new(self.clone()))
+            .add_service(ClusterServer::new(self.clone()))
+            .add_service(PeersServer::new(self.clone()));
+        Door(Arc::new((self.clone(), routes.prepare())))
     }
 }
 
@@ -148,8 +71,7 @@ impl Door {
         };
         let room = gateway.rooms.enter(service, method)?;
         let is_fold = service == proto::v1::aae_fold_server::SERVICE_NAME;
-        let (free, limit) = (gateway.rooms.request_bytes.clone(), gateway.rooms.request_bytes_max);
-        let charge = Arc::new(Charge { free, taken: AtomicUsize::new(0), limit });
+        let charge = gateway.rooms.charge();
         let request = request.map(|body| charge.clone().meter(body));
         let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
         check_size(&response)?;

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::{Fold, Output, Page, Select};
-use kv_core::job::Task;
-use kv_core::stats::Stats;
-use kv_core::tree::{self, CACHED_BRANCHES, SEGMENTS_PER_BRANCH, Tree};
-use kv_core::{Result, View, ensure, limits};
-use kv_rpc::trees::{ClusterTree, TreeSource};
+use kv_core::base::limits;
+use kv_core::cluster::job::Task;
+use kv_core::layout::tree::{self, CACHED_BRANCHES, SEGMENTS_PER_BRANCH, Tree};
+use kv_core::policy::scope::Scope;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::{Fold, Output, Page, Select};
+use kv_core::scans::stats::Stats;
+use kv_core::{Result, ensure};
+use kv_replicas::HasReplicas;
+use kv_replicas::trees::{ClusterTree, TreeSource};
 use proto::page::{self, Tokens};
 use proto::respond;
 use proto::v1::{self, aae_fold_server};
@@ -23,15 +26,6 @@ const RANGE_TREE_DEFAULT: u32 = 1 << 16;
 /// A larger tree would not fit a message.
 const RANGE_TREE_MAX: u32 = 1 << 18;
 const BRANCHES_MAX: usize = 1024;
-
-pub fn check_tree(view: &View, n_val: u32) -> Result<()> {
-    ensure!(
-        view.catalog.n_vals().contains(&n_val),
-        InvalidArgument,
-        "no bucket type has an n_val of {n_val}"
-    );
-    view.topology.require_aae("a cached tree")
-}
 
 impl Gateway {
     pub(crate) fn filter(&self, filter: Option<v1::Filter>) -> Result<Filter> {
@@ -53,7 +47,10 @@ impl Gateway {
             examined += page.examined;
             take(&page)
         };
-        self.node.fold(&view, &Fold { filter, select, output, now }, count_and_take).await?;
+        self.node
+            .replicas()
+            .fold(&view, &Fold { filter, select, output, now }, count_and_take)
+            .await?;
         Ok(examined)
     }
 
@@ -65,7 +62,8 @@ impl Gateway {
             true
         };
         let examined = self.fold(filter.clone(), Select::Stored, Output::Stats, add).await?;
-        let (tombstones, also_examined) = self.node.count(filter, Select::Tombstones).await?;
+        let (tombstones, also_examined) =
+            self.node.replicas().count(filter, Select::Tombstones).await?;
         Ok((Stats { tombstones, ..stats }, examined + also_examined))
     }
 
@@ -162,7 +160,7 @@ impl Gateway {
         segments: bool,
     ) -> Result<Vec<u32>> {
         let (view, _) = self.node.serving()?;
-        check_tree(&view, n_val)?;
+        view.check_tree(n_val)?;
         ClusterTree { node: &self.node, view: &view, n_val }.hashes(branches, segments).await
     }
 

@@ -1,6 +1,6 @@
 //! Get.
 
-use kv_core::access::Need;
+use kv_core::policy::access::Need;
 use kv_core::{Object, Result};
 use proto::v1::{self, GetRequest, GetResponse};
 
@@ -20,7 +20,7 @@ impl Key {
 impl Gateway {
     pub(crate) async fn get_one(&self, request: GetRequest) -> Result<GetResponse> {
         let open = if request.touch { Key::for_writing } else { Key::new };
-        let mut key = open(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let mut key = open(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = |key: &Key| key.read_quorum(request.r.as_deref(), request.pr.as_deref());
         let notfound_ok = request.notfound_ok.unwrap_or(key.rules.props.notfound_ok);
         let mut touched = None;

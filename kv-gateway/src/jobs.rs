@@ -2,14 +2,17 @@
 
 use futures::future::join_all;
 use kv_core::control::{Command, Steer};
+use kv_replicas::HasReplicas;
 
-use kv_core::filter::Filter;
-use kv_core::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
-use kv_core::peer::ClusterId;
-use kv_core::view::Role;
-use kv_core::{Name, Result, Stamp, ensure, limits};
+use kv_core::base::limits;
+use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
+use kv_core::cluster::member::Role;
+use kv_core::cluster::peer::ClusterId;
+use kv_core::scans::filter::Filter;
+use kv_core::{Name, Result, Stamp, ensure};
 use prost::Message;
-use proto::internal::Document;
+use proto::Wire;
+use proto::internal::ListSweepsRequest;
 use proto::internal::sweeper_client::SweeperClient;
 use proto::page::{self, Tokens};
 use proto::respond;
@@ -62,7 +65,7 @@ impl Gateway {
         peer: Option<ClusterId>,
     ) -> Result<String> {
         let asked = (task, filter.as_ref().map(Message::encode_to_vec), &peer);
-        let fingerprint = kv_core::encoding::subject(&asked);
+        let fingerprint = kv_core::records::encoding::subject(&asked);
         let ((view, now), filter) = (self.node.serving()?, self.filter(filter)?);
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
         self.start_job(JobSpec { fingerprint, peer, ..options.spec(task, filter, now)? }).await
@@ -73,10 +76,11 @@ impl Gateway {
     pub(crate) async fn start_job(&self, spec: JobSpec) -> Result<String> {
         let view = self.node.view();
         crate::rewind::check_time(&view, spec.start)?;
-        let answers = self.node.advance_clocks(&view, spec.start).await.into_values();
+        let answers = self.node.replicas().advance_clocks(&view, spec.start).await.into_values();
         let start =
             answers.flatten().map(|answer| Stamp(answer.clock)).fold(spec.start, Stamp::max);
-        let all_passed = self.node.advance_clocks(&view, start).await.values().all(Result::is_ok);
+        let all_passed =
+            self.node.replicas().advance_clocks(&view, start).await.values().all(Result::is_ok);
         let id = self.node.start_job(JobSpec { start, ..spec }).await?;
         self.node.spread_view().await;
         if !all_passed {
@@ -151,9 +155,9 @@ impl Gateway {
         let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&"sweeps"));
         let ask = async |name: &Name| {
             let list = |link| async move {
-                kv_rpc::unlimited!(SweeperClient::new(link)).list_sweeps(Document::default()).await
+                kv_rpc::unlimited!(SweeperClient::new(link)).list_sweeps(ListSweepsRequest {}).await
             };
-            self.node.call(name, SWEEPER_LIMIT, list).await?.parse::<Vec<Sweep>>()
+            Vec::<Sweep>::from_wire(self.node.call(name, SWEEPER_LIMIT, list).await?.sweeps)
         };
         let serving =
             view.topology.with_role(Role::Sweeper).filter(|name| self.node.is_serving(name));

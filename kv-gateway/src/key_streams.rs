@@ -5,13 +5,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::{Fold, Output, Page, Position, Select};
-use kv_core::ring::Partition;
-use kv_core::{Address, Object, Result, Stamp, View, encoding, ensure, limits, tree};
-use kv_rpc::Node;
-use kv_rpc::coverage::Exclusions;
-use kv_rpc::trees::{ClusterTree, TreeSource};
+use kv_cluster::Node;
+use kv_core::base::limits;
+use kv_core::layout::ring::Partition;
+use kv_core::layout::tree;
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::{Fold, Output, Page, Position, Select};
+use kv_core::{Address, Object, Result, Stamp, View, ensure};
+use kv_replicas::HasReplicas;
+use kv_replicas::coverage::Exclusions;
+use kv_replicas::trees::{ClusterTree, TreeSource};
 use prost::Message;
 use proto::page::{self, Tokens};
 use proto::v1;
@@ -148,8 +153,9 @@ impl RangeFold {
         let (n_val, mut failures) =
             (view.catalog.rules_in(&fold.filter.scope)?.props.n_val, self.behind.clone());
         loop {
-            let store = self.node.cover_one(&self.node.view(), n_val, partition, &failures)?;
-            match self.node.fold_page(&store, fold, &[partition], from).await {
+            let store =
+                self.node.replicas().cover_one(&self.node.view(), n_val, partition, &failures)?;
+            match self.node.replicas().fold_page(&store, fold, &[partition], from).await {
                 Ok(page) => return Ok(page),
                 Err(error) => failures.add(store, error),
             }
@@ -181,7 +187,7 @@ impl Gateway {
         );
         let n_val = view.catalog.bucket_type(&filter.scope.bucket_type)?.n_val();
         let fold = Arc::new(RangeFold {
-            behind: self.node.exclusions(&view, n_val).await?,
+            behind: self.node.replicas().exclusions(&view, n_val).await?,
             node: self.node.clone(),
             filter,
             selects,
@@ -196,7 +202,7 @@ impl Gateway {
         request: v1::FetchClocksNvalRequest,
     ) -> Result<KeyStream<T>> {
         let (n_val, size) = (request.n_val, page::size(request.page_size));
-        crate::folds::check_tree(&self.node.serving()?.0, n_val)?;
+        self.node.serving()?.0.check_tree(n_val)?;
         let segments: Arc<[u32]> = BTreeSet::from_iter(request.segments).into_iter().collect();
         limits::at_most("the number of segments", segments.len(), Filter::SEGMENTS_MAX)?;
         let exist = segments.last().is_none_or(|&last| last < tree::CACHED_SIZE);

@@ -1,12 +1,14 @@
 //! The KeyValue service: admission, deadlines and batches around the single operations.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
-use kv_core::{Reason, Result, limits};
+use kv_core::base::limits;
+use kv_core::{Reason, Result};
 use prost::Message;
 use proto::v1::{self, key_value_server};
+use tokio::time::Instant;
 use tonic::Request;
 
 use crate::replicate::MAY_HAVE_APPLIED;
@@ -16,17 +18,6 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 const QUERY_LIMIT: Duration = Duration::from_secs(60);
 /// A batch's values are fetched this many at a time, so that its byte limit bounds its memory.
 const GETS_AT_ONCE: usize = 125;
-
-/// A series that appears only with its first event has no rate until its second.
-pub fn register_series(metrics: &kv_rpc::Metrics) {
-    for call in ["get", "put", "touch", "delete", "query", "batch_get", "batch_put", "batch_delete"]
-    {
-        drop(metrics.request_seconds.get_or_create(&[("call", call)]));
-    }
-    for reason in Reason::ALL {
-        drop(metrics.request_errors.get_or_create(&[("reason", reason.name())]));
-    }
-}
 
 impl Gateway {
     /// Runs a call of `requests` requests, unless too many are in progress.
@@ -39,15 +30,11 @@ impl Gateway {
         let began = Instant::now();
         let result = match self.admission.try_acquire_many(requests as u32) {
             Ok(_admitted) => work.await,
-            Err(_) => Err(crate::door::overloaded()),
+            Err(_) => Err(crate::rooms::overloaded()),
         };
         let seconds = began.elapsed().as_secs_f64();
         self.node.metrics.request_seconds.get_or_create(&[("call", call)]).observe(seconds);
         proto::respond(result.inspect_err(|error| self.count(error.reason)))
-    }
-
-    pub(crate) fn count(&self, reason: Reason) {
-        self.node.metrics.request_errors.get_or_create(&[("reason", reason.name())]).inc();
     }
 
     fn item<T, R>(

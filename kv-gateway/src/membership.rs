@@ -2,13 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use kv_core::base::limits;
+use kv_core::cluster::job::{JobSpec, Task};
+use kv_core::cluster::plan::{self, Plan};
+use kv_core::cluster::report::Report;
 use kv_core::control::{Applied, Command};
-use kv_core::debt::Debts;
-use kv_core::filter::{Filter, Scope};
-use kv_core::job::{JobSpec, Task};
-use kv_core::plan::{self, Plan};
-use kv_core::report::Report;
-use kv_core::{Name, Reason, Result, View, encoding, ensure, limits};
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding;
+use kv_core::replication::debt::Debts;
+use kv_core::scans::filter::Filter;
+use kv_core::{Name, Reason, Result, View, ensure};
+use kv_replicas::HasReplicas;
 use proto::page::Tokens;
 use proto::v1;
 use serde::{Deserialize, Serialize};
@@ -130,7 +134,7 @@ impl Gateway {
         }
         stopping.iter().try_for_each(|name| view.topology.member(name).map(drop))?;
         let is_settled = |debts: &Debts| debts.owed.keys().all(|name| !self.node.is_storing(name));
-        let debts = self.node.debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?;
+        let debts = self.node.replicas().debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?;
         let is_healthy = |name: &Name| {
             self.node.contact(name).current().is_some_and(Report::is_ready)
                 && (!view.topology.is_storage_node(name) || view.topology.is_filled(name))

@@ -1,13 +1,16 @@
 //! The Peers service. A peer is checked in full before either cluster records anything.
 
-use kv_core::address::type_or_default;
-use kv_core::catalog::Catalog;
+use kv_core::base::limits;
+use kv_core::cluster::links::Flow;
+use kv_core::cluster::peer::{self, Peer, PeerChange, Types};
+use kv_core::cluster::peer_calls::{Call, Standing};
 use kv_core::control::Command;
-use kv_core::fold::Select;
-use kv_core::links::Flow;
-use kv_core::peer::{self, Call, Peer, PeerChange, Standing, Synced, Types};
-use kv_core::{Result, Stamp, View, ensure, limits};
-use proto::internal::Document;
+use kv_core::policy::catalog::Catalog;
+use kv_core::records::address::type_or_default;
+use kv_core::scans::fold::Select;
+use kv_core::{Result, Stamp, View, ensure};
+use kv_replicas::HasReplicas;
+use proto::internal::{FullSyncRequest, Synced};
 use proto::page::{self, Tokens};
 use proto::respond;
 use proto::v1::{self, peers_server};
@@ -22,7 +25,7 @@ fn check_nobody_removed(ours: &Standing, theirs: &Standing) -> Result<()> {
     for (remover, other) in [(ours, theirs), (theirs, ours)] {
         let mut connected = other.peers.iter().map(|peer| &peer.id).chain([&other.id]);
         if let Some(id) = connected.find(|id| remover.removed.contains(*id)) {
-            return Err(kv_core::view::removed(id));
+            return Err(kv_core::cluster::topology::removed(id));
         }
     }
     Ok(())
@@ -74,7 +77,8 @@ impl Gateway {
         types: &Types,
         now: Stamp,
     ) -> Result<()> {
-        let theirs: Catalog = self.node.ask_peer(peer, &Call::Catalog, Vec::new()).await?;
+        let theirs: Catalog =
+            self.node.replicas().ask_peer(peer, &Call::Catalog, Vec::new()).await?;
         let (mut ours_after, mut theirs_after) = (Catalog::clone(&view.catalog), theirs.clone());
         for (name, own) in view.catalog.types().filter(|(name, _)| types.has(name)) {
             theirs
@@ -104,8 +108,13 @@ impl Gateway {
                 let (scope, side) =
                     (filter.scope.clone(), if is_here { "this cluster" } else { "the peer" });
                 let count: u64 = match is_here {
-                    true => self.node.count(filter, Select::Live).await?.0,
-                    false => self.node.ask_peer(peer, &Call::Count(filter), Vec::new()).await?,
+                    true => self.node.replicas().count(filter, Select::Live).await?.0,
+                    false => {
+                        self.node
+                            .replicas()
+                            .ask_peer(peer, &Call::Count(filter), Vec::new())
+                            .await?
+                    }
                 };
                 ensure!(
                     count == 0,
@@ -129,8 +138,10 @@ impl Gateway {
         types.0.iter().try_for_each(|name| view.catalog.bucket_type(name).map(drop))?;
 
         let stranger = Peer { addresses: addresses.clone(), ..Peer::default() };
-        let (ours, theirs): (_, Standing) =
-            (node.standing(&view), node.ask_peer(&stranger, &Call::Standing, Vec::new()).await?);
+        let (ours, theirs): (_, Standing) = (
+            node.standing(&view),
+            node.replicas().ask_peer(&stranger, &Call::Standing, Vec::new()).await?,
+        );
         let peer = view.topology.sending_to(&theirs.id, &name, &addresses, &types, now)?;
 
         check_nobody_removed(&ours, &theirs)?;
@@ -139,7 +150,7 @@ impl Gateway {
         // The peer learns of the link first, so that no reap there leaves this cluster out.
         let receive =
             Call::Receive { addresses: view.topology.addresses_for_peers(), types: types.clone() };
-        node.ask_peer::<()>(&peer, &receive, Vec::new()).await?;
+        node.replicas().ask_peer::<()>(&peer, &receive, Vec::new()).await?;
         let (id, name) = (peer.id.clone(), peer.name.clone());
         self.change(PeerChange::Learn(theirs.links)).await?;
         self.change(PeerChange::Send { id, name, addresses, types: types.clone(), at: now })
@@ -148,7 +159,7 @@ impl Gateway {
         let view = node.view();
         for (name, own) in view.catalog.types().filter(|(name, _)| types.has(name)) {
             let share = Call::Share { name: name.to_owned(), theirs: Box::new(own.clone()) };
-            node.ask_peer::<()>(&peer, &share, Vec::new()).await?;
+            node.replicas().ask_peer::<()>(&peer, &share, Vec::new()).await?;
         }
         Ok(v1::Peer { up: true, ..self.peer(&view, view.topology.peer(&peer.id)?) })
     }
@@ -203,9 +214,13 @@ impl Gateway {
     }
 
     async fn sync(&self, name: &str) -> Result<v1::FullSyncResponse> {
-        let id = Document::of(&self.node.serving()?.0.topology.peer_named(name)?.id);
-        let synced = self.node.repl(|mut repl| async move { repl.full_sync(id).await }).await?;
-        let Synced { differences, repaired } = synced.parse()?;
+        let peer_id = self.node.serving()?.0.topology.peer_named(name)?.id.clone();
+        let synced = self
+            .node
+            .replicas()
+            .repl(|mut repl| async move { repl.full_sync(FullSyncRequest { peer_id }).await })
+            .await?;
+        let Synced { differences, repaired } = synced;
         Ok(v1::FullSyncResponse { differences, repaired })
     }
 }

@@ -1,9 +1,9 @@
 //! Put: the write that mints a dot.
 
-use kv_core::content::Content;
-use kv_core::quorum::{Quorum, Votes};
-use kv_core::replica::Replica;
-use kv_core::write::{self, Condition, Lifetime, Put};
+use kv_core::base::quorum::{Quorum, Votes};
+use kv_core::records::content::Content;
+use kv_core::replication::replica::Replica;
+use kv_core::replication::write::{self, Condition, Lifetime, Put};
 use kv_core::{Object, Reason, Result};
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
@@ -67,7 +67,7 @@ fn condition_quorum(key: &Key) -> Result<Votes> {
 impl Gateway {
     pub(crate) async fn put_one(&self, mut request: PutRequest) -> Result<PutResponse> {
         let mut key =
-            Key::for_writing(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+            Key::for_writing(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
         let needed = key.write_quorum(request.w.as_deref(), request.pw.as_deref())?;
         let mut put = prepare(&key, &mut request)?;
         let (sync, is_conditional) =

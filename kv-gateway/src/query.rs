@@ -10,12 +10,16 @@
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, try_join_all};
-use kv_core::address::type_or_default;
-use kv_core::index::{Match, Query, QueryPage, Term};
-use kv_core::quorum::Votes;
-use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure, limits};
-use kv_rpc::coverage::Exclusions;
-use proto::internal::{self, Document};
+use kv_core::base::limits;
+use kv_core::base::quorum::Votes;
+use kv_core::records::address::type_or_default;
+use kv_core::records::index::{Match, Term};
+use kv_core::scans::query::{Query, QueryPage};
+use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure};
+use kv_replicas::HasReplicas;
+use kv_replicas::coverage::Exclusions;
+use proto::Wire;
+use proto::internal;
 use proto::page::{self, Tokens};
 use proto::v1::{self, QueryRequest, QueryResponse};
 
@@ -59,6 +63,7 @@ impl Gateway {
         let (view, _) = self.node.serving()?;
         let behind = self
             .node
+            .replicas()
             .exclusions(&view, view.catalog.bucket_type(&query.bucket_type)?.n_val())
             .await?;
         // One match beyond the page tells whether there is another page.
@@ -114,7 +119,7 @@ impl Gateway {
             }
         }
         let holds = async |found: &Match, votes: usize| {
-            let mut key = Key::new(&self.node, &query.bucket_type, &query.bucket, &found.key)?;
+            let mut key = Key::new(&self.lanes, &query.bucket_type, &query.bucket, &found.key)?;
             let asked = view
                 .primaries(&key.address)?
                 .iter()
@@ -151,8 +156,8 @@ impl Gateway {
         // Each node holds only its share of the matches.
         let limit = wanted.min(16 + 3 * wanted * ring.replicas(n_val) / (2 * ring.nodes().len()));
         let request = internal::QueryRequest {
-            query: Some(Document::of(query)),
-            after: after.map(Document::of),
+            query: query.to_wire(),
+            after: after.map(Wire::to_wire),
             limit: limit as u32,
             now: now.0,
             rules_version: view.rules_version(),
@@ -160,9 +165,10 @@ impl Gateway {
         let ask = async |name: &Name| {
             let request = request.clone();
             self.node
+                .replicas()
                 .vnode(name, |mut vnode| async move { vnode.query(request).await })
-                .await?
-                .parse()
+                .await
+                .and_then(QueryPage::from_wire)
         };
         let mut pages = BTreeMap::new();
         let asks: Vec<_> = ring.nodes().iter().map(ask).collect();
@@ -176,6 +182,6 @@ impl Gateway {
                 Err(error) => failures.add(name.clone(), error),
             }
         }
-        self.node.cover(view, n_val, ring.partitions(), &failures).map(|_| pages)
+        self.node.replicas().cover(view, n_val, ring.partitions(), &failures).map(|_| pages)
     }
 }

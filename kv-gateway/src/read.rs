@@ -7,9 +7,10 @@
 //! Invariant: a read changes nothing itself, and prompts no clean-up.
 
 use futures::stream::{FuturesUnordered, StreamExt};
-use kv_core::quorum::{ReadTally, Votes};
-use kv_core::replica::Replica;
-use kv_core::{Error, Reason, Result, repair};
+use kv_core::base::quorum::{ReadTally, Votes};
+use kv_core::replication::repair;
+use kv_core::replication::replica::Replica;
+use kv_core::{Error, Reason, Result};
 
 use crate::Gateway;
 use crate::route::{Key, Target};
@@ -34,7 +35,7 @@ impl Key {
         target: &Target,
         head: bool,
     ) -> impl Future<Output = Result<Option<Replica>>> + use<> {
-        let outcome = self.node.read_one(&target.node, target.read(&self.address, head));
+        let outcome = self.lanes.read(&target.node, target.read(&self.address, head));
         async move { outcome.await?.to_replica() }
     }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_cluster::{Node, Worker};
 use kv_core::{Address, Result};
-use kv_rpc::{Node, Worker};
+use kv_replicas::HasReplicas;
 use tokio::sync::mpsc;
 
 const QUEUE_KEYS: usize = 16_384;
@@ -44,6 +45,6 @@ impl Worker for Repairer {
         tokio::time::sleep(SETTLE).await;
         addresses.sort_unstable();
         addresses.dedup();
-        self.node.reconcile(&addresses).await.map(|_| Duration::ZERO)
+        self.node.replicas().reconcile(&addresses).await.map(|_| Duration::ZERO)
     }
 }

@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::Select;
-use kv_core::job::{JobQuery, Task};
-use kv_core::{Name, Reason, Result, Stamp, index};
-use proto::internal::Document;
+use kv_core::cluster::job::{JobQuery, Task};
+use kv_core::policy::scope::Scope;
+use kv_core::records::index;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::Select;
+use kv_core::{Name, Reason, Result, Stamp};
+use kv_replicas::HasReplicas;
+use proto::Wire;
+use proto::internal::IndexesRequest;
 use proto::v1::{self, ChangeMethod};
 
 use crate::Gateway;
@@ -50,10 +54,12 @@ impl Gateway {
             "the term of the index {wanted} is empty; give it a value, or set allow_unknown_index"
         );
         let ask = async |name: &Name| {
-            let request = Document::of(&(&filter.scope, &wanted));
-            let labels =
-                self.node.vnode(name, |mut vnode| async move { vnode.indexes(request).await });
-            labels.await?.parse::<BTreeSet<String>>()
+            let request = IndexesRequest { scope: filter.scope.to_wire(), wanted: wanted.clone() };
+            let labels = self
+                .node
+                .replicas()
+                .vnode(name, |mut vnode| async move { vnode.indexes(request).await });
+            labels.await.map(|labels| labels.names)
         };
         let (mut known, mut unheard) = (BTreeSet::new(), String::new());
         for answer in join_all(Vec::from_iter(view.topology.storage_nodes().map(ask))).await {
@@ -109,7 +115,8 @@ impl Gateway {
             } else {
                 Select::Live
             };
-            (response.count, response.examined) = self.node.count(filter, select).await?;
+            (response.count, response.examined) =
+                self.node.replicas().count(filter, select).await?;
         }
         Ok(response)
     }
@@ -128,7 +135,7 @@ impl Gateway {
             response.job_id = self.start_range_job(Task::Reap, asked, options, None).await?;
         } else {
             (response.count, response.examined) =
-                self.node.count(filter, Select::Tombstones).await?;
+                self.node.replicas().count(filter, Select::Tombstones).await?;
         }
         Ok(response)
     }

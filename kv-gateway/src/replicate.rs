@@ -16,8 +16,8 @@
 
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
-use kv_core::quorum::{Quorum, Votes};
-use kv_core::replica::Replica;
+use kv_core::base::quorum::{Quorum, Votes};
+use kv_core::replication::replica::Replica;
 use kv_core::{Error, Name, Reason, Result};
 use proto::internal::write::Action;
 use proto::internal::{Outcome, Write};
@@ -52,7 +52,7 @@ pub struct Replication {
 impl Drop for Replication {
     fn drop(&mut self) {
         self.key
-            .node
+            .lanes
             .confirm(std::mem::take(&mut self.tickets), std::mem::take(&mut self.stored_at));
     }
 }
@@ -145,8 +145,8 @@ impl Replication {
             };
             let error = match self
                 .key
-                .node
-                .write_one(&target.node, target.write(write.clone()), self.sync)
+                .lanes
+                .write(&target.node, target.write(write.clone()), self.sync)
                 .await
             {
                 Ok(outcome) => {
@@ -256,14 +256,11 @@ impl Replication {
         let stored_at = source.as_ref().map(|source| source.node.to_string());
         // A later copy would say nothing of rivals.
         let source = source.filter(|_| target.is_primary() && !self.is_conditional);
-        let sent = key.node.write_one(
-            &target.node,
-            target.write(Write { stored_at, ..write.clone() }),
-            sync,
-        );
+        let sent =
+            key.lanes.write(&target.node, target.write(Write { stored_at, ..write.clone() }), sync);
         self.sends.push(Box::pin(async move {
             let answer = match (sent.await, source) {
-                (Err(error), Some(source)) if error.reason == Reason::StaleCopy => {
+                (Err(error), Some(source)) if error.reason.wants_a_fresh_copy() => {
                     Box::pin(resend(&key, &source, &target, sync)).await
                 }
                 (answer, _) => answer,
@@ -277,10 +274,10 @@ async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Resu
     let mut attempt = 0;
     loop {
         let copy = key.read_at(source, false).await?.unwrap_or_default();
-        match key.node.write_one(&target.node, Write::merge(&key.address, &copy), sync).await {
-            Err(error) if error.reason == Reason::StaleCopy && attempt < REREADS => attempt += 1,
+        match key.lanes.write(&target.node, Write::merge(&key.address, &copy), sync).await {
+            Err(error) if error.reason.wants_a_fresh_copy() && attempt < REREADS => attempt += 1,
             answer => return answer,
         }
-        kv_rpc::reconcile::outlast_fence(attempt).await;
+        kv_replicas::reconcile::outlast_fence(attempt).await;
     }
 }

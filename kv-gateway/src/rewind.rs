@@ -1,8 +1,8 @@
-//! What a gateway does about a cluster whose time has run ahead; see [`kv_core::rewind`].
+//! What a gateway does about a cluster whose time has run ahead; see [`kv_core::cluster::rewind`].
 
+use kv_core::base::stamp::span_text;
+use kv_core::cluster::blocker::Blocker;
 use kv_core::control::Command;
-use kv_core::report::Blocker;
-use kv_core::stamp::span_text;
 use kv_core::{Reason, Result, Stamp, View, ensure};
 use proto::time::timestamp;
 use proto::v1;

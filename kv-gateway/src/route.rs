@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kv_core::quorum::{Quorum, Votes};
-use kv_core::ring::Ring;
-use kv_core::{Address, Name, Object, Result, Rules, Stamp, View, context};
-use kv_rpc::Node;
+use kv_core::base::quorum::{Quorum, Votes};
+use kv_core::layout::ring::Ring;
+use kv_core::replication::context;
+use kv_core::{Address, Name, Object, Result, Rules, Stamp, View};
+use kv_replicas::Lanes;
 use proto::internal::{Read, Write};
 
 /// One key, with the view and the time that its request goes by.
 #[derive(Clone)]
 pub struct Key {
-    pub node: Arc<Node>,
+    pub lanes: Arc<Lanes>,
     pub view: Arc<View>,
     pub rules: Arc<Rules>,
     pub address: Address,
@@ -98,29 +99,29 @@ impl Route {
 }
 
 impl Key {
-    pub fn new(node: &Arc<Node>, bucket_type: &str, bucket: &str, key: &str) -> Result<Self> {
+    pub fn new(lanes: &Arc<Lanes>, bucket_type: &str, bucket: &str, key: &str) -> Result<Self> {
         crate::tokens::check_type(Some(bucket_type))?;
         let address = Address::new(bucket_type, bucket, key)?;
-        let (view, now) = node.serving()?;
+        let (view, now) = lanes.node.serving()?;
         let rules = view.catalog.rules_at(&address)?.clone();
-        Ok(Self { node: node.clone(), view, rules, address, now })
+        Ok(Self { lanes: lanes.clone(), view, rules, address, now })
     }
 
     pub fn for_writing(
-        node: &Arc<Node>,
+        lanes: &Arc<Lanes>,
         bucket_type: &str,
         bucket: &str,
         key: &str,
     ) -> Result<Self> {
-        let key = Self::new(node, bucket_type, bucket, key)?;
+        let key = Self::new(lanes, bucket_type, bucket, key)?;
         let allowed = key.view.check_writable(key.address.bucket_type());
-        kv_rpc::planted!("against-the-link", let allowed = Ok(()));
+        kv_cluster::planted!("against-the-link", let allowed = Ok(()));
         allowed.map(|()| key)
     }
 
     /// Moves the view and the time on.
     pub fn refresh(&mut self) -> Result<()> {
-        let (view, now) = self.node.serving()?;
+        let (view, now) = self.lanes.node.serving()?;
         if view.catalog.changed_at != self.view.catalog.changed_at {
             self.rules = view.catalog.rules_at(&self.address)?.clone();
         }
@@ -130,7 +131,7 @@ impl Key {
 
     /// Whether partitions have changed hands since its view, so that its quorums prove nothing.
     pub fn is_outdated(&self) -> bool {
-        self.node.layout() != self.view.topology.layout
+        self.lanes.node.layout() != self.view.topology.layout
     }
 
     pub fn replicas(&self) -> usize {
@@ -184,11 +185,11 @@ impl Key {
         for node in rings.flat_map(|ring| ring.fallbacks(partition, props.n_val)) {
             let is_taken =
                 route.spares.contains(node) || route.targets.iter().any(|t| t.node == *node);
-            if props.sloppy_quorum && !is_taken && self.node.is_storing(node) {
+            if props.sloppy_quorum && !is_taken && self.lanes.node.is_storing(node) {
                 route.spares.insert(0, node.clone());
             }
         }
-        let is_down = |target: &&Target| !self.node.is_storing(&target.node);
+        let is_down = |target: &&Target| !self.lanes.node.is_storing(&target.node);
         let down: Vec<_> = route.targets.iter().filter(is_down).cloned().collect();
         route.targets.sort_by_key(|target| !self.view.topology.is_filled(&target.node));
         down.iter().for_each(|target| route.replace(target));

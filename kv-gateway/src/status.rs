@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kv_core::report::{Blocker, Report};
-use kv_core::rules::State;
-use kv_core::view::{Member, Role};
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::member::{Member, Role};
+use kv_core::cluster::report::Report;
+use kv_core::policy::rules::State;
 use kv_core::{Name, Result, Stamp, View};
+use kv_replicas::HasReplicas;
 use proto::respond;
 use proto::time::{from_signed_micros, timestamp};
 use proto::v1::{self, ReplicaState, cluster_server};
@@ -115,7 +117,7 @@ impl Gateway {
     }
 
     async fn inspect(&self, request: v1::InspectKeyRequest) -> Result<v1::InspectKeyResponse> {
-        let key = Key::new(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+        let key = Key::new(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
         let (ring, n_val) = (key.view.ring(), key.rules.props.n_val);
         let partition = ring.partition(&key.address);
         let primaries = ring.primaries(partition, n_val);
@@ -133,8 +135,12 @@ impl Gateway {
 
 async fn replica(key: &Key, target: &Target) -> v1::Replica {
     let read = async {
-        let outcomes =
-            key.node.read_all(&target.node, &[target.read(&key.address, true)], true).await?;
+        let outcomes = key
+            .lanes
+            .node
+            .replicas()
+            .read_all(&target.node, &[target.read(&key.address, true)], true)
+            .await?;
         outcomes.into_iter().next().unwrap_or_default().into_result()?.to_replica()
     };
     let mut replica = v1::Replica {

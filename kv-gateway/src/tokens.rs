@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use kv_core::access::{Caller, Need, Role};
+use kv_core::policy::access::{Caller, Need, Role};
 use kv_core::{Reason, Result};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;

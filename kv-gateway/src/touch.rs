@@ -6,9 +6,9 @@
 //!
 //! Invariant: no dot is minted, so a Touch outlives nothing that would have removed the value.
 
-use kv_core::quorum::Votes;
-use kv_core::replica::Replica;
-use kv_core::{Object, Reason, Result};
+use kv_core::base::quorum::Votes;
+use kv_core::replication::replica::Replica;
+use kv_core::{Object, Reason, Result, ensure};
 use proto::internal::write::Action;
 use proto::time::timestamp;
 use proto::v1::{TouchRequest, TouchResponse};
@@ -42,8 +42,12 @@ impl Gateway {
             let sent = if attempt == 1 { object.clone().into_head() } else { object.clone() };
             let touch = Action::Touch((&Replica { object: sent, read_at }).into());
             match replication.coordinate(touch).await {
-                Err(error) if error.reason == Reason::StaleCopy && attempt < ATTEMPTS => {
-                    attempt += 1
+                Err(error) if error.reason.wants_a_fresh_copy() => {
+                    ensure!(attempt < ATTEMPTS, StaleCopy, "{error}");
+                    attempt += 1;
+                }
+                Err(error) if error.reason == Reason::TooLate => {
+                    return Err(Reason::QuorumNotMet.because(error.message));
                 }
                 result => {
                     let Some(touched) = result?.to_replica()? else { return Ok(Object::default()) };
@@ -57,7 +61,7 @@ impl Gateway {
 
     pub(crate) async fn touch_one(&self, request: TouchRequest) -> Result<TouchResponse> {
         let mut key =
-            Key::for_writing(&self.node, &request.bucket_type, &request.bucket, &request.key)?;
+            Key::for_writing(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
         let object = self.renew(&mut key, |key| key.read_quorum(None, None), Values::None).await?;
         let live: Vec<_> = key.rules.visible(&object, key.now).collect();
         let deadlines = live.iter().filter_map(|sibling| key.rules.expires_at(sibling));

@@ -1,31 +1,35 @@
 //! What this cluster does for a peer that calls it. A removed cluster gets nothing.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use kv_cluster::{Fsync, Node};
+use kv_core::cluster::job::JobQuery;
+use kv_core::cluster::peer::PeerChange;
+use kv_core::cluster::peer_calls::{Call, Delivered};
 use kv_core::control::Command;
-use kv_core::fold::Select;
-use kv_core::job::JobQuery;
-use kv_core::peer::{Call, Delivered, PeerChange};
+use kv_core::scans::fold::Select;
 use kv_core::{Address, Reason, Result, View, ensure};
-use kv_rpc::Node;
-use kv_rpc::trees::TreeSource;
-use proto::internal::{Document, Entry, Origin, PeerRequest, PeerResponse, Write, WriteRequest};
-use serde::Serialize;
+use kv_replicas::HasReplicas;
+use kv_replicas::trees::TreeSource;
+use proto::Wire;
+use proto::internal::{Entry, Origin, PeerRequest, PeerResponse, Write, WriteRequest};
+use tokio::time::Instant;
 
 use crate::rules;
 use crate::trees::LocalTrees;
 
-fn with(answer: impl Serialize) -> PeerResponse {
-    PeerResponse { answer: Some(Document::of(&answer)), ..PeerResponse::default() }
+fn with(answer: impl Wire<PeerResponse>) -> PeerResponse {
+    answer.to_wire()
 }
 
-pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
+pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerResponse> {
     let (PeerRequest { from, call, writes }, (view, now)) = (request, node.serving()?);
     view.topology.check_not_removed(&from)?;
-    Ok(match Document::field(&call)? {
+    Ok(match Call::from_wire(call)? {
         Call::Standing => with(node.standing(&view)),
-        Call::Catalog => with(&*view.catalog),
-        Call::Count(filter) => with(node.count(filter, Select::Live).await?.0),
+        Call::Catalog => (*view.catalog).to_wire(),
+        Call::Count(filter) => with(node.replicas().count(filter, Select::Live).await?.0),
         Call::Receive { addresses, types } => with(
             rules::change(node, PeerChange::Receive { id: from, addresses, types, at: now })
                 .await?,
@@ -34,7 +38,7 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
         Call::Deliver { digests } => {
             with(take_delivery(node, &view, from, &digests, writes).await?)
         }
-        Call::Vouch => with(node.vouch(&view, writes).await?),
+        Call::Vouch => with(node.replicas().vouch(&view, writes).await?),
         Call::CommitFence { topology, fence, answers } => {
             with(node.propose(Command::CommitFence { topology, fence, answers }).await.map(drop)?)
         }
@@ -47,7 +51,7 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
                 .map_err(|_| Reason::NotReady.because("this member has not got the fence"))?;
             let request =
                 WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
-            let shares = node.write_primaries(&view, request).await?;
+            let shares = node.replicas().write_primaries(&view, request).await?;
             with(shares.into_iter().try_for_each(|(_, _, response)| response.map(drop))?)
         }
         Call::StartJob(spec) => with(node.start_job(*spec).await?),
@@ -65,7 +69,8 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
                 LocalTrees::new(node, &view, trees).heads(&segments, from, limit).await?;
             PeerResponse {
                 heads: heads.iter().map(|(address, head)| Entry::head(address, head)).collect(),
-                ..with(next)
+                next: next.to_wire(),
+                ..with(())
             }
         }
     })
@@ -74,7 +79,7 @@ pub async fn answer(node: &Node, request: PeerRequest) -> Result<PeerResponse> {
 /// A copy is delivered once every primary that is up has fsynced it, and at least one is up. They
 /// owe it to the rest.
 async fn take_delivery(
-    node: &Node,
+    node: &Arc<Node>,
     view: &View,
     from: String,
     digests: &BTreeMap<String, u64>,
@@ -103,14 +108,16 @@ async fn take_delivery(
         writes: taken,
         origin: Origin::Peer.into(),
         from_peer: from,
-        sync: true,
+        sync: Fsync::Delivery.is_made(),
         ..WriteRequest::default()
     };
-    for (name, share, response) in node.write_primaries(view, request).await? {
+    let asked = Instant::now();
+    for (name, share, response) in node.replicas().write_primaries(view, request).await? {
         let Ok(response) = response else {
             ensure!(!node.is_storing(&name), QuorumNotMet, "{name} did not store the delivery");
             continue;
         };
+        Fsync::Delivery.relied_on(&name, asked);
         for (at, outcome) in share.into_iter().zip(response.outcomes) {
             match outcome.into_result() {
                 Ok(outcome) => {

@@ -11,12 +11,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::filter::Scope;
-use kv_core::peer::{Call, ClusterId, Peer, Standing, Synced, Trees};
-use kv_core::tree::CACHED_BRANCHES;
+use kv_cluster::{Node, Worker};
+use kv_core::cluster::peer::{ClusterId, Peer};
+use kv_core::cluster::peer_calls::{Call, Standing, Synced, Trees};
+use kv_core::layout::tree::CACHED_BRANCHES;
+use kv_core::policy::scope::Scope;
 use kv_core::{Address, Object, Result, View, ensure};
-use kv_rpc::trees::{BRANCHES_PER_STEP, Differ};
-use kv_rpc::{Node, Worker};
+use kv_replicas::HasReplicas;
+use kv_replicas::trees::{BRANCHES_PER_STEP, Differ};
 
 use crate::trees::{LocalTrees, PeerTrees};
 
@@ -44,7 +46,7 @@ fn trees(view: &View, peer: &Peer, standing: &Standing, with_excluded: bool) -> 
     Ok(trees)
 }
 
-pub async fn run(node: &Node, peer: &ClusterId, with_excluded: bool) -> Result<Synced> {
+pub async fn run(node: &Arc<Node>, peer: &ClusterId, with_excluded: bool) -> Result<Synced> {
     let (view, now) = node.serving()?;
     let peer = view.topology.peer(peer)?;
     let name = &peer.name;
@@ -53,7 +55,7 @@ pub async fn run(node: &Node, peer: &ClusterId, with_excluded: bool) -> Result<S
         InvalidArgument,
         "this cluster does not send to {name}; add it with AddPeer first"
     );
-    let standing = node.ask_peer(peer, &Call::Standing, Vec::new()).await?;
+    let standing = node.replicas().ask_peer(peer, &Call::Standing, Vec::new()).await?;
     // What has expired is no difference, whichever side has got round to removing it.
     let without_dead = |address: &Address, head: &mut Object| {
         if let Ok(rules) = view.catalog.rules_at(address) {
@@ -72,7 +74,7 @@ pub async fn run(node: &Node, peer: &ClusterId, with_excluded: bool) -> Result<S
         {
             let keys = differ.keys(&differ.segments(branches).await?, without_dead).await?;
             synced.differences += keys.len() as u64;
-            synced.repaired += node.deliver(peer, &keys).await?;
+            synced.repaired += node.replicas().deliver(peer, &keys).await?;
         }
     }
     node.metrics.full_syncs.inc();

@@ -14,10 +14,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::peer::ClusterId;
-use kv_core::view::Role;
-use kv_core::{Name, Result, View, encoding};
-use kv_rpc::{Node, Worker, unlimited};
+use kv_cluster::{Node, Worker};
+use kv_core::cluster::member::Role;
+use kv_core::cluster::peer::ClusterId;
+use kv_core::records::encoding;
+use kv_core::{Name, Result, View};
+use kv_rpc::unlimited;
 use proto::internal::repl_server::ReplServer;
 use tokio::task::AbortHandle;
 use tonic::service::Routes;

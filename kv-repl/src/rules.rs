@@ -1,13 +1,16 @@
 //! Takes in a peer's rules for a type, if the links lead from there to here.
 
-use kv_core::catalog::BucketType;
-use kv_core::control::Command;
-use kv_core::fold::Select;
-use kv_core::peer::{self, Peer, PeerChange};
-use kv_core::{Result, View, ensure};
-use kv_rpc::Node;
+use std::sync::Arc;
 
-pub async fn change(node: &Node, change: PeerChange) -> Result<()> {
+use kv_cluster::Node;
+use kv_core::cluster::peer::{self, Peer, PeerChange};
+use kv_core::control::Command;
+use kv_core::policy::bucket_type::BucketType;
+use kv_core::scans::fold::Select;
+use kv_core::{Result, View, ensure};
+use kv_replicas::HasReplicas;
+
+pub async fn change(node: &Arc<Node>, change: PeerChange) -> Result<()> {
     node.propose(Command::ChangePeers(change)).await?;
     node.spread_view().await;
     Ok(())
@@ -26,7 +29,7 @@ pub fn has_news(view: &View, from: &Peer, name: &str, digest: u64) -> bool {
         }
 }
 
-pub async fn take(node: &Node, from: &str, name: &str, theirs: &BucketType) -> Result<()> {
+pub async fn take(node: &Arc<Node>, from: &str, name: &str, theirs: &BucketType) -> Result<()> {
     let (view, now) = node.serving()?;
     if !has_news(&view, view.topology.peer(from)?, name, theirs.digest) {
         return Ok(());
@@ -40,7 +43,7 @@ pub async fn take(node: &Node, from: &str, name: &str, theirs: &BucketType) -> R
     if view.catalog.bucket_type(&name).is_ok_and(|ours| !ours.is_followed()) {
         for filter in peer::affected(&view.catalog, &view.catalog.following(&name, &theirs, at)?) {
             let (scope, (count, _)) =
-                (filter.scope.clone(), node.count(filter, Select::Live).await?);
+                (filter.scope.clone(), node.replicas().count(filter, Select::Live).await?);
             ensure!(
                 count == 0,
                 PeerConflict,

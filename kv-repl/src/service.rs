@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use kv_core::peer::ClusterId;
-use kv_rpc::Node;
-use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest, repl_server};
+use kv_cluster::Node;
+use proto::Wire;
+use proto::internal::{
+    FullSyncRequest, PeerRequest, PeerResponse, RelayRequest, Synced, repl_server,
+};
 use proto::respond;
 use tonic::{Request, Response, Status};
 
@@ -34,9 +36,11 @@ impl repl_server::Repl for Service {
         respond(self.transport.send(request.into_inner()).await)
     }
 
-    async fn full_sync(&self, request: Request<Document>) -> Result<Response<Document>, Status> {
-        let peer: ClusterId = request.get_ref().parse().map_err(proto::to_status)?;
-        let synced = crate::full_sync::run(&self.node, &peer, true).await;
-        respond(synced.map(|synced| Document::of(&synced)))
+    async fn full_sync(
+        &self,
+        request: Request<FullSyncRequest>,
+    ) -> Result<Response<Synced>, Status> {
+        let synced = crate::full_sync::run(&self.node, &request.get_ref().peer_id, true).await;
+        respond(synced.map(|synced| synced.to_wire()))
     }
 }

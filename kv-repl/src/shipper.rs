@@ -10,10 +10,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::peer::ClusterId;
+use bytes::Bytes;
+use kv_cluster::{Node, Worker};
+use kv_core::cluster::peer::ClusterId;
 use kv_core::{Name, Result, ensure};
-use kv_rpc::{Node, Worker};
-use proto::internal::{Document, OutboxRequest, Write};
+use kv_replicas::HasReplicas;
+use proto::internal::{OutboxRequest, Write};
 
 const PAGE_KEYS: u32 = 1024;
 const LONG_POLL_MILLIS: u32 = 2000;
@@ -25,7 +27,7 @@ pub struct Shipper {
     peer: ClusterId,
     store: Name,
     limit: u32,
-    receipt: Option<Document>,
+    receipt: Option<Bytes>,
     left_some_out: bool,
 }
 
@@ -50,8 +52,10 @@ impl Worker for Shipper {
             wait_millis: LONG_POLL_MILLIS,
             view_version: view.topology.changed_at,
         };
-        let page =
-            node.vnode(&self.store, |mut vnode| async move { vnode.outbox(request).await }).await?;
+        let page = node
+            .replicas()
+            .vnode(&self.store, |mut vnode| async move { vnode.outbox(request).await })
+            .await?;
         (self.receipt, self.left_some_out) = (None, false);
         let (view, count) = (node.view_from(page.catalog_version).await?, page.entries.len());
         // The peer may have been paused, or given new addresses, while the call waited.
@@ -63,7 +67,7 @@ impl Worker for Shipper {
                 .into_iter()
                 .map(|entry| Write::merge_entry(entry, page.read_at))
                 .collect();
-            let delivered = node.offer(peer, writes).await?;
+            let delivered = node.replicas().offer(peer, writes).await?;
             if !delivered.stale.is_empty() {
                 self.limit = (count as u32).div_ceil(2);
                 return Ok(GATHER);

@@ -5,12 +5,14 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::peer::Call;
+use kv_cluster::Node;
+use kv_core::cluster::peer_calls::Call;
 use kv_core::{Reason, Result};
-use kv_rpc::{Dialer, Link, Node, unlimited};
+use kv_rpc::{Dialer, Link, unlimited};
 use parking_lot::Mutex;
+use proto::Wire;
 use proto::internal::repl_client::ReplClient;
-use proto::internal::{Document, PeerRequest, PeerResponse, RelayRequest};
+use proto::internal::{PeerRequest, PeerResponse, RelayRequest};
 use tonic::transport::Channel;
 
 /// Addresses that were only ever tried, and are forgotten beyond this.
@@ -52,7 +54,11 @@ pub struct Transport {
 
 impl Transport {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, channels: Mutex::default(), preferred: Mutex::default() }
+        Self {
+            channels: Mutex::new((node.dialer(), Channels::new())),
+            node,
+            preferred: Mutex::default(),
+        }
     }
 
     fn channel(&self, to: &(String, Weight)) -> Result<Channel> {
@@ -70,7 +76,7 @@ impl Transport {
     pub async fn send(&self, relayed: RelayRequest) -> Result<PeerResponse> {
         let RelayRequest { cluster_id, mut addresses, request } = relayed;
         let request = request.unwrap_or_default();
-        let (weight, limit) = weigh(&Document::field(&request.call)?);
+        let (weight, limit) = weigh(&Call::from_wire(request.call.clone())?);
         let preferred = self.preferred.lock().get(&cluster_id).cloned();
         addresses.sort_by_key(|address| Some(address) != preferred.as_ref());
         let (mut causes, mut other_release) = (Vec::new(), None);
@@ -114,7 +120,7 @@ impl Transport {
         let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, cluster_id)));
         let error = match tokio::time::timeout(limit, client.ask(request)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
-            Ok(Err(status)) => match kv_rpc::release::error_of(&status) {
+            Ok(Err(status)) => match kv_rpc::protocol::error_of(&status) {
                 error
                     if error.reason == Reason::NotReady
                         && status.code() == tonic::Code::Unimplemented =>

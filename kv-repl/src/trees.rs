@@ -1,26 +1,31 @@
 //! The trees that a full-sync compares. They do not depend on a cluster's ring or `n_val`: a
 //! segment is the top bits of a key's hash, and trees over different keys merge by XOR.
 
-use kv_core::filter::{Filter, Scope, Segments};
-use kv_core::fold::{Fold, Output, Page, Select};
-use kv_core::peer::{Call, Peer, Trees};
-use kv_core::tree::{CACHED_SIZE, SEGMENTS_PER_BRANCH, Tree};
+use std::sync::Arc;
+
+use kv_cluster::Node;
+use kv_core::cluster::peer::Peer;
+use kv_core::cluster::peer_calls::{Call, Trees};
+use kv_core::layout::tree::{CACHED_SIZE, SEGMENTS_PER_BRANCH, Tree};
+use kv_core::policy::scope::Scope;
+use kv_core::scans::filter::{Filter, Segments};
+use kv_core::scans::fold::{Fold, Output, Page, Select};
 use kv_core::{Result, View};
-use kv_rpc::Node;
-use kv_rpc::trees::{ClusterTree, HeadPage, TreeSource};
-use proto::internal::{Document, Entry};
+use kv_replicas::HasReplicas;
+use kv_replicas::trees::{ClusterTree, HeadPage, TreeSource};
+use proto::internal::Entry;
 
 /// What one comparison takes of a range; the rest is found by the next full-sync.
 const RANGE_HEADS_MAX: usize = 131_072;
 
 pub struct LocalTrees<'a> {
-    node: &'a Node,
+    node: &'a Arc<Node>,
     view: &'a View,
     trees: Trees,
 }
 
 impl<'a> LocalTrees<'a> {
-    pub fn new(node: &'a Node, view: &'a View, trees: Trees) -> Self {
+    pub fn new(node: &'a Arc<Node>, view: &'a View, trees: Trees) -> Self {
         Self { node, view, trees }
     }
 
@@ -42,7 +47,10 @@ impl<'a> LocalTrees<'a> {
         let (filter, now) =
             (Filter { segments, ..Filter::over(scope.clone()) }, self.node.clock.now()?);
         // Each cluster's compactions remove expired objects when they will, so only live ones count.
-        self.node.fold(self.view, &Fold { filter, select: Select::Live, output, now }, take).await
+        self.node
+            .replicas()
+            .fold(self.view, &Fold { filter, select: Select::Live, output, now }, take)
+            .await
     }
 }
 
@@ -80,7 +88,8 @@ impl TreeSource for LocalTrees<'_> {
             let reached = from.first().copied().map_or(0, u32::from);
             let mut trees = self.cached().filter(|tree| tree.n_val >= reached);
             let Some(tree) = trees.next() else { return Ok(HeadPage::default()) };
-            let next_tree = trees.next().map(|next| kv_core::keys::segment_prefix(next.n_val, 0));
+            let next_tree =
+                trees.next().map(|next| kv_core::layout::keys::segment_prefix(next.n_val, 0));
             let (heads, next) = tree.heads(segments, from, limit).await?;
             return Ok((heads, next.or(next_tree)));
         };
@@ -95,7 +104,7 @@ impl TreeSource for LocalTrees<'_> {
 }
 
 pub struct PeerTrees<'a> {
-    pub node: &'a Node,
+    pub node: &'a Arc<Node>,
     pub peer: &'a Peer,
     pub trees: Trees,
 }
@@ -104,16 +113,16 @@ impl TreeSource for PeerTrees<'_> {
     async fn hashes(&self, branches: &[u32], segments: bool) -> Result<Vec<u32>> {
         let call =
             Call::Hashes { trees: self.trees.clone(), branches: branches.to_vec(), segments };
-        Ok(self.node.call_peer(self.peer, &call, Vec::new()).await?.hashes)
+        Ok(self.node.replicas().call_peer(self.peer, &call, Vec::new()).await?.hashes)
     }
 
     async fn heads(&self, segments: &[u32], from: Vec<u8>, limit: u32) -> Result<HeadPage> {
         let call =
             Call::Heads { trees: self.trees.clone(), segments: segments.to_vec(), from, limit };
-        let response = self.node.call_peer(self.peer, &call, Vec::new()).await?;
+        let response = self.node.replicas().call_peer(self.peer, &call, Vec::new()).await?;
         Ok((
             response.heads.iter().map(Entry::to_head).collect::<Result<_>>()?,
-            Document::field(&response.answer)?,
+            response.next.map(Vec::from),
         ))
     }
 }

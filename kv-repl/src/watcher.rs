@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::catalog::Catalog;
-use kv_core::peer::{Call, ClusterId, LinkReport, Peer, PeerChange, Standing};
-use kv_core::report::Blocker;
+use kv_cluster::{Node, Worker};
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::peer::{ClusterId, LinkReport, Peer, PeerChange};
+use kv_core::cluster::peer_calls::{Call, Standing};
+use kv_core::policy::catalog::Catalog;
 use kv_core::{Error, Reason, Result, Stamp};
-use kv_rpc::{Node, Worker};
+use kv_replicas::HasReplicas;
 
 use crate::rules;
 
@@ -79,7 +81,8 @@ impl Watcher {
 
     async fn check(&self, peer: &Peer, now: Stamp) -> Result<LinkReport> {
         let node = &self.node;
-        let standing: Standing = node.ask_peer(peer, &Call::Standing, Vec::new()).await?;
+        let standing: Standing =
+            node.replicas().ask_peer(peer, &Call::Standing, Vec::new()).await?;
         let topology = node.view().topology.clone();
         let news = topology.news_in(standing.links.clone());
         if !news.is_empty() {
@@ -117,7 +120,7 @@ impl Watcher {
             && *known != addresses
         {
             let call = Call::Receive { addresses, types: types.clone() };
-            self.node.ask_peer::<()>(peer, &call, Vec::new()).await?;
+            self.node.replicas().ask_peer::<()>(peer, &call, Vec::new()).await?;
         }
         Ok(())
     }
@@ -144,7 +147,8 @@ impl Watcher {
         let mut wanted = standing.digests.clone();
         wanted.retain(|name, digest| rules::has_news(&view, peer, name, *digest));
         if !wanted.is_empty() {
-            let theirs: Catalog = node.ask_peer(peer, &Call::Catalog, Vec::new()).await?;
+            let theirs: Catalog =
+                node.replicas().ask_peer(peer, &Call::Catalog, Vec::new()).await?;
             for name in wanted.keys() {
                 note(name, rules::take(node, &peer.id, name, theirs.bucket_type(name)?).await)?;
             }
@@ -153,7 +157,7 @@ impl Watcher {
         for (name, ours) in view.catalog.types().filter(|(name, _)| peer.sends(name)) {
             if standing.digests.get(name) != Some(&ours.digest) {
                 let call = Call::Share { name: name.to_owned(), theirs: Box::new(ours.clone()) };
-                note(name, node.ask_peer(peer, &call, Vec::new()).await)?;
+                note(name, node.replicas().ask_peer(peer, &call, Vec::new()).await)?;
                 // Removing a cluster can leave two that send a type to a third, and not to each other.
                 note(name, view.topology.flow(name).check_one_origin(&peer.id, name))?;
             }

@@ -13,10 +13,11 @@ use tonic::service::Routes;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::Tls;
+use crate::network::Network;
+use crate::tls::Tls;
 
 /// Every internal call names its cluster, so that a reused address cannot mix two up.
-pub(crate) const CLUSTER_HEADER: &str = "ebb-cluster";
+pub const CLUSTER_HEADER: &str = "ebb-cluster";
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 
 pub(crate) const FRAME_BYTES: u32 = 256 << 10;
@@ -35,19 +36,26 @@ pub fn secure_endpoint(address: &str, tls: ClientTlsConfig) -> Result<Endpoint> 
 
 /// Connects to members and peers with one version of the certificates. A channel keeps those that
 /// it was made with, so it is made again when the node's dialer is no longer equal to its own.
-#[derive(Clone, Default)]
-pub struct Dialer(pub(crate) Option<Arc<Tls>>);
+#[derive(Clone)]
+pub struct Dialer {
+    network: Arc<dyn Network>,
+    tls: Option<Arc<Tls>>,
+}
 
 impl Dialer {
+    pub fn new(network: Arc<dyn Network>, tls: Option<Arc<Tls>>) -> Self {
+        Self { network, tls }
+    }
+
     pub fn dial(&self, address: &str) -> Result<Channel> {
         let secure = |tls: &Arc<Tls>| secure_endpoint(address, tls.client.clone());
-        Ok(self.0.as_ref().map_or_else(|| endpoint(address), secure)?.connect_lazy())
+        Ok(self.network.channel(self.tls.as_ref().map_or_else(|| endpoint(address), secure)?))
     }
 }
 
 impl PartialEq for Dialer {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+        self.tls.as_ref().map(Arc::as_ptr) == other.tls.as_ref().map(Arc::as_ptr)
     }
 }
 
@@ -68,27 +76,31 @@ fn endpoint_under(scheme: &str, address: &str) -> Result<Endpoint> {
 }
 
 #[derive(Clone)]
-pub(crate) enum Route {
+enum Route {
     Local(Routes),
     Remote(Channel),
 }
 
 #[derive(Clone)]
 pub struct Link {
-    pub(crate) route: Route,
-    pub(crate) cluster: Option<HeaderValue>,
+    route: Route,
+    cluster: Option<HeaderValue>,
     /// Changes when the member is dialled afresh.
-    pub(crate) connection: u64,
+    pub connection: u64,
 }
 
 impl Link {
+    pub fn local(routes: Routes) -> Self {
+        Self { route: Route::Local(routes), cluster: None, connection: 0 }
+    }
+
+    pub fn remote(channel: Channel, cluster: Option<HeaderValue>, connection: u64) -> Self {
+        Self { route: Route::Remote(channel), cluster, connection }
+    }
+
     /// To a member of another cluster, whose id may be empty at first contact.
     pub fn to_cluster(channel: Channel, id: &str) -> Self {
-        Self {
-            route: Route::Remote(channel),
-            connection: 0,
-            cluster: HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()),
-        }
+        Self::remote(channel, HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()), 0)
     }
 }
 

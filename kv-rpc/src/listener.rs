@@ -7,18 +7,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
+
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
-use crate::{Reloading, Tls};
+use crate::network::{Socket, Stream};
+use crate::reload::Reloading;
+use crate::tls::Tls;
 
 const CONNECTIONS_MAX: usize = 4096;
-const SILENCE: Duration = Duration::from_secs(60);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Accepting fails when file descriptors run out, and would then spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ pub enum Protocol {
 }
 
 pub struct Listener {
-    socket: TcpListener,
+    socket: Box<dyn Socket>,
     tls: Option<Arc<Reloading<Tls>>>,
     protocol: Protocol,
     room: Arc<Semaphore>,
@@ -38,13 +38,17 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn new(socket: TcpListener, tls: Option<Arc<Reloading<Tls>>>, protocol: Protocol) -> Self {
+    pub fn new(
+        socket: Box<dyn Socket>,
+        tls: Option<Arc<Reloading<Tls>>>,
+        protocol: Protocol,
+    ) -> Self {
         let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         Self { socket, tls, protocol, room, handshakes: JoinSet::new() }
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
+        self.socket.address()
     }
 
     pub async fn accept(&mut self) -> (Connection, SocketAddr) {
@@ -65,7 +69,7 @@ impl Listener {
         }
     }
 
-    fn greet(&mut self, stream: TcpStream, caller: SocketAddr) {
+    fn greet(&mut self, stream: Pin<Box<dyn Stream>>, caller: SocketAddr) {
         let room = self.room.clone().try_acquire_owned();
         let acceptor: Option<TlsAcceptor> = self.tls.as_ref().map(|tls| match self.protocol {
             Protocol::Grpc => tls.get().grpc.clone(),
@@ -73,25 +77,16 @@ impl Listener {
         });
         self.handshakes.spawn(async move {
             let _room = room.map_err(|_| io::Error::other("there are too many connections"))?;
-            stream.set_nodelay(true)?;
-            // HTTP/2 pings only a caller that has spoken, so one that vanished would keep its room.
-            SockRef::from(&stream).set_tcp_keepalive(
-                &TcpKeepalive::new().with_time(SILENCE).with_interval(SILENCE / 6),
-            )?;
             let stream: Pin<Box<dyn Stream>> = match acceptor {
                 Some(tls) => {
                     Box::pin(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??)
                 }
-                None => Box::pin(stream),
+                None => stream,
             };
             Ok((Connection { stream, _room }, caller))
         });
     }
 }
-
-trait Stream: AsyncRead + AsyncWrite + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Send> Stream for T {}
 
 /// A stream that counts against its listener's limit.
 pub struct Connection {

@@ -2,15 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kv_core::{Reason, Result};
 use parking_lot::RwLock;
-
-use crate::{Node, Worker};
-
-/// Kubernetes replaces a secret's files without a signal, so they are simply read again.
-const INTERVAL: Duration = Duration::from_secs(2);
 
 type Contents = Vec<Vec<u8>>;
 
@@ -52,12 +46,12 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         self.current.read().1.clone()
     }
 
-    /// Follows the files while the node runs. If they turn bad, the last good ones stay in use.
-    pub fn follow(self: &Arc<Self>, node: &Arc<Node>) {
-        node.spawn_worker(Follower(self.clone(), node.clone()));
+    pub fn names(&self) -> String {
+        names(&self.paths)
     }
 
-    fn reload(&self) -> Result<()> {
+    /// Reads the files again. If they have turned bad, the last good ones stay in use.
+    pub fn reload(&self) -> Result<()> {
         let contents = read(&self.paths)?;
         if contents != self.current.read().0 {
             let value =
@@ -66,24 +60,5 @@ impl<T: Send + Sync + 'static> Reloading<T> {
             tracing::info!("reloaded {}", names(&self.paths));
         }
         Ok(())
-    }
-}
-
-struct Follower<T>(Arc<Reloading<T>>, Arc<Node>);
-
-impl<T: Send + Sync + 'static> Worker for Follower<T> {
-    const NAME: &'static str = "reload";
-
-    async fn step(&mut self) -> Result<Duration> {
-        let (files, topic) = (self.0.clone(), names(&self.0.paths));
-        let reloaded = tokio::task::spawn_blocking(move || files.reload()).await;
-        match reloaded.map_err(|error| Reason::Internal.because(error.to_string()))? {
-            Ok(()) => self.1.clear_trouble(&topic),
-            Err(error) => {
-                let remedy = "correct it; the last good version is in use meanwhile";
-                self.1.report_trouble(&topic, format!("it {error}"), remedy);
-            }
-        }
-        Ok(INTERVAL)
     }
 }

@@ -1,21 +1,18 @@
 //! Serves gRPC on a socket until the node shuts down.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::{Reason, Result};
 use tokio_util::sync::CancellationToken;
 
 use tonic::body::Body;
-use tonic::service::Routes;
 
 use tonic::transport::Server;
-use tower::{Service, ServiceExt};
+use tower::Service;
 
-use crate::link::{CLUSTER_HEADER, FRAME_BYTES, WINDOW_BYTES};
-use crate::release::{PROTOCOL_HEADER, check_package};
-use crate::{Listener, Node};
+use crate::link::{FRAME_BYTES, WINDOW_BYTES};
+use crate::listener::Listener;
 
 /// Open streams would hold a graceful shutdown up for ever.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -49,28 +46,4 @@ where
         served = serving => served.map_err(|error| Reason::Internal.because(format!("{error:?}"))),
         () = deadline => Ok(()),
     }
-}
-
-/// Serves the cluster port, to this cluster and this protocol only.
-pub async fn serve_cluster(
-    node: Arc<Node>,
-    listener: &mut Listener,
-    routes: Routes,
-    stop: &CancellationToken,
-) -> Result<()> {
-    let service = tower::service_fn(move |request: http::Request<Body>| {
-        let theirs = request.headers().get(CLUSTER_HEADER).and_then(|id| id.to_str().ok());
-        let checked =
-            node.check_cluster(theirs).and(check_package(request.uri().path(), &node.name));
-        let routes = routes.clone();
-        async move {
-            let mut response = match checked {
-                Ok(()) => routes.oneshot(request).await?,
-                Err(error) => proto::to_status(error).into_http(),
-            };
-            response.headers_mut().insert(PROTOCOL_HEADER, kv_core::view::PROTOCOL.into());
-            Ok(response)
-        }
-    });
-    serve(listener, service, stop).await
 }

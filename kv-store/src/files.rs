@@ -4,7 +4,25 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use kv_core::backup::{FileSum, Files};
+use kv_core::cluster::backup::{FileSum, Files};
+use kv_core::{Error, Reason, Result};
+
+pub(crate) fn failed(path: &Path, error: &io::Error) -> Error {
+    Reason::Internal.because(format!("cannot use {}: {error}", path.display()))
+}
+
+/// Removes a directory with all that it holds, if it is there.
+pub fn remove_dir(path: &Path) -> Result<()> {
+    let removed = match std::fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| sync_parent(path)),
+    };
+    removed.map_err(|error| failed(path, &error))
+}
+
+pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
+    std::path::absolute(path)?.parent().map_or(Ok(()), sync)
+}
 
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()

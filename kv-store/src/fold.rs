@@ -1,14 +1,16 @@
 //! Feeds a fold one page of heads, reading only the ranges in which something can match.
 
-use kv_core::encoding::{decode_head, decode_posting};
-use kv_core::filter::Scope;
-use kv_core::fold::{Fold, Order, Output, Page, Position, Scanned};
-use kv_core::index::Posting;
-use kv_core::keys::{self, KeyRange};
-use kv_core::ring::Partition;
+use kv_core::layout::keys::{self, KeyRange};
+use kv_core::layout::ring::Partition;
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding::decode_head;
+use kv_core::scans::fold::{Fold, Order, Output, Page, Position, Scanned};
+use kv_core::scans::posting::{Posting, decode_posting};
 use kv_core::{Address, Result, Rules, View};
 
-use crate::{Db, Family, Flow};
+use crate::db::Db;
+use crate::engine::{Family, Flow};
+use crate::page::clipped;
 
 /// Keeps one call short even if the buckets have nothing in range.
 const BUCKETS_PER_PAGE: usize = 256;
@@ -140,9 +142,4 @@ impl Scan<'_> {
             agreed,
         )
     }
-}
-
-/// The part of a range from `from` on.
-pub fn clipped(range: KeyRange, from: &[u8]) -> KeyRange {
-    if from > range.start.as_slice() { from.to_vec()..range.end } else { range }
 }

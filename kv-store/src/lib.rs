@@ -1,14 +1,21 @@
-//! RocksDB as Ebb uses it: options, one memory budget for all stores, and the scan under folds.
+//! Stores: the engine that they run on, the one owner that writes to each, and their scans.
 
+mod batch;
 mod db;
+mod disk;
+mod engine;
 pub mod files;
-mod filter;
 pub mod fold;
-mod options;
-mod pace;
+mod owner;
+mod page;
+mod pool;
+mod rocks;
 
-pub use db::{Batch, Db, Family, Flow, on_disk, pardon, remove_dir};
-pub use filter::Removes;
-pub use options::{Budget, FamilySpec, LogDamage};
-
-pub use pace::Pace;
+pub use batch::{Batch, Change};
+pub use db::{Db, pardon};
+pub use disk::{Disk, Duty, Threads, Work};
+pub use engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Thoroughness, Visit};
+pub use owner::{Command, Owner, Queue, State};
+pub use page::{Seen, clipped};
+pub use pool::on_disk;
+pub use rocks::{LocalDisk, inspect};

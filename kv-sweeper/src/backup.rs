@@ -8,11 +8,12 @@
 
 use std::collections::BTreeMap;
 
-use kv_core::backup::{Files, Manifest, Request};
-use kv_core::encoding::FORMAT;
+use kv_core::cluster::backup::{Files, Manifest, Request};
+use kv_core::records::encoding::FORMAT;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_rpc::unlimited;
-use proto::internal::Document;
+use proto::Wire;
+use proto::internal::BackupRequest;
 use proto::internal::vnode_client::VnodeClient;
 
 use crate::run::{LONG_CALL, Run, SAVE_INTERVAL};
@@ -63,10 +64,10 @@ impl Run {
     ) -> Result<BTreeMap<Name, Files>, (Name, Error)> {
         let mut files = BTreeMap::new();
         for name in view.topology.storage_nodes() {
-            let request = Document::of(request);
+            let request: BackupRequest = request.to_wire();
             let ask =
                 |link| async move { unlimited!(VnodeClient::new(link)).backup(request).await };
-            let written = self.node.call(name, LONG_CALL, ask).await.and_then(|list| list.parse());
+            let written = self.node.call(name, LONG_CALL, ask).await.and_then(Files::from_wire);
             files.insert(name.clone(), written.map_err(|error| (name.clone(), error))?);
         }
         Ok(files)

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_cluster::{Node, Worker};
+use kv_core::cluster::job::{Job, JobId};
+use kv_core::cluster::member::Role;
 use kv_core::control::Command;
-use kv_core::job::{Job, JobId};
-use kv_core::view::Role;
 use kv_core::{Reason, Result, View};
-use kv_rpc::{Node, Worker};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 

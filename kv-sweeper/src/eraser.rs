@@ -5,7 +5,7 @@
 //!
 //! Invariant: neither removes a version that was written after it was inspected.
 
-use kv_core::encoding::encode;
+use kv_core::records::encoding::encode;
 use kv_core::{Address, Object, Result, Stamp, View};
 use proto::internal::Write;
 use proto::internal::write::Action;
@@ -17,7 +17,7 @@ impl Run {
     pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {
         self.send_each(view, heads, |address, head, now| {
             let erased = head.erased_up_to(self.spec.start, now);
-            kv_rpc::planted!("unconditional-erase",
+            kv_cluster::planted!("unconditional-erase",
                 let erased = Object { deleted_before: now, ..head.erased(now) });
             Write::new(address, Action::Delete(encode(&erased).into()))
         })

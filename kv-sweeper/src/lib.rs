@@ -15,7 +15,8 @@ mod turn;
 
 use std::sync::Arc;
 
-use kv_rpc::{Node, unlimited};
+use kv_cluster::Node;
+use kv_rpc::unlimited;
 use proto::internal::sweeper_server::SweeperServer;
 use tonic::service::Routes;
 

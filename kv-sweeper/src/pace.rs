@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kv_core::base::pace::{self, Work};
 use kv_core::{Reason, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-/// While clients are about, a job writes only this many keys at once, as a client's write waits
-/// behind them, and then rests for as long as that took.
-const BUSY_KEYS: usize = 96;
 const PAGES_PER_SECOND: u32 = 10;
 
 pub struct Pace {
@@ -45,7 +43,7 @@ impl Pace {
 
     /// How many keys of a page to write in one turn.
     pub fn turn_keys(&self) -> usize {
-        if *self.was_busy.lock() { BUSY_KEYS } else { usize::MAX }
+        pace::turn_keys(*self.was_busy.lock())
     }
 
     pub async fn admit(&self, keys: usize) -> Result<Turn> {
@@ -70,8 +68,9 @@ impl Turn {
     pub async fn finish(self, took: Duration, busy: bool) {
         drop(self.permit);
         *self.was_busy.lock() = busy;
-        if busy {
-            tokio::time::sleep(took).await;
+        let rest = pace::rest(Work::Page, took, busy);
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
         }
     }
 }

@@ -6,11 +6,13 @@
 //!
 //! Invariant: when the parts are done, no cluster holds or will be sent what the job removes.
 
-use kv_core::job::{Job, JobId, JobSpec, JobState, Task};
-use kv_core::peer::{Call, Peer};
-use kv_core::report::Blocker;
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Task};
+use kv_core::cluster::peer::Peer;
+use kv_core::cluster::peer_calls::Call;
 use kv_core::{Error, Name, Reason, Result, Stamp};
-use kv_rpc::peers::Group;
+use kv_replicas::HasReplicas;
+use kv_replicas::peers::Group;
 
 use crate::run::{POLL, Run};
 
@@ -38,7 +40,7 @@ impl Run {
             let view = self.node.view();
             let mut blockers = self.peer_blockers();
             let bucket_type = &self.spec.filter.scope.bucket_type;
-            match self.node.survey(&view, |peer| peer.sends(bucket_type)).await {
+            match self.node.replicas().survey(&view, |peer| peer.sends(bucket_type)).await {
                 Ok(group) if is_ready(&group) => {
                     self.block(Vec::new());
                     return group;
@@ -79,7 +81,7 @@ impl Run {
         if !matches!(self.spec.task, Task::Erase { .. }) {
             return;
         }
-        let least = |group: &Group, time: fn(&kv_core::peer::Standing) -> Stamp| {
+        let least = |group: &Group, time: fn(&kv_core::cluster::peer_calls::Standing) -> Stamp| {
             group.iter().map(|(_, theirs)| time(theirs)).fold(time(&ours()), Stamp::min)
         };
         self.await_group(|group| least(group, |standing| standing.settled) > self.spec.start).await;
@@ -144,10 +146,10 @@ impl Run {
                     node.cluster_id().unwrap_or_default()
                 ));
                 let spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
-                node.ask_peer(peer, &Call::StartJob(Box::new(spec)), Vec::new()).await?
+                node.replicas().ask_peer(peer, &Call::StartJob(Box::new(spec)), Vec::new()).await?
             }
         };
-        let part: Option<Job> = node.ask_peer(peer, &Call::Job(id), Vec::new()).await?;
+        let part: Option<Job> = node.replicas().ask_peer(peer, &Call::Job(id), Vec::new()).await?;
         match &part {
             Some(_) => self.parts.lock().insert(peer.id.clone(), id),
             None => self.parts.lock().remove(&peer.id),

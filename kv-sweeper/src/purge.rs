@@ -9,7 +9,8 @@
 use std::sync::atomic::Ordering;
 
 use kv_core::Result;
-use kv_core::fold::Select;
+use kv_core::scans::fold::Select;
+use kv_replicas::HasReplicas;
 
 use crate::run::{Run, SAVE_INTERVAL};
 
@@ -29,6 +30,7 @@ impl Run {
         loop {
             match self
                 .node
+                .replicas()
                 .count(self.spec.filter.clone(), Select::WrittenAfter(self.spec.start))
                 .await
             {

@@ -1,4 +1,4 @@
-//! The reaper: it carries the messages of the protocol in [`kv_core::reap`], to this cluster's
+//! The reaper: it carries the messages of the protocol in [`kv_core::replication::reap`], to this cluster's
 //! primaries and to every cluster that the type is connected to.
 //!
 //! A tombstone that is spent is simply removed wherever it can be. Any other is removed only
@@ -11,13 +11,17 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
+use kv_core::cluster::peer::Peer;
+use kv_core::cluster::peer_calls::{Call, Vouched};
 use kv_core::control::Command;
-use kv_core::encoding::encode;
-use kv_core::peer::{Call, Peer, Vouched};
-use kv_core::reap::{self, Fence};
-use kv_core::replica::Replica;
+use kv_core::records::encoding::encode;
+use kv_core::replication::reap::{self, Fence};
+use kv_core::replication::replica::Replica;
 use kv_core::{Address, Error, Name, Object, Reason, Result, Stamp, View};
-use kv_rpc::peers::Group;
+use kv_replicas::HasReplicas;
+use kv_replicas::peers::Group;
+use proto::Wire;
+use proto::internal::PeerResponse;
 use proto::internal::Write;
 use proto::internal::write::Action;
 
@@ -45,7 +49,7 @@ impl Run {
                 others.push(place);
             }
         }
-        kv_rpc::planted!("reap-without-evidence", let spent = {
+        kv_cluster::planted!("reap-without-evidence", let spent = {
             others.clear();
             let reap = |(address, tombstone): &_| Write::new(address, Action::Reap(encode(tombstone).into()));
             heads.iter().map(reap).enumerate().collect()
@@ -77,11 +81,11 @@ impl Run {
         }
 
         // Step 1.
-        let mut group = node.survey(view, |peer| peer.shares(bucket_type)).await?;
+        let mut group = node.replicas().survey(view, |peer| peer.shares(bucket_type)).await?;
         let (flow, own) = (view.topology.flow(bucket_type), view.topology.own_id());
         let is_reached = |peer: &Peer| flow.leads(own, &peer.id);
         let merges_everywhere = false;
-        kv_rpc::planted!("against-the-link", let merges_everywhere = true);
+        kv_cluster::planted!("against-the-link", let merges_everywhere = true);
         let is_reached = |peer: &Peer| merges_everywhere || is_reached(peer);
         group.retain(|(peer, theirs)| is_reached(peer) || theirs.digests.contains_key(bucket_type));
         let holders = group.iter().map(|(peer, theirs)| {
@@ -141,7 +145,7 @@ impl Run {
             self.ask::<Vouched>(peer.clone(), Call::Vouch, writes(is_reached(peer)))
         };
         let theirs = try_join_all(group.iter().map(vouch).collect::<Vec<_>>()).await?;
-        let answers = self.node.vouch(view, writes(true)).await.map_err(here)?.answers;
+        let answers = self.node.replicas().vouch(view, writes(true)).await.map_err(here)?.answers;
         let fence = Fence::new(theirs.iter().flat_map(|of| &of.answers).chain(&answers), settled);
         let contradicted = theirs.iter().flat_map(|of| of.contradicted.clone()).collect();
         for ((peer, standing), Vouched { answers, .. }) in group.iter().zip(theirs) {
@@ -156,12 +160,16 @@ impl Run {
         self.node.propose(commit).await.map_err(here).map(|_| (fence, contradicted))
     }
 
-    async fn ask<T: serde::de::DeserializeOwned>(
+    async fn ask<T: Wire<PeerResponse>>(
         &self,
         peer: Peer,
         call: Call,
         writes: Vec<Write>,
     ) -> Named<T> {
-        self.node.ask_peer(&peer, &call, writes).await.map_err(|error| (peer.name, error))
+        self.node
+            .replicas()
+            .ask_peer(&peer, &call, writes)
+            .await
+            .map_err(|error| (peer.name, error))
     }
 }

@@ -8,12 +8,14 @@ use std::collections::HashSet;
 
 use futures::future::join;
 use futures::stream::{self, StreamExt};
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::{Fold, Output, Position, Select};
-use kv_core::job::{Cursor, Task};
-use kv_core::ring::Partition;
-use kv_core::{Error, Name, Result, View, encoding};
-use proto::internal::{Origin, WriteRequest};
+use kv_core::cluster::job::{Cursor, Task};
+use kv_core::layout::ring::Partition;
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::{Fold, Output, Position, Select};
+use kv_core::{Error, Name, Reason, Result, View};
+use kv_replicas::HasReplicas;
 
 use crate::run::Run;
 
@@ -127,7 +129,8 @@ impl Run {
         from: Option<Position>,
         rank: usize,
     ) -> Result<()> {
-        let mut page = self.node.fold_page(name, fold, partitions, from.as_ref()).await?;
+        let mut page =
+            self.node.replicas().fold_page(name, fold, partitions, from.as_ref()).await?;
         let mut met = HashSet::new();
         loop {
             if met.len() > MET_MAX {
@@ -138,7 +141,7 @@ impl Run {
             });
             let ahead = async {
                 let next = page.next.as_ref()?;
-                Some(self.node.fold_page(name, fold, partitions, Some(next)).await)
+                Some(self.node.replicas().fold_page(name, fold, partitions, Some(next)).await)
             };
             let (ahead, worked) = join(ahead, self.work_on(&page, rank)).await;
             worked?;
@@ -151,10 +154,13 @@ impl Run {
     /// A job is not done while a loss of power could undo it.
     async fn make_durable(&self, view: &View) {
         for name in view.topology.storage_nodes() {
-            let request =
-                WriteRequest { origin: Origin::Job.into(), sync: true, ..WriteRequest::default() };
-            if let Err(error) = self.node.write_all(name, request).await {
-                self.missed(name, error);
+            let epoch = view.topology.stores.get(name).map(|store| store.epoch);
+            match self.node.replicas().attest(name, view).await {
+                Ok(answer) if Some(answer.epoch) == epoch => {}
+                Ok(_) => {
+                    self.missed(name, Reason::Conflict.because("it restarted during the round"))
+                }
+                Err(error) => self.missed(name, error),
             }
         }
     }

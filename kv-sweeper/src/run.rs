@@ -13,15 +13,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use kv_cluster::Node;
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Progress, Task};
+use kv_core::cluster::peer::ClusterId;
 use kv_core::control::Command;
-use kv_core::filter::Scope;
-use kv_core::job::{Job, JobId, JobSpec, JobState, Progress, Task};
-use kv_core::peer::ClusterId;
-use kv_core::report::Blocker;
+use kv_core::policy::scope::Scope;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
-use kv_rpc::{Node, unlimited};
+use kv_replicas::HasReplicas;
+use kv_rpc::unlimited;
 use parking_lot::Mutex;
-use proto::internal::Document;
+use proto::Wire;
+use proto::internal::ScrubRequest;
 use proto::internal::vnode_client::VnodeClient;
 use tokio::sync::Semaphore;
 
@@ -204,7 +207,7 @@ impl Run {
     pub async fn hints_before(&self, view: &View, time: Stamp) -> Vec<Blocker> {
         let mut blockers = Vec::new();
         // Asked directly: a report may be older than a write that was acknowledged before the job.
-        for (name, answer) in self.node.advance_clocks(view, self.spec.start).await {
+        for (name, answer) in self.node.replicas().advance_clocks(view, self.spec.start).await {
             match (self.node.store_blocker(&name, view), answer) {
                 (Some(blocker), _) => blockers.push(blocker),
                 (None, Err(error)) => blockers.push(self.failure_blocker(&name, &error)),
@@ -293,7 +296,7 @@ impl Run {
         scope: Option<&Scope>,
         view: &View,
     ) -> Option<Blocker> {
-        let scope = Document::of(&scope);
+        let scope = ScrubRequest { scope: scope.map(Wire::to_wire) };
         let scrub = |link| async move { unlimited!(VnodeClient::new(link)).scrub(scope).await };
         if let Err(error) = self.node.call(name, LONG_CALL, scrub).await {
             return self

@@ -9,15 +9,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::filter::{Filter, Scope};
-use kv_core::fold::{Fold, Order, Output, Position, Select};
-use kv_core::job::{JobSpec, Sweep, Task};
-use kv_core::props::OFF;
-use kv_core::view::Role;
-use kv_core::{Result, Stamp, View, encoding, limits};
-use kv_rpc::{Node, Worker};
+use kv_cluster::{Node, Worker};
+use kv_core::base::limits;
+use kv_core::cluster::job::{JobSpec, Sweep, Task};
+use kv_core::cluster::member::Role;
+use kv_core::policy::props::OFF;
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding;
+use kv_core::scans::filter::Filter;
+use kv_core::scans::fold::{Fold, Order, Output, Position, Select};
+use kv_core::{Result, Stamp, View};
+use kv_replicas::HasReplicas;
 use parking_lot::Mutex;
-use proto::internal::{Document, sweeper_server};
+use proto::Wire;
+use proto::internal::{ListSweepsRequest, ListSweepsResponse, sweeper_server};
 use tonic::{Request, Response, Status};
 
 const PERIOD_MIN: Duration = Duration::from_secs(1);
@@ -111,7 +116,7 @@ impl Schedule {
                 sweeper: node.name.clone(),
                 period,
                 last: None,
-                next: now.plus(period.min(FIRST_WITHIN).mul_f64(rand::random())),
+                next: now.plus(period.min(FIRST_WITHIN).mul_f64(self.node.random.fraction())),
                 backlog: 0,
                 examined: 0,
                 job: None,
@@ -212,7 +217,12 @@ impl Schedule {
             for (name, partitions) in view.ring().rank(rank) {
                 let mut from = Some(Position::start(Order::Time));
                 while let Some(position) = from.take() {
-                    match self.node.fold_page(&name, fold, &partitions, Some(&position)).await {
+                    match self
+                        .node
+                        .replicas()
+                        .fold_page(&name, fold, &partitions, Some(&position))
+                        .await
+                    {
                         Ok(page) => {
                             (due, examined, from) =
                                 (due + page.matched, examined + page.examined, page.next)
@@ -234,7 +244,10 @@ impl Schedule {
 
 #[tonic::async_trait]
 impl sweeper_server::Sweeper for Schedule {
-    async fn list_sweeps(&self, _: Request<Document>) -> Result<Response<Document>, Status> {
+    async fn list_sweeps(
+        &self,
+        _: Request<ListSweepsRequest>,
+    ) -> Result<Response<ListSweepsResponse>, Status> {
         let view = self.node.view();
         let mut sweeps: Vec<_> = self.sweeps.lock().values().cloned().collect();
         for sweep in &mut sweeps {
@@ -242,7 +255,7 @@ impl sweeper_server::Sweeper for Schedule {
             sweep.backlog =
                 running.map_or(0, |job| sweep.backlog.saturating_sub(job.progress.counts.matched));
         }
-        Ok(Response::new(Document::of(&sweeps)))
+        Ok(Response::new(ListSweepsResponse { sweeps: sweeps.to_wire() }))
     }
 }
 

@@ -1,19 +1,20 @@
-//! Carries out a transfer; [`kv_core::transfer`] has the protocol.
+//! Carries out a transfer; [`kv_core::cluster::transfer`] has the protocol.
 //!
 //! In each phase every store in turn sends what it must, a page at a time. Then all of them fsync
 //! and answer, and the control plane moves on.
 //!
 //! Invariant: a phase ends only if no store was lost since its first page.
 
-use std::time::Instant;
-
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::Cursor;
+use kv_core::cluster::topology::{Phase, Transfer};
 use kv_core::control::Command;
-use kv_core::fold::{Order, Position};
-use kv_core::job::Cursor;
-use kv_core::report::Blocker;
-use kv_core::transfer::{Phase, Transfer};
-use kv_core::{Name, Result, Stamp, View, encoding};
+use kv_core::records::encoding;
+use kv_core::scans::fold::{Order, Position};
+use kv_core::{Name, Result, Stamp, View};
+use kv_replicas::HasReplicas;
 use proto::internal::TransferRequest;
+use tokio::time::Instant;
 
 use crate::run::{POLL, Run};
 
@@ -79,8 +80,8 @@ impl Run {
             return Err(blockers);
         }
         let advanced = async {
-            let answers = self.node.answers(&now).await?;
-            self.save(kv_core::job::JobState::Running).await?;
+            let answers = self.node.replicas().attest_all(&now).await?;
+            self.save(kv_core::cluster::job::JobState::Running).await?;
             self.node
                 .propose(Command::AdvanceTransfer { topology: now.topology.changed_at, answers })
                 .await
@@ -103,6 +104,7 @@ impl Run {
             };
             let page = self
                 .node
+                .replicas()
                 .vnode(name, |mut vnode| async move { vnode.transfer(request).await })
                 .await?;
             position =

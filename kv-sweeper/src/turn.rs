@@ -1,12 +1,13 @@
 //! Acts on one page of a round, a turn at a time, and counts what became of its keys.
 
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
-use kv_core::fold::Page;
-use kv_core::job::Task;
+use kv_core::cluster::job::Task;
+use kv_core::scans::fold::Page;
 use kv_core::{Address, Object, Result, View};
+use kv_replicas::HasReplicas;
 use proto::internal::{Origin, Outcome, Write, WriteRequest};
+use tokio::time::Instant;
 
 use crate::round::REAP_PAGE_KEYS;
 use crate::run::Run;
@@ -64,7 +65,7 @@ impl Run {
 
     async fn repair(&self, heads: &Heads) -> Result<Tally> {
         let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
-        let reconciled = self.node.reconcile(&addresses).await?;
+        let reconciled = self.node.replicas().reconcile(&addresses).await?;
         for (name, error) in reconciled.full {
             self.missed(&name, error);
         }
@@ -78,7 +79,7 @@ impl Run {
     async fn replicate(&self, view: &View, heads: &Heads) -> Result<Tally> {
         let peer = view.topology.peer(self.spec.peer.as_deref().unwrap_or_default())?;
         let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
-        self.node.deliver(peer, &addresses).await?;
+        self.node.replicas().deliver(peer, &addresses).await?;
         Ok(Tally { votes: vec![(1, 1); heads.len()], busy: false })
     }
 
@@ -115,7 +116,7 @@ impl Run {
         let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
         let request =
             WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
-        for (name, share, response) in self.node.write_primaries(view, request).await? {
+        for (name, share, response) in self.node.replicas().write_primaries(view, request).await? {
             let response = match response {
                 Ok(response) => response,
                 Err(error) => {

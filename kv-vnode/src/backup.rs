@@ -5,11 +5,12 @@ use std::path::Path;
 
 use std::time::Duration;
 
-use kv_core::backup::{CLAIM, Files, MANIFEST, Manifest, Request};
-use kv_core::encoding::decode_head;
-use kv_core::reap::Marks;
-use kv_core::{Reason, Result, ensure, keys};
-use kv_store::{Db, Flow, files, remove_dir};
+use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest, Request};
+use kv_core::layout::keys;
+use kv_core::records::encoding::decode_head;
+use kv_core::replication::reap::Marks;
+use kv_core::{Reason, Result, ensure};
+use kv_store::{Flow, files};
 
 use crate::schema::{EXPIRING, HINTS, INDEX, LEDGERS, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::store::Store;
@@ -20,13 +21,7 @@ const MARK_AGE_MAX: Duration = Duration::from_secs(60);
 /// Reads the whole of a checkpoint that no manifest lists the files of, and gives its store's id.
 pub fn check_format_1(path: &Path, name: &str, manifest: &Manifest) -> Result<u64> {
     let others = [INDEX, TOMBSTONES, HINTS, LOG, LEDGERS];
-    let db = Db::inspect(path, &[&[MAIN, EXPIRING], &others[..]].concat())?;
-    // Only a record of the store's files that was cut short leaves a table out.
-    if let Some(stray) = db.stray_tables()?.first() {
-        return Err(
-            Reason::Corrupt.because(format!("its MANIFEST does not list {}", stray.display()))
-        );
-    }
+    let db = kv_store::inspect(path, &[&[MAIN, EXPIRING], &others[..]].concat(), true)?;
     let lost = || Reason::Corrupt.because("it has lost its own settings");
     let (id, marks): (u64, Marks) = db.meta("id")?.zip(db.meta("marks")?).ok_or_else(lost)?;
     ensure!(
@@ -69,9 +64,10 @@ fn claim(directory: &Path, id: &str) -> std::io::Result<bool> {
 }
 
 impl Store {
+    /// A chore, so an attempt whose caller has given up ends before the next begins.
     pub fn back_up(&self, request: &Request) -> Result<Files> {
         let (directory, name) = (Path::new(&request.directory), &*self.node.name);
-        let _turn = self.backing_up.lock();
+
         let unusable = |error| {
             Reason::InvalidArgument
                 .because(format!("{name} cannot write to {}: {error}", directory.display()))
@@ -89,7 +85,7 @@ impl Store {
         self.check_filled(&self.node.view())?;
         // An earlier attempt's. Its manifest goes first, as that says that the backup is whole.
         files::remove(directory, MANIFEST).map_err(unusable)?;
-        remove_dir(&directory.join(name))?;
+        files::remove_dir(&directory.join(name))?;
         self.db.checkpoint(&directory.join(name))?;
         files::sum_all(&directory.join(name)).map_err(unusable)
     }

@@ -6,28 +6,44 @@
 //!
 //! Invariant: a missed write has a note before its store is off the list.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kv_cluster::Worker;
 use kv_core::{Name, Result};
-use kv_rpc::Worker;
-use kv_rpc::trees::{BRANCHES_PER_STEP, Differ};
-use kv_store::on_disk;
+use kv_replicas::trees::{BRANCHES_PER_STEP, Differ};
+use kv_store::{Batch, Command};
 
-use crate::store::Store;
+use crate::debts::NoteAgain;
+use crate::handle::Handle;
+use crate::state::State;
 
 const RETRY: Duration = Duration::from_millis(250);
 /// Few enough that no comparison of their heads stops short.
 const SEGMENTS_PER_STEP: usize = 8;
 
-pub struct Comparison(pub Arc<Store>);
+pub struct Comparison(pub Handle);
+
+/// Strikes a member off the list, if one is given, and gives the rest.
+struct StrikeOff(Option<Name>);
+
+impl Command<State> for StrikeOff {
+    type Reply = BTreeSet<Name>;
+
+    fn apply(self, State { notes, .. }: &mut State, batch: &mut Batch) -> Result<Self::Reply> {
+        let mut members = notes.uncompared.clone();
+        if self.0.is_some_and(|member| members.remove(&member)) {
+            notes.set_uncompared(members.clone(), batch);
+        }
+        Ok(members)
+    }
+}
 
 impl Worker for Comparison {
     const NAME: &'static str = "comparison";
 
     async fn step(&mut self) -> Result<Duration> {
-        let store = self.0.clone();
-        let members = on_disk(move || Ok(store.writer.lock().notes.uncompared.clone())).await?;
+        let members = self.0.owner.ask(StrikeOff(None)).await?;
         if members.is_empty() {
             return std::future::pending().await;
         }
@@ -41,7 +57,7 @@ impl Worker for Comparison {
 
 impl Comparison {
     async fn compare(&self, member: &Name) -> Result<()> {
-        let (store, node, view) = (&self.0, &self.0.node, self.0.node.view());
+        let (owner, node, view) = (&self.0.owner, &self.0.store.node, self.0.store.node.view());
         for n_val in
             view.catalog.n_vals().into_iter().filter(|_| view.topology.is_storage_node(member))
         {
@@ -51,12 +67,10 @@ impl Comparison {
             }
             for branches in differ.branches(shared).await?.chunks(BRANCHES_PER_STEP) {
                 for segments in differ.segments(branches).await?.chunks(SEGMENTS_PER_STEP) {
-                    let (keys, store, view) =
-                        (differ.keys(segments, |_, _| {}).await?, store.clone(), view.clone());
-                    on_disk(move || store.note_again(&view, keys)).await?;
+                    owner.ask(NoteAgain(differ.keys(segments, |_, _| {}).await?)).await?;
                 }
             }
         }
-        store.on_disk_for(member, Store::end_comparison).await
+        owner.ask(StrikeOff(Some(member.clone()))).await.map(drop)
     }
 }

@@ -9,44 +9,45 @@
 //!
 //! Invariant: a note is removed only when its member has all that this store had when it was made.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::replica::Replica;
-use kv_core::{Address, Name, Result, Stamp, keys};
-use kv_rpc::{BATCH_BYTES, Worker};
-use kv_store::fold::clipped;
-use kv_store::{Flow, on_disk};
+use kv_cluster::{Fsync, Worker};
+use kv_core::base::limits::Room;
+use kv_core::layout::keys;
+use kv_core::replication::replica::Replica;
+use kv_core::{Address, Name, Result, Stamp};
+use kv_replicas::BATCH_BYTES;
+use kv_store::{Batch, Command, Seen};
 use proto::internal::{Origin, WriteRequest};
+use tokio::time::Instant;
 
-use crate::notes::date;
+use crate::handle::Handle;
 use crate::schema::NOTES;
-use crate::store::{Slot, Store};
+use crate::slot::Slot;
+use crate::state::State;
+use crate::state::notes::date;
+use crate::store::Store;
 
 const PAGE_NOTES: usize = 1024;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Courier(pub Arc<Store>);
+pub struct Courier(pub Handle);
 
 #[derive(Default)]
 struct Page {
     /// Each with its date, and with the place of its record unless it has lapsed.
     notes: Vec<(Address, Stamp, Option<usize>)>,
     records: Vec<(Address, Replica)>,
+    next: Option<Vec<u8>>,
 }
 
 impl Worker for Courier {
     const NAME: &'static str = "courier";
 
     async fn step(&mut self) -> Result<Duration> {
-        let (store, node) = (self.0.clone(), &self.0.node);
-        let owed = on_disk(move || Ok(store.writer.lock().notes.on_disk.oldest())).await?;
-        let view = node.view();
-        let is_due =
-            |member: &Name| node.is_storing(member) || !view.topology.is_storage_node(member);
+        let due = self.0.owner.ask(BeginPasses).await?;
         // Side by side, so that a member that hangs holds no other up.
-        let passes: Vec<_> =
-            owed.into_keys().filter(is_due).map(|member| self.pass(member)).collect();
+        let passes: Vec<_> = due.into_iter().map(|member| self.pass(member)).collect();
         futures::future::join_all(passes)
             .await
             .into_iter()
@@ -56,81 +57,92 @@ impl Worker for Courier {
 
 impl Courier {
     async fn pass(&self, member: Name) -> Result<()> {
-        let store = &self.0;
-        store
-            .on_disk_for(&member, |store, member| {
-                store.writer.lock().notes.on_disk.begin_pass(member);
-                Ok(())
-            })
-            .await?;
-        let (mut from, mut refusal) = (Vec::new(), Ok(()));
-        loop {
-            let page = store.on_disk_for(&member, move |store, member| store.noted(member, &from));
-            let Page { notes, records } = page.await?;
-            let Some((last, ..)) = notes.last() else { break };
-            from = keys::after(&keys::hint(&member, last));
-
-            let view_version = store.node.view().rules_version();
+        let (Handle { store, owner }, mut refusal) = (&self.0, Ok(()));
+        let mut page = Page { next: Some(Vec::new()), ..Page::default() };
+        while let (Some(from), of) = (page.next, member.clone()) {
+            page = self.0.read(move |store| store.noted(&of, &from)).await?;
             let template = WriteRequest {
                 origin: Origin::Note.into(),
-                sync: true,
-                view_version,
+                sync: Fsync::Note.is_made(),
+                view_version: store.node.view().rules_version(),
                 ..WriteRequest::default()
             };
-            let sent =
-                store.send_heads_first(&member, &Vec::from_iter(&records), &template).await?;
-            let notes = notes.into_iter().map(|(address, date, place)| {
+            let (records, asked) = (Vec::from_iter(&page.records), Instant::now());
+            let sent = store.send_heads_first(&member, &records, &template).await?;
+            if !records.is_empty() {
+                Fsync::Note.relied_on(&member, asked);
+            }
+            let notes = page.notes.into_iter().map(|(address, date, place)| {
                 let error = place.and_then(|place| sent.outcomes[place].as_ref().err());
                 error.iter().for_each(|&error| refusal = Err(error.clone()));
                 (address, date, error.is_none())
             });
-            let notes = notes.collect();
-            store.on_disk_for(&member, move |store, member| store.settle(member, notes)).await?;
+            let (member, notes, ends_pass) = (member.clone(), notes.collect(), page.next.is_none());
+            owner.ask(Settle { member, notes, ends_pass }).await?;
         }
-        store
-            .on_disk_for(&member, |store, member| {
-                store.writer.lock().notes.on_disk.end_pass(member);
-                Ok(())
-            })
-            .await?;
         refusal
     }
 }
 
 impl Store {
     fn noted(&self, member: &Name, from: &[u8]) -> Result<Page> {
-        let (view, mut page, mut bytes) = (self.serving_view()?, Page::default(), 0);
+        let (view, mut page) = (self.serving_view()?, Page::default());
         let read_at = self.proof(&view, self.stamp(&view)?);
-        let range = clipped(keys::starting_with(&keys::name_prefix(member)), from);
-        self.db.scan(&[NOTES], &range, |key, value| {
+        let (range, room) = (
+            keys::starting_with(&keys::name_prefix(member)),
+            &mut Room::new(PAGE_NOTES, BATCH_BYTES),
+        );
+        page.next = self.db.page(&[NOTES], &range, from, room, |key, value| {
             let slot = Slot { address: keys::parse_hint(key)?.1, hint_for: None };
             let is_holder = view.holders(&slot.address)?.any(|name| name == member);
             let record = if is_holder { self.peek(&slot, &view, false)? } else { None };
+            let bytes = key.len() + record.as_ref().map_or(0, |object| object.body_bytes());
             let place = record.map(|object| {
-                bytes += object.body_bytes();
                 page.records.push((slot.address.clone(), Replica { object, read_at }));
                 page.records.len() - 1
             });
-            bytes += key.len();
             page.notes.push((slot.address, date(value)?, place));
-            let has_room = page.notes.len() < PAGE_NOTES && bytes < BATCH_BYTES;
-            Ok(if has_room { Flow::Continue } else { Flow::Stop })
+            Ok(Seen::Taken(bytes))
         })?;
         Ok(page)
     }
+}
 
-    /// Takes each note with its date, and with whether it has been seen through.
-    fn settle(&self, member: &Name, notes: Vec<(Address, Stamp, bool)>) -> Result<()> {
-        let (mut writer, mut batch) = (self.writer.lock(), self.db.batch());
-        for (address, noted_at, is_settled) in notes {
-            let key = keys::hint(member, &address);
+/// Gives the members that there are notes for and whose notes can be dealt with now.
+struct BeginPasses;
+
+impl Command<State> for BeginPasses {
+    type Reply = Vec<Name>;
+
+    fn apply(self, State { store, notes, .. }: &mut State, _: &mut Batch) -> Result<Vec<Name>> {
+        Ok(notes.on_disk.begin_passes(|member| store.can_deliver_for(member)))
+    }
+}
+
+struct Settle {
+    member: Name,
+    /// Each with its date, and with whether it has been seen through.
+    notes: Vec<(Address, Stamp, bool)>,
+    ends_pass: bool,
+}
+
+impl Command<State> for Settle {
+    type Reply = ();
+
+    fn apply(self, State { store, notes, .. }: &mut State, batch: &mut Batch) -> Result<()> {
+        assert!(batch.is_empty(), "a note that is made again must be seen here");
+        for (address, noted_at, is_settled) in self.notes {
+            let key = keys::hint(&self.member, &address);
             if !is_settled {
-                writer.notes.on_disk.add(member, &address, Stamp::MIN, noted_at);
-            } else if self.db.get_with(NOTES, &key, date)? == Some(noted_at) {
+                notes.on_disk.add(&self.member, &address, Stamp::MIN, noted_at);
+            } else if store.db.get_with(NOTES, &key, date)? == Some(noted_at) {
                 batch.delete(NOTES, &key);
-                self.node.metrics.notes_settled.inc();
+                store.node.metrics.notes_settled.inc();
             }
         }
-        batch.commit()
+        if self.ends_pass {
+            notes.on_disk.end_pass(&self.member);
+        }
+        Ok(())
     }
 }

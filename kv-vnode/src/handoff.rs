@@ -9,39 +9,42 @@
 //!
 //! Invariant: a hint is removed only when its primary holds all that it does; no stamp changes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kv_core::encoding::decode_object;
-use kv_core::replica::Replica;
-use kv_core::{Address, Name, Object, Reason, Result, keys};
-use kv_rpc::{BATCH_BYTES, Node, Worker};
-use kv_store::Flow;
-use kv_store::fold::clipped;
+use kv_cluster::{Fsync, Worker};
+use kv_core::base::limits::Room;
+use kv_core::layout::keys;
+use kv_core::records::encoding::decode_object;
+use kv_core::replication::replica::Replica;
+use kv_core::{Address, Name, Object, Reason, Result};
+use kv_replicas::BATCH_BYTES;
+use kv_store::{Batch, Command, Seen};
 use proto::internal::{Origin, WriteRequest};
+use tokio::time::Instant;
 
+use crate::handle::Handle;
 use crate::schema::HINTS;
-use crate::store::{Slot, Store};
+use crate::slot::Slot;
+use crate::state::State;
+use crate::store::Store;
 use crate::txn::Txn;
 
 const PAGE_HINTS: usize = 512;
+const INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct Handoff(pub Arc<Store>);
+type Hints = Vec<(Address, Object)>;
+
+pub struct Handoff(pub Handle);
 
 impl Worker for Handoff {
     const NAME: &'static str = "handoff";
 
     async fn step(&mut self) -> Result<Duration> {
-        let node = &self.0.node;
-        let hints = node.report().store.map(|store| store.hints).unwrap_or_default();
-        let mut outcome = Ok(Duration::from_millis(500));
-        let view = node.view();
-        let is_due =
-            |member: &&Name| node.is_storing(member) || !view.topology.is_storage_node(member);
-        for member in hints.keys().filter(is_due) {
+        let mut outcome = Ok(INTERVAL);
+        for member in self.0.owner.ask(BeginPasses).await? {
             // One member's failure must not starve the others.
-            outcome = self.pass(member).await.and(outcome);
+            outcome = self.pass(&member).await.and(outcome);
         }
         outcome
     }
@@ -49,49 +52,34 @@ impl Worker for Handoff {
 
 impl Handoff {
     async fn pass(&self, member: &Name) -> Result<()> {
-        self.0
-            .on_disk_for(member, |store, member| {
-                store.writer.lock().hints.begin_pass(member);
-                Ok(())
-            })
-            .await?;
-        let (mut from, mut refusal) = (Vec::new(), Ok(()));
-        loop {
-            let page = self
-                .0
-                .on_disk_for(member, move |store, member| store.hints_from(member, &from))
-                .await?;
-            let Some((last, _)) = page.last() else { break };
-            from = keys::after(&keys::hint(member, last));
-            let mut settled = Vec::new();
+        let (mut next, mut refusal) = (Some(Vec::new()), Ok(()));
+        while let (Some(from), of) = (next, member.clone()) {
+            let (page, mut delivered);
+            (page, next) = self.0.read(move |store| store.hints_from(&of, &from)).await?;
+            delivered = Vec::new();
             for (outcome, hint) in self.deliver(member, &page).await?.into_iter().zip(page) {
                 match outcome {
-                    // Only a store that was kept after a restore holds a hint from before a reap.
-                    Err(error) if error.reason != Reason::StaleCopy => refusal = Err(error),
-                    _ => settled.push(hint),
+                    Ok(()) => delivered.push(hint),
+                    // Only a store that was kept after a restore, or evicted, has such a hint.
+                    Err(error) if error.reason == Reason::StaleCopy => {
+                        tracing::warn!(member = &**member, "giving up a hint from before a reap");
+                        delivered.push(hint);
+                    }
+                    Err(error) => refusal = Err(error),
                 }
             }
-            self.0
-                .on_disk_for(member, move |store, member| store.remove_hints(member, settled))
-                .await?;
+            let (member, ends_pass) = (member.clone(), next.is_none() && refusal.is_ok());
+            self.0.owner.ask(RemoveHints { member, delivered, ends_pass }).await?;
         }
-        refusal?;
-        self.0
-            .on_disk_for(member, |store, member| {
-                // A removed hint that came back after a loss of power would lie below the closed time.
-                store.db.sync()?;
-                store.writer.lock().hints.end_pass(member);
-                store.db.compact(HINTS, &keys::starting_with(&keys::name_prefix(member)))
-            })
-            .await
+        refusal
     }
 
     async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Result<()>>> {
-        let view = self.0.serving_view()?;
-        let shares = Node::by_holder(&view, page.iter().map(|(address, _)| address))?;
+        let (store, view) = (&self.0.store, self.0.store.serving_view()?);
+        let shares = kv_replicas::by_holder(&view, page.iter().map(|(address, _)| address))?;
         let copy = |(address, hint): (Address, Object)| {
-            kv_rpc::planted!("restamping-handoff", let hint = {
-                let stamps = kv_core::object::Stamps::at(self.0.node.clock.unchecked());
+            kv_cluster::planted!("restamping-handoff", let hint = {
+                let stamps = kv_core::records::object::Stamps::at(store.node.clock.unchecked());
                 let renew = |sibling| kv_core::Sibling { stamps, ..sibling };
                 Object { stamps, siblings: hint.siblings.into_iter().map(renew).collect(), ..hint }
             });
@@ -100,7 +88,7 @@ impl Handoff {
         let copies: Vec<_> = page.iter().cloned().map(copy).collect();
         let template = WriteRequest {
             origin: Origin::Handoff.into(),
-            sync: true,
+            sync: Fsync::Handoff.is_made(),
             view_version: view.rules_version(),
             ..WriteRequest::default()
         };
@@ -109,7 +97,9 @@ impl Handoff {
         let mut outcomes = vec![Ok(()); page.len()];
         for (name, places) in &shares {
             let records: Vec<_> = places.iter().map(|&at| &copies[at]).collect();
-            let sent = self.0.send_heads_first(name, &records, &template).await;
+            let asked = Instant::now();
+            let sent = store.send_heads_first(name, &records, &template).await;
+            let sent = sent.inspect(|_| Fsync::Handoff.relied_on(name, asked));
             for (place, &at) in
                 places.iter().enumerate().filter(|(_, at)| name == member || !is_members(at))
             {
@@ -123,31 +113,58 @@ impl Handoff {
 }
 
 impl Store {
-    fn hints_from(&self, member: &Name, from: &[u8]) -> Result<Vec<(Address, Object)>> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        let range = clipped(keys::starting_with(&keys::name_prefix(member)), from);
-        self.db.scan(&[HINTS], &range, |key, value| {
-            page.push((keys::parse_hint(key)?.1, decode_object(&Bytes::copy_from_slice(value))?));
-            bytes += value.len();
-            Ok(if page.len() < PAGE_HINTS && bytes < BATCH_BYTES {
-                Flow::Continue
-            } else {
-                Flow::Stop
-            })
+    fn hints_from(&self, member: &Name, from: &[u8]) -> Result<(Hints, Option<Vec<u8>>)> {
+        let (range, mut hints) = (keys::starting_with(&keys::name_prefix(member)), Vec::new());
+        let room = &mut Room::new(PAGE_HINTS, BATCH_BYTES);
+        let next = self.db.page(&[HINTS], &range, from, room, |key, value| {
+            hints.push((keys::parse_hint(key)?.1, decode_object(&Bytes::copy_from_slice(value))?));
+            Ok(Seen::Taken(value.len()))
         })?;
-        Ok(page)
+        Ok((hints, next))
+    }
+}
+
+/// Gives the members that there are hints for and whose hints can be handed over now.
+struct BeginPasses;
+
+impl Command<State> for BeginPasses {
+    type Reply = Vec<Name>;
+
+    fn apply(self, State { store, hints, .. }: &mut State, _: &mut Batch) -> Result<Vec<Name>> {
+        Ok(hints.begin_passes(|member| store.can_deliver_for(member)))
+    }
+}
+
+/// It needs no fsync: the closed time that it lets pass is published only after a later one.
+struct RemoveHints {
+    member: Name,
+    delivered: Hints,
+    ends_pass: bool,
+}
+
+impl Command<State> for RemoveHints {
+    type Reply = ();
+
+    fn bytes(&self) -> usize {
+        self.delivered.iter().map(|(_, hint)| hint.body_bytes()).sum()
     }
 
-    fn remove_hints(&self, member: &Name, delivered: Vec<(Address, Object)>) -> Result<()> {
-        let (mut writer, view) = (self.writer.lock(), self.node.view());
-        let mut txn = Txn::new(self, &view, &mut writer);
-        for (address, sent) in delivered {
-            let slot = Slot { address, hint_for: Some(member.clone()) };
-            if let Some(held) = txn.load(&slot)?.filter(|held| held.object == sent) {
-                txn.remove(&slot, &held);
-                self.node.metrics.handoffs.inc();
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {
+        let view = state.store.node.view();
+        Txn::run(state, batch, &view, |txn| {
+            for (address, sent) in self.delivered {
+                let slot = Slot { address, hint_for: Some(self.member.clone()) };
+                if let Some(held) = txn.load(&slot)?.filter(|held| held.object == sent) {
+                    txn.remove(&slot, &held);
+                    txn.store.node.metrics.handoffs.inc();
+                }
             }
+            Ok(())
+        })?;
+        if self.ends_pass {
+            state.hints.end_pass(&self.member);
+            state.has_handed_over = true;
         }
-        txn.commit(Default::default())
+        Ok(())
     }
 }

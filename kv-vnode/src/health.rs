@@ -32,9 +32,7 @@ impl Store {
 
     pub fn check_disk(&self) -> Result<()> {
         self.unmeasured_bytes.store(0, Ordering::Relaxed);
-        let free = fs4::available_space(self.db.path()).map_err(|error| {
-            Reason::Internal.because(format!("cannot measure the disk: {error}"))
-        })?;
+        let free = self.db.free_bytes()?;
         let reserve = self.settings.reserve_bytes;
         self.node.metrics.disk_free_bytes.set(free.try_into().unwrap_or(i64::MAX));
         self.node.metrics.disk_reserve_bytes.set(reserve.try_into().unwrap_or(i64::MAX));

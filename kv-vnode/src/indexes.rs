@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kv_core::filter::Scope;
-use kv_core::index::{self, Term};
-use kv_core::{Result, keys};
+use kv_core::Result;
+use kv_core::layout::keys;
+use kv_core::policy::scope::Scope;
+use kv_core::records::index::{self, Term};
 
 use crate::schema::INDEX;
 use crate::store::Store;

@@ -1,38 +1,40 @@
 //! Brings disk space back. RocksDB compacts only when it is written to, so the janitor compacts
-//! each bucket in which enough has expired or been erased, reaped or dropped, and the trimmed log.
+//! each bucket in which enough has expired or been erased, reaped or dropped, the hints that have
+//! been handed over, and the trimmed log.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use kv_core::encoding::decode_head;
-use kv_core::filter::Scope;
-use kv_core::garbage::{AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_compacting};
-use kv_core::keys::{self, KeyRange};
+use kv_cluster::{Tidying, Worker};
+use kv_core::base::limits::Room;
+use kv_core::layout::keys::{self, KeyRange};
+use kv_core::policy::garbage::{AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_compacting};
+use kv_core::policy::scope::Scope;
+use kv_core::records::encoding::decode_head;
 use kv_core::{Object, Reason, Result, Rules, View};
-use kv_rpc::Worker;
-use kv_store::fold::clipped;
-use kv_store::{Db, Family, Flow, Pace, on_disk};
+use kv_replicas::BATCH_BYTES;
+use kv_store::Thoroughness::{EveryFile, Usual};
+use kv_store::{Batch, Command, Family, Seen};
 use proto::internal::write::Action;
-use proto::internal::{Origin, Write, WriteRequest};
+use proto::internal::{Origin, Write};
 
+use crate::handle::Handle;
 use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
+use crate::state::State;
 use crate::store::Store;
 
 const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, TOMBSTONES];
 const SHED_PAGE: usize = 512;
-/// Hints have no ledger, so they are looked through, though never for much of the time.
-const HINTS_REST: Duration = Duration::from_secs(30);
-const HINTS_REST_FACTOR: u32 = 20;
 
 pub struct Janitor {
-    store: Arc<Store>,
-    pace: Pace,
-    hints_due: Instant,
+    handle: Handle,
+    tidying: Tidying,
 }
 
 impl Janitor {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { store, pace: Pace::default(), hints_due: Instant::now() }
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, tidying: Tidying::default() }
     }
 }
 
@@ -40,20 +42,9 @@ impl Worker for Janitor {
     const NAME: &'static str = "janitor";
 
     async fn step(&mut self) -> Result<Duration> {
-        let (store, began) = (self.store.clone(), Instant::now());
-        if began >= self.hints_due && is_spread_stalled(store.node.view().agreed()) {
-            on_disk(move || store.tidy_hints()).await?;
-            self.hints_due = began + HINTS_REST.max(began.elapsed() * HINTS_REST_FACTOR);
-        }
-        let (store, mut pace) = (self.store.clone(), self.pace);
-        let ran = on_disk(move || {
-            let commits = store.writer.lock().commits;
-            let tidied = pace.run(commits, |is_idle| store.tidy(is_idle));
-            Ok((pace, tidied))
-        });
-        let tidied;
-        (self.pace, tidied) = ran.await?;
-        tidied.map(|()| Pace::TICK)
+        let commits = self.handle.store.commits.load(Ordering::Relaxed);
+        self.tidying.if_rested(commits, |is_busy| self.handle.tidy(is_busy)).await?;
+        Ok(Tidying::TICK)
     }
 }
 
@@ -63,102 +54,154 @@ fn rules_of<'a>(view: &'a View, prefix: &[u8]) -> Result<&'a Rules> {
     Ok(view.catalog.rules(bucket_type, bucket.map(|(bucket, _)| bucket))?)
 }
 
-impl Store {
-    /// The buckets that have garbage, each with how much, and its ledger as it stands.
-    fn garbage(&self, view: &View) -> Result<Vec<(Vec<u8>, u64, Ledger)>> {
-        let ledgers = &mut self.writer.lock().ledgers;
-        ledgers.split_off_special_buckets(view);
-        let mut found = Vec::new();
-        for (prefix, ledger) in ledgers.iter() {
-            let bytes = ledger.garbage_bytes(rules_of(view, prefix)?, view.agreed());
-            found.extend((bytes > 0).then(|| (prefix.clone(), bytes, ledger.clone())));
-        }
-        Ok(found)
-    }
+/// A bucket that has garbage, with its ledger as it stood.
+struct Littered {
+    prefix: Vec<u8>,
+    bytes: u64,
+    ledger: Ledger,
+}
 
-    fn tidy_hints(&self) -> Result<()> {
-        let view = self.serving_view()?;
-        let is_due = |rules: &Rules, hint: &Object| {
+struct Garbage {
+    buckets: Vec<Littered>,
+    in_the_log: bool,
+    among_the_hints: bool,
+}
+
+struct FindGarbage {
+    view: Arc<View>,
+    is_busy: bool,
+}
+
+impl Command<State> for FindGarbage {
+    type Reply = Garbage;
+
+    fn apply(self, state: &mut State, _: &mut Batch) -> Result<Garbage> {
+        state.ledgers.split_off_special_buckets(&self.view);
+        let mut buckets = Vec::new();
+        for (prefix, ledger) in state.ledgers.iter() {
+            let bytes = ledger.garbage_bytes(rules_of(&self.view, prefix)?, self.view.agreed());
+            buckets.extend((bytes > 0).then(|| Littered {
+                prefix: prefix.clone(),
+                bytes,
+                ledger: ledger.clone(),
+            }));
+        }
+        // Under load the log's own writes bring its compactions about.
+        let in_the_log = !self.is_busy && std::mem::take(&mut state.log.trimmed) > 0;
+        Ok(Garbage {
+            buckets,
+            in_the_log,
+            among_the_hints: std::mem::take(&mut state.has_handed_over),
+        })
+    }
+}
+
+struct SettleLedger {
+    view: Arc<View>,
+    compacted: Littered,
+    /// The store's count of commits, if the bucket was then found to be empty.
+    empty_at: Option<u64>,
+}
+
+impl Command<State> for SettleLedger {
+    type Reply = ();
+
+    fn apply(self, State { store, ledgers, .. }: &mut State, _: &mut Batch) -> Result<()> {
+        let Littered { prefix, ledger: before, .. } = &self.compacted;
+        let is_split_off = ledgers.has(&keys::name_prefix(keys::split_name(prefix)?.0));
+        let ledger = ledgers.edit(prefix);
+        let is_untouched = ledger == before;
+        ledger.compacted(before, rules_of(&self.view, prefix)?, self.view.agreed());
+        let is_still_empty =
+            |commits| is_untouched || store.commits.load(Ordering::Relaxed) == commits;
+        if !is_split_off && self.empty_at.is_some_and(is_still_empty) {
+            ledgers.remove(prefix);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a record holds dead values that compaction would keep.
+type IsDue = fn(&Rules, &Object, &View) -> bool;
+
+impl Handle {
+    async fn tidy(&self, is_busy: bool) -> Result<()> {
+        let view = self.store.serving_view()?;
+        // Hints have no ledger, so they are looked through.
+        let has_dead_value: IsDue = |rules, hint, view| {
             hint.siblings
                 .iter()
                 .any(|sibling| rules.expiry.is_gone(sibling.stamps, view.times.agreed))
         };
-        if self.shed(&view, &[HINTS], &keys::everything(), is_due)? {
-            let _turn = self.compacting.lock();
-            self.db.flush()?;
-            self.db.compact(HINTS, &keys::everything())?;
+        let has_shed = is_spread_stalled(view.agreed())
+            && self.shed(&view, &[HINTS], keys::everything(), has_dead_value).await?;
+        let mut garbage = self.owner.ask(FindGarbage { view: view.clone(), is_busy }).await?;
+        let due = self.chore(move |store| {
+            garbage.buckets.retain(|bucket| {
+                let range = keys::starting_with(&bucket.prefix);
+                is_worth_compacting(
+                    bucket.bytes,
+                    DATA.iter().map(|family| store.db.bytes_in(family, &range)).sum(),
+                )
+            });
+            let has_dead_hints = has_shed || garbage.among_the_hints;
+            if has_dead_hints || garbage.in_the_log || !garbage.buckets.is_empty() {
+                store.db.flush()?;
+                store.db.compact(LOG, &keys::everything(), Usual)?;
+            }
+            if has_dead_hints {
+                store.db.compact(HINTS, &keys::everything(), Usual)?;
+            }
+            Ok(garbage.buckets)
+        });
+        for bucket in due.await? {
+            self.tidy_bucket(&view, bucket).await?;
+            self.store.node.metrics.janitor_compactions.inc();
         }
         Ok(())
     }
 
-    fn tidy(&self, is_idle: bool) -> Result<()> {
-        let view = self.serving_view()?;
-        let mut due = self.garbage(&view)?;
-        due.retain(|(prefix, garbage, _)| {
-            let range = keys::starting_with(prefix);
-            is_worth_compacting(
-                *garbage,
-                DATA.iter().map(|family| self.db.bytes_in(family, &range)).sum(),
-            )
-        });
-        // Under load the log's own writes bring its compactions about.
-        let trimmed = if is_idle { std::mem::take(&mut self.writer.lock().log.trimmed) } else { 0 };
-        if due.is_empty() && trimmed == 0 {
-            return Ok(());
+    async fn tidy_bucket(&self, view: &Arc<View>, bucket: Littered) -> Result<()> {
+        let (range, follows_a_cut) =
+            (keys::starting_with(&bucket.prefix), bucket.bytes == AFTER_A_CUT);
+        // A compaction that began before a cut still writes what the cut covers.
+        let (thoroughness, whole) = (if follows_a_cut { EveryFile } else { Usual }, range.clone());
+        self.chore(move |store| {
+            DATA.iter().try_for_each(|family| store.db.compact(family, &whole, thoroughness))
+        })
+        .await?;
+        if follows_a_cut || is_spread_stalled(view.agreed()) {
+            // Once a store knows a cut, each write sheds what it covers. Older records must
+            // follow, or their trees would differ from a peer's for good.
+            let is_due: IsDue = |rules, head, view| {
+                rules.outlives_a_cut_sibling(head)
+                    || (is_spread_stalled(view.agreed())
+                        && rules.outlives_its_values(head, view.agreed()))
+            };
+            self.shed(view, OBJECTS, range.clone(), is_due).await?;
         }
-        let _turn = self.compacting.lock();
-        self.db.flush()?;
-        self.db.compact(LOG, &keys::everything())?;
-        for (prefix, garbage, before) in due {
-            let range = keys::starting_with(&prefix);
-            // A compaction that began before a cut still writes what the cut covers.
-            let compact = if garbage == AFTER_A_CUT { Db::rewrite } else { Db::compact };
-            DATA.iter().try_for_each(|family| compact(&self.db, family, &range))?;
-            let is_stalled = is_spread_stalled(view.agreed());
-            if garbage == AFTER_A_CUT || is_stalled {
-                // Once a store knows a cut, each write sheds what it covers. Older records must
-                // follow, or their trees would differ from a peer's for good.
-                self.shed(&view, OBJECTS, &range, |rules, head| {
-                    rules.outlives_a_cut_sibling(head)
-                        || (is_stalled && rules.outlives_its_values(head, view.agreed()))
-                })?;
-            }
-            self.settle_ledger(&view, &prefix, &before)?;
-            self.node.metrics.janitor_compactions.inc();
-        }
-        Ok(())
+        let commits = self.store.commits.load(Ordering::Relaxed);
+        let first = self.read(move |store| store.db.first_key(OBJECTS, &range)).await?;
+        let empty_at = first.is_none().then_some(commits);
+        self.owner.ask(SettleLedger { view: view.clone(), compacted: bucket, empty_at }).await
     }
 
     /// Takes the dead values out of records that compaction must keep. Says whether there were any.
-    fn shed(
+    async fn shed(
         &self,
-        view: &View,
-        families: &[Family],
-        range: &KeyRange,
-        is_due: impl Fn(&Rules, &Object) -> bool,
+        view: &Arc<View>,
+        families: &'static [Family],
+        range: KeyRange,
+        is_due: IsDue,
     ) -> Result<bool> {
-        let (mut next, mut has_shed) = (Some(range.start.clone()), false);
-        while let Some(from) = next.take() {
-            let mut writes = Vec::new();
-            self.db.scan(families, &clipped(range.clone(), &from), |key, value| {
-                let (hint_for, address) = match families {
-                    [HINTS] => {
-                        keys::parse_hint(key).map(|(member, at)| (Some(member.to_owned()), at))?
-                    }
-                    _ => (None, keys::parse_object(key)?),
-                };
-                if is_due(view.catalog.rules_at(&address)?, &decode_head(value)?) {
-                    writes.push(Write { hint_for, ..Write::new(&address, Action::Expire(true)) });
-                }
-                next = (writes.len() == SHED_PAGE).then(|| keys::after(key));
-                Ok(if next.is_some() { Flow::Stop } else { Flow::Continue })
-            })?;
-            if writes.is_empty() {
-                break;
-            }
-            has_shed = true;
-            let request = WriteRequest { writes, origin: Origin::Job.into(), ..Default::default() };
-            for outcome in self.write(&request)?.outcomes {
+        let (mut next, mut has_shed) = (Some(Vec::new()), false);
+        while let Some(from) = next {
+            let (view, range, writes) = (view.clone(), range.clone(), &mut Vec::new());
+            (*writes, next) = self
+                .read(move |store| store.expiries(&view, families, &range, &from, is_due))
+                .await?;
+            has_shed |= !writes.is_empty();
+            for outcome in self.write_all(Origin::Job, std::mem::take(writes)).await?.0 {
                 match outcome.into_result() {
                     // What has moved is about to be removed here.
                     Err(error) if error.reason != Reason::Moved => return Err(error),
@@ -169,29 +212,40 @@ impl Store {
         Ok(has_shed)
     }
 
-    fn settle_ledger(&self, view: &View, prefix: &[u8], before: &Ledger) -> Result<()> {
-        let rules = rules_of(view, prefix)?;
-        let commits = self.writer.lock().commits;
-        let is_empty = self.db.first_key(OBJECTS, &keys::starting_with(prefix))?.is_none();
-        let mut writer = self.writer.lock();
-        let is_split_off = writer.ledgers.has(&keys::name_prefix(keys::split_name(prefix)?.0));
-        let ledger = writer.ledgers.edit(prefix);
-        let is_untouched = ledger == before;
-        ledger.compacted(before, rules, view.agreed());
-        if is_empty && !is_split_off && (is_untouched || writer.commits == commits) {
-            writer.ledgers.remove(prefix);
-        }
-        Ok(())
-    }
-
     /// Returns when no file holds a value that was erased from the scope before the call.
-    pub fn scrub(&self, scope: Option<Scope>) -> Result<()> {
+    pub async fn scrub(&self, scope: Option<Scope>) -> Result<()> {
+        self.store.check_filled(&self.store.node.view())?;
         let range =
             scope.map_or_else(keys::everything, |scope| keys::starting_with(&scope.prefix()));
-        let mut ranges: Vec<(Family, KeyRange)> =
-            DATA.iter().map(|&family| (family, range.clone())).collect();
+        let mut ranges: Vec<_> = DATA.iter().map(|&family| (family, range.clone())).collect();
         ranges.push((HINTS, keys::everything()));
-        let _turn = self.compacting.lock();
-        self.db.scrub(&ranges)
+        self.chore(move |store| store.db.scrub(&ranges)).await
+    }
+}
+
+impl Store {
+    fn expiries(
+        &self,
+        view: &View,
+        families: &[Family],
+        range: &KeyRange,
+        from: &[u8],
+        is_due: IsDue,
+    ) -> Result<(Vec<Write>, Option<Vec<u8>>)> {
+        let (mut writes, room) = (Vec::new(), &mut Room::new(SHED_PAGE, BATCH_BYTES));
+        let next = self.db.page(families, range, from, room, |key, value| {
+            let (hint_for, address) = match families {
+                [HINTS] => {
+                    keys::parse_hint(key).map(|(member, at)| (Some(member.to_owned()), at))?
+                }
+                _ => (None, keys::parse_object(key)?),
+            };
+            if !is_due(view.catalog.rules_at(&address)?, &decode_head(value)?, view) {
+                return Ok(Seen::Passed);
+            }
+            writes.push(Write { hint_for, ..Write::new(&address, Action::Expire(true)) });
+            Ok(Seen::Taken(key.len()))
+        })?;
+        Ok((writes, next))
     }
 }

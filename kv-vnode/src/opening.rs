@@ -9,58 +9,87 @@
 //! Invariant: an old copy serves and sends nothing, as it may hold values whose tombstones have
 //! been reaped since.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use kv_cluster::Node;
+use kv_core::cluster::member::Role;
+use kv_core::cluster::report::StoreReport;
 use kv_core::control::{Applied, Command, IfRestored, Opening, StoreVerdict};
-use kv_core::report::StoreReport;
 use kv_core::{Reason, Result, Stamp};
-use kv_store::{on_disk, remove_dir};
+use kv_store::{Disk, on_disk};
 
-use crate::Vnode;
 use crate::comparison::Comparison;
 use crate::courier::Courier;
+use crate::handle::Handle;
 use crate::handoff::Handoff;
+use crate::heartbeat::Heartbeat;
 use crate::janitor::Janitor;
-use crate::marks::Heartbeat;
 use crate::refill::Refill;
-use crate::store::Store;
+use crate::settings::Settings;
+use crate::state::State;
+use crate::vnode::Vnode;
 
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Vnode {
+    /// Opens the store, which serves once the control plane has confirmed it.
+    pub fn start(
+        node: &Arc<Node>,
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
+        let (disk, path, confirmed) = (disk.clone(), path.to_owned(), OnceLock::new());
+        let vnode = Arc::new(Self { node: node.clone(), settings, disk, path, confirmed });
+        let (starting, state) = (vnode.clone(), vnode.open()?);
+        node.spawn(async move {
+            if let Err(error) = starting.confirm(state).await {
+                starting.node.fail(error);
+            }
+        });
+        Ok(vnode)
+    }
+
     /// `None` if the store is corrupt.
-    pub(crate) fn open(&self) -> Result<Option<Store>> {
+    fn open(&self) -> Result<Option<State>> {
         if self.settings.if_restored == IfRestored::Keep {
-            kv_store::pardon(&self.path)?;
+            kv_store::pardon(&*self.disk, &self.path)?;
         }
-        let store = match Store::open(&self.node, &self.path, &self.budget, &self.settings) {
+        let state = match State::open(&self.node, &self.disk, &self.path, &self.settings) {
             Err(error) if error.reason == Reason::Corrupt => {
                 tracing::error!(%error, "the store cannot be used");
                 None
             }
             opened => Some(opened?),
         };
-        let (id, epoch) = store.as_ref().map(|store| (store.id, store.epoch)).unwrap_or_default();
+        let (id, epoch) =
+            state.as_ref().map(|State { store, .. }| (store.id, store.epoch)).unwrap_or_default();
         let opening = StoreReport { id, epoch, ..StoreReport::default() };
         self.node.edit_report(|report| report.store = Some(opening));
-        Ok(store)
+        Ok(state)
     }
 
-    fn opening(&self, store: Option<&Store>) -> Opening {
+    fn opening(&self, state: Option<&State>) -> Opening {
         let (node, if_restored) = (self.node.name.clone(), self.settings.if_restored);
-        let Some(store) = store else {
+        let Some(State { store, marks, .. }) = state else {
             // It has served, under an id that nobody knows, and there is nothing to keep.
             let if_restored =
                 if if_restored == IfRestored::Keep { IfRestored::Wait } else { if_restored };
-            return Opening { node, id: rand::random(), epoch: 0, durable: Stamp(0), if_restored };
+            return Opening {
+                node,
+                id: self.node.random.number(),
+                epoch: 0,
+                durable: Stamp(0),
+                if_restored,
+            };
         };
-        let durable = store.writer.lock().marks.durable;
+        let durable = marks.durable;
         Opening { node, id: store.id, epoch: store.epoch, durable, if_restored }
     }
 
-    pub(crate) async fn confirm(self: &Arc<Self>, mut store: Option<Store>) -> Result<()> {
+    async fn confirm(self: &Arc<Self>, mut store: Option<State>) -> Result<()> {
         let node = &self.node;
         let store = loop {
             node.until_serving().await;
@@ -72,7 +101,7 @@ impl Vnode {
                 Ok(Applied::Store(StoreVerdict::SetAside)) => {
                     tracing::warn!("the store is {what}; setting it aside, to be refilled");
                     let vnode = self.clone();
-                    store = on_disk(move || vnode.set_aside(store)).await?;
+                    store = on_disk(&*self.disk, move || vnode.set_aside(store)).await?;
                     continue;
                 }
                 Ok(_) => node.report_trouble(
@@ -90,19 +119,20 @@ impl Vnode {
         node.clear_trouble("store");
         // The last process's hybrid clock may have run ahead of the wall clock by this much.
         tokio::time::sleep(node.max_clock_offset().saturating_sub(node.clock.uptime())).await;
-        self.serve(Arc::new(store)).await
+        self.serve(store).await
     }
 
-    async fn serve(&self, store: Arc<Store>) -> Result<()> {
+    async fn serve(&self, mut state: State) -> Result<()> {
         let node = &self.node;
-        {
-            let committed = node.view().times.marks.get(&node.name).copied().unwrap_or_default();
-            let marks = &mut store.writer.lock().marks;
-            marks.closed = marks.closed.max(committed.closed);
-            node.clock.observe(marks.durable);
+        let committed = node.view().times.marks.get(&node.name).copied().unwrap_or_default();
+        state.marks.closed = state.marks.closed.max(committed.closed);
+        node.clock.observe(state.marks.durable);
+        let store = Handle::start(state)?;
+        node.watch_store(Role::Vnode, store.owner.probe());
+        if let Err(error) = store.recover_notes().await {
+            // Or the next start would stumble over the same damage.
+            return store.read(|store| store.db.condemn_if_corrupt()).await.and(Err(error));
         }
-        let recovering = store.clone();
-        on_disk(move || recovering.recover_notes()).await?;
         // With a mark on disk, no later copy of this store can pass for a blank one.
         let mut heartbeat = Heartbeat::new(store.clone());
         while let Err(error) = heartbeat.beat().await {
@@ -128,14 +158,10 @@ impl Vnode {
         self.path.with_extension("aside")
     }
 
-    fn set_aside(&self, store: Option<Store>) -> Result<Option<Store>> {
-        drop(store);
-        let aside = self.aside_path();
-        remove_dir(&aside)?;
-        std::fs::rename(&self.path, &aside).map_err(|error| {
-            Reason::Internal
-                .because(format!("cannot move the store to {}: {error}", aside.display()))
-        })?;
+    fn set_aside(&self, state: Option<State>) -> Result<Option<State>> {
+        drop(state);
+        self.disk.remove_store(&self.aside_path())?;
+        self.disk.move_store(&self.path, &self.aside_path())?;
         self.open()
     }
 }

@@ -1,33 +1,32 @@
 //! One replica's part of a query: the matches that it would show, in order.
 
-use kv_core::encoding::{decode_head, decode_posting};
-use kv_core::index::{Match, Query, QueryPage, Term};
-use kv_core::{Result, Stamp, keys, limits};
+use kv_core::base::limits;
+use kv_core::layout::keys;
+use kv_core::records::encoding::decode_head;
+use kv_core::records::index::{Match, Term};
+use kv_core::scans::posting::decode_posting;
+use kv_core::scans::query::{Query, QueryPage};
+use kv_core::{Result, Stamp};
 use kv_store::Flow;
-use kv_store::fold::clipped;
+use kv_store::clipped;
 
 use crate::schema::{INDEX, OBJECTS};
 use crate::store::Store;
 
-/// Keeps one call short, however much is hidden.
-const EXAMINED_MAX: usize = 32_768;
-
 struct Collector {
     page: QueryPage,
-    limit: usize,
-    examined: usize,
-    bytes: usize,
+    room: limits::Room,
 }
 
 impl Collector {
     fn offer(&mut self, found: Match, is_visible: bool) -> Flow {
-        self.examined += 1;
         if is_visible {
-            self.bytes += found.key.len() + found.term.bytes();
+            self.room.take(found.key.len() + found.term.bytes());
             self.page.matches.push(found.clone());
+        } else {
+            self.room.pass();
         }
-        let has_room = self.page.matches.len() < self.limit && self.bytes < limits::PAGE_BYTES;
-        if has_room && self.examined < EXAMINED_MAX {
+        if !self.room.is_full() {
             return Flow::Continue;
         }
         self.page.reached = Some(found);
@@ -49,7 +48,10 @@ impl Store {
         self.note_client_call(now);
         let rules = view.catalog.rules(&query.bucket_type, Some(&query.bucket))?;
         let bucket = keys::bucket_prefix(&query.bucket_type, &query.bucket);
-        let mut collector = Collector { page: QueryPage::default(), limit, examined: 0, bytes: 0 };
+        let mut collector = Collector {
+            page: QueryPage::default(),
+            room: limits::Room::new(limit, limits::PAGE_BYTES),
+        };
 
         if query.is_by_key() {
             let user = query.keys(after);
@@ -67,7 +69,10 @@ impl Store {
             let index = keys::index_prefix(&bucket, &query.index);
             let from =
                 after.map(|last| keys::after(&keys::with_term(&index, &last.term, &last.key)));
-            let range = clipped(keys::query_range(&index, query), &from.unwrap_or_default());
+            let range = clipped(
+                kv_core::scans::query::query_range(&index, query),
+                &from.unwrap_or_default(),
+            );
             self.db.scan(&[INDEX], &range, |stored, value| {
                 let is_visible = decode_posting(value)?.is_visible(rules, now);
                 Ok(collector.offer(keys::parse_match(&stored[index.len()..])?, is_visible))

@@ -1,20 +1,23 @@
 //! Reads of single records, of pages for folds, and of pages for another node.
 
 use bytes::Bytes;
-use kv_core::encoding::{decode_head, decode_object, encode_object};
-use kv_core::fold::{Fold, Order, Page, Position};
-use kv_core::replica::Replica;
-use kv_core::ring::Partition;
-use kv_core::{Result, Stamp, View, ensure, keys};
-use kv_rpc::BATCH_BYTES;
-use kv_store::Flow;
-use kv_store::fold::{Scan, clipped};
+use kv_core::base::limits::Room;
+use kv_core::layout::keys;
+use kv_core::layout::ring::Partition;
+use kv_core::records::encoding::{decode_head, decode_object, encode_object};
+use kv_core::replication::replica::Replica;
+use kv_core::scans::fold::{Fold, Order, Page, Position};
+use kv_core::{Result, Stamp, View, ensure};
+use kv_replicas::BATCH_BYTES;
+use kv_store::Seen;
+use kv_store::fold::Scan;
 use proto::internal::{
     Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse,
 };
 
 use crate::schema::{INDEX, OBJECTS, TOMBSTONES};
-use crate::store::{Slot, Store};
+use crate::slot::Slot;
+use crate::store::Store;
 
 const EXPORT_RECORDS: usize = 2048;
 
@@ -42,12 +45,13 @@ impl Store {
                 .map(|object| (&Replica { object, read_at }).into());
             Ok(Outcome { replica, ..Outcome::default() })
         };
-        let (mut outcomes, mut bytes) = (Vec::with_capacity(request.reads.len()), 0);
+        let (mut outcomes, mut room) =
+            (Vec::with_capacity(request.reads.len()), Room::new(usize::MAX, BATCH_BYTES));
         for read in &request.reads {
             let outcome = read_one(read).unwrap_or_else(Outcome::from);
-            bytes += outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
+            room.take(outcome.replica.as_ref().map_or(0, |replica| replica.object.len()));
             outcomes.push(outcome);
-            if bytes >= BATCH_BYTES {
+            if room.is_full() {
                 break;
             }
         }
@@ -91,25 +95,28 @@ impl Store {
         } else {
             keys::starting_with(&request.prefix)
         };
-        let (mut records, mut bytes) = (0, 0);
-        self.db.scan(OBJECTS, &clipped(range, &request.from), |key, value| {
+        let room = &mut Room::new(EXPORT_RECORDS, BATCH_BYTES);
+        let next = self.db.page(OBJECTS, &range, &request.from, room, |key, value| {
             let address = keys::parse_object(key)?;
-            if request.for_trees {
-                let head = decode_head(value)?;
-                page.entries.extend((!head.is_tombstone()).then(|| Entry::head(&address, &head)));
+            let entry = if request.for_trees {
+                let head = Some(decode_head(value)?).filter(|head| !head.is_tombstone());
+                head.map(|head| Entry::head(&address, &head))
             } else if view.holders(&address)?.any(|name| **name == *request.receiver) {
                 // Encoded afresh, because a record's actor never leaves its store.
-                let object = encode_object(&decode_object(&Bytes::copy_from_slice(value))?);
-                bytes += object.len();
-                page.entries.push(Entry::new(&address, object));
-            }
-            records += 1;
-            if records < EXPORT_RECORDS && bytes < BATCH_BYTES {
-                return Ok(Flow::Continue);
-            }
-            page.next = Some(keys::after(key).into());
-            Ok(Flow::Stop)
+                Some(Entry::new(
+                    &address,
+                    encode_object(&decode_object(&Bytes::copy_from_slice(value))?),
+                ))
+            } else {
+                None
+            };
+            let seen = entry
+                .as_ref()
+                .map_or(Seen::Passed, |entry| Seen::Taken(key.len() + entry.object.len()));
+            page.entries.extend(entry);
+            Ok(seen)
         })?;
+        page.next = next.map(Bytes::from);
         Ok(page)
     }
 }

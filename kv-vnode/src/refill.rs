@@ -9,20 +9,39 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use bytes::Bytes;
+use kv_cluster::{Fsync, Worker};
+use kv_core::base::pace::{Work, rest};
 use kv_core::control::Command;
 use kv_core::{Name, Result, View};
-use kv_rpc::Worker;
-use kv_store::{on_disk, remove_dir};
-use proto::internal::{ExportRequest, Origin, Write, WriteRequest};
+use kv_replicas::HasReplicas;
+use kv_store::Batch;
+use proto::internal::{ExportRequest, Origin, Write};
+use tokio::time::Instant;
 
-use crate::store::Store;
+use crate::handle::Handle;
+use crate::state::State;
+
+/// Makes all that has been copied durable.
+struct Secure;
+
+impl kv_store::Command<State> for Secure {
+    type Reply = ();
+
+    fn must_sync(&self) -> bool {
+        Fsync::Refill.is_made()
+    }
+
+    fn apply(self, _: &mut State, _: &mut Batch) -> Result<()> {
+        Ok(())
+    }
+}
 
 pub struct Refill {
-    store: Arc<Store>,
+    handle: Handle,
     aside: PathBuf,
     /// Where each source's copy goes on; `None` when it is complete.
     cursors: BTreeMap<Name, Option<Bytes>>,
@@ -32,11 +51,10 @@ impl Worker for Refill {
     const NAME: &'static str = "refill";
 
     async fn step(&mut self) -> Result<Duration> {
-        let node = self.store.node.clone();
+        let node = self.handle.store.node.clone();
         if node.view().topology.is_filled(&node.name) {
             // A node that owns nothing needs no refill, and has no use for its old copy either.
-            let aside = self.aside.clone();
-            on_disk(move || remove_dir(&aside)).await?;
+            self.remove_the_old_copy().await?;
         }
         let is_unfilled = |view: &View| {
             view.topology.stores.get(&node.name).is_some_and(|store| store.unfilled_since.is_some())
@@ -47,15 +65,17 @@ impl Worker for Refill {
         if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
             return self.copy_page(source, &view).await;
         }
-        let (store, aside) = (self.store.clone(), self.aside.clone());
+        self.handle.note_what_no_tree_covers().await?;
+        let asked = Instant::now();
+        self.handle.owner.ask(Secure).await?;
+        Fsync::Refill.relied_on(&node.name, asked);
         // The old copy may hold purged values, so it goes before a purge can count this node.
-        on_disk(move || {
-            store.note_what_no_tree_covers()?;
-            store.db.sync().and_then(|()| remove_dir(&aside))
+        self.remove_the_old_copy().await?;
+        node.propose(Command::StoreFilled {
+            node: node.name.clone(),
+            epoch: self.handle.store.epoch,
         })
         .await?;
-        node.propose(Command::StoreFilled { node: node.name.clone(), epoch: self.store.epoch })
-            .await?;
         node.spread_view().await;
         self.cursors.clear();
         tracing::info!("the store has been refilled");
@@ -64,12 +84,17 @@ impl Worker for Refill {
 }
 
 impl Refill {
-    pub fn new(store: Arc<Store>, aside: PathBuf) -> Self {
-        Self { store, aside, cursors: BTreeMap::new() }
+    pub fn new(handle: Handle, aside: PathBuf) -> Self {
+        Self { handle, aside, cursors: BTreeMap::new() }
+    }
+
+    async fn remove_the_old_copy(&self) -> Result<()> {
+        let aside = self.aside.clone();
+        self.handle.chore(move |store| store.db.disk().remove_store(&aside)).await
     }
 
     fn sources<'a>(&self, view: &'a View) -> Vec<&'a Name> {
-        let (ring, me) = (view.ring(), &self.store.node.name);
+        let (ring, me) = (view.ring(), &self.handle.store.node.name);
         let widest = view.catalog.widest_n_val();
         let owned = ring.owned_by(me, widest);
         let shares = |name: &&Name| {
@@ -84,23 +109,23 @@ impl Refill {
     }
 
     async fn copy_page(&mut self, source: &Name, view: &View) -> Result<Duration> {
-        let (store, node) = (self.store.clone(), &self.store.node);
+        let node = &self.handle.store.node;
         let request = ExportRequest {
             receiver: node.name.to_string(),
             from: self.cursors.get(source).cloned().flatten().unwrap_or_default(),
             view_version: view.version,
             ..ExportRequest::default()
         };
-        let page =
-            node.vnode(source, |mut vnode| async move { vnode.export(request).await }).await?;
+        let page = node
+            .replicas()
+            .vnode(source, |mut vnode| async move { vnode.export(request).await })
+            .await?;
         let writes =
             page.entries.into_iter().map(|entry| Write::merge_entry(entry, page.read_at)).collect();
-        let request =
-            WriteRequest { writes, origin: Origin::Refill.into(), ..WriteRequest::default() };
-        let started = std::time::Instant::now();
-        let response = on_disk(move || store.write(&request)).await?;
-        response.outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
+        let began = Instant::now();
+        let (outcomes, is_busy) = self.handle.write_all(Origin::Refill, writes).await?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
         self.cursors.insert(source.clone(), page.next);
-        Ok(if response.busy { started.elapsed() } else { Duration::ZERO })
+        Ok(rest(Work::Page, began.elapsed(), is_busy))
     }
 }

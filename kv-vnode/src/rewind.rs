@@ -1,24 +1,29 @@
-//! A store's step of [`kv_core::rewind`].
+//! A store's step of [`kv_core::cluster::rewind`].
 //!
 //! Each page is committed with the place that it has reached. A record must not be judged twice:
 //! once it has been dated back, the cuts that lay ahead would seem to cover it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kv_core::rewind::{Rewind, redate};
-use kv_core::{Result, View, keys};
-use kv_rpc::BATCH_BYTES;
-use kv_store::Flow;
-use kv_store::fold::clipped;
-use proto::internal::{Changes, Origin};
+use kv_core::base::limits::Room;
+use kv_core::cluster::rewind::redate;
+use kv_core::cluster::topology::Rewind;
+use kv_core::layout::keys;
+use kv_core::{Result, View};
+use kv_replicas::BATCH_BYTES;
+use kv_store::{Batch, Command, Seen};
 use serde::{Deserialize, Serialize};
 
-use crate::notes::Notes;
+use crate::handle::Handle;
 use crate::schema::{HINTS, OBJECTS};
-use crate::store::{Slot, Store, Writer, load_hints};
+use crate::slot::Slot;
+use crate::state::State;
+use crate::state::notes::Notes;
+use crate::state::tallies::load_hints;
+use crate::store::FOLLOWED;
 use crate::txn::Txn;
 
-pub const FOLLOWED: &str = "rewind_version";
 const PLACE: &str = "rewind_place";
 const PAGE_RECORDS: usize = 1024;
 
@@ -29,78 +34,107 @@ struct Place {
     from: Vec<u8>,
 }
 
-impl Store {
-    pub fn follow_rewind(&self) -> Result<()> {
-        let view = self.node.view();
-        let version = view.rewind_version();
-        if self.rewind_version.load(Ordering::Acquire) == version {
+impl Handle {
+    /// The store serves nothing until this has ended.
+    pub async fn follow_rewind(&self) -> Result<()> {
+        let view = self.store.node.view();
+        if self.store.rewind_version.load(Ordering::Acquire) == view.rewind_version() {
             return Ok(());
         }
-        let (writer, mut batch) = (&mut *self.writer.lock(), self.db.batch());
         if let Some(rewind) = &view.topology.rewind {
-            let begun = self.db.meta::<Place>(PLACE)?.filter(|place| place.version == version);
-            let mut place = Some(begun.unwrap_or(Place { version, ..Place::default() }));
-            while let Some(from) = place {
-                place = self.redate_page(&view, rewind, writer, from)?;
-            }
-            writer.ledgers.set_back(rewind.to);
-            writer.ledgers.save(&mut batch);
-            writer.marks.set_back(rewind.to);
-            batch.set_meta("marks", &writer.marks);
-            writer.notes.write_down_while(&mut batch, |_| true);
-            self.node.clock.set_back(rewind.to);
+            let page = || RedatePage { view: view.clone(), rewind: rewind.clone() };
+            while self.owner.ask(page()).await? {}
         }
-        batch.set_meta(FOLLOWED, &version);
-        batch.commit()?;
-        self.db.sync()?;
-        (writer.hints, writer.notes) = (load_hints(&self.db)?, Notes::load(&self.db)?);
-        self.rewind_version.store(version, Ordering::Release);
-        Ok(())
+        self.owner.ask(SetBack(view.clone())).await?;
+        self.owner.ask(Resume(view.rewind_version())).await
     }
+}
 
-    fn redate_page(
-        &self,
-        view: &View,
-        rewind: &Rewind,
-        writer: &mut Writer,
-        place: Place,
-    ) -> Result<Option<Place>> {
-        let (mut txn, mut records, mut bytes) = (Txn::new(self, view, writer), 0, 0);
-        let (families, mut from) =
+/// Says whether there is another page.
+struct RedatePage {
+    view: Arc<View>,
+    rewind: Arc<Rewind>,
+}
+
+impl Command<State> for RedatePage {
+    type Reply = bool;
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<bool> {
+        let (Self { view, rewind }, db) = (self, state.store.db.clone());
+        let begun = db.meta::<Place>(PLACE)?.filter(|place| place.version == rewind.version);
+        let mut place = begun.unwrap_or(Place { version: rewind.version, ..Place::default() });
+        let (families, from) =
             (if place.is_at_hints { &[HINTS] } else { OBJECTS }, place.from.clone());
-        let flow =
-            self.db.scan(families, &clipped(keys::everything(), &place.from), |key, value| {
+        let room = &mut Room::new(PAGE_RECORDS, BATCH_BYTES);
+        let next = Txn::run(state, batch, &view, |txn| {
+            db.page(families, &keys::everything(), &from, room, |key, value| {
                 let slot = match place.is_at_hints {
                     true => keys::parse_hint(key)
                         .map(|(member, address)| Slot { address, hint_for: Some(member.into()) })?,
                     false => Slot { address: keys::parse_object(key)?, hint_for: None },
                 };
-                // A type that was made since has nothing from before.
-                if let (Ok(rules), Some(old)) =
-                    (rewind.catalog.rules_at(&slot.address), txn.load(&slot)?)
-                {
-                    match redate(&old.object, rules, rewind.to) {
-                        Some(object) if object == old.object => {}
-                        Some(object) => txn.put(&slot, Some(&old), object, old.actor)?,
-                        None if place.is_at_hints => txn.remove(&slot, &old),
-                        None => txn.remove_replica(&slot, &old)?,
-                    }
-                }
-                (from, records, bytes) = (keys::after(key), records + 1, bytes + value.len());
-                Ok(if records < PAGE_RECORDS && bytes < BATCH_BYTES {
-                    Flow::Continue
-                } else {
-                    Flow::Stop
-                })
-            })?;
-        let (is_done, reached) = match flow {
-            Flow::Continue if !place.is_at_hints => {
-                (false, Place { is_at_hints: true, from: Vec::new(), ..place })
-            }
-            flow => (flow == Flow::Continue, Place { from, ..place }),
-        };
-        txn.batch.set_meta(PLACE, &reached);
-        txn.commit(Changes { origin: Origin::Job.into(), ..Changes::default() })?;
-        Ok((!is_done).then_some(reached))
+                redate_record(txn, &slot, &rewind)?;
+                place.from = keys::after(key);
+                Ok(Seen::Taken(value.len()))
+            })
+        });
+        let turns_to_hints = matches!(next, Ok(None)) && !place.is_at_hints;
+        if turns_to_hints {
+            (place.is_at_hints, place.from) = (true, Vec::new());
+        }
+        batch.set_meta(PLACE, &place);
+        state.ledgers.save(batch);
+        Ok(next?.is_some() || turns_to_hints)
+    }
+}
+
+fn redate_record(txn: &mut Txn, slot: &Slot, rewind: &Rewind) -> Result<()> {
+    // A type that was made since has nothing from before.
+    if let (Ok(rules), Some(old)) = (rewind.catalog.rules_at(&slot.address), txn.load(slot)?) {
+        match redate(&old.object, rules, rewind.to) {
+            Some(object) if object == old.object => {}
+            Some(object) => txn.put(slot, Some(&old), object, old.actor)?,
+            None if slot.hint_for.is_some() => txn.remove(slot, &old),
+            None => txn.remove_replica(slot, &old)?,
+        }
+    }
+    Ok(())
+}
+
+/// Sets back all of the store's times but its records'.
+struct SetBack(Arc<View>);
+
+impl Command<State> for SetBack {
+    type Reply = ();
+
+    fn must_sync(&self) -> bool {
+        true
+    }
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {
+        if let Some(rewind) = &self.0.topology.rewind {
+            state.ledgers.set_back(rewind.to);
+            state.ledgers.save(batch);
+            state.marks.set_back(rewind.to);
+            batch.set_meta("marks", &state.marks);
+            state.notes.write_down_while(batch, |_| true);
+            state.store.node.clock.set_back(rewind.to);
+        }
+        batch.set_meta(FOLLOWED, &self.0.rewind_version());
+        Ok(())
+    }
+}
+
+/// Counts the hints and notes afresh, and lets the store serve under this rewind.
+struct Resume(u64);
+
+impl Command<State> for Resume {
+    type Reply = ();
+
+    fn apply(self, State { store, hints, notes, .. }: &mut State, _: &mut Batch) -> Result<()> {
+        (*hints, *notes) =
+            (load_hints(&store.db)?, Notes::load(&store.db, store.node.random.number())?);
+        store.rewind_version.store(self.0, Ordering::Release);
+        Ok(())
     }
 }

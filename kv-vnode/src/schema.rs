@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use kv_core::encoding::decode_head;
-use kv_core::expiry::Agreed;
-use kv_core::{Object, Result, Rules, View, keys};
-use kv_rpc::Node;
+use kv_cluster::Node;
+use kv_core::layout::keys;
+use kv_core::policy::expiry::Agreed;
+use kv_core::records::encoding::decode_head;
+use kv_core::{Object, Result, Rules, View};
 use kv_store::{Family, FamilySpec, Removes};
 
 pub const MAIN: Family = "main";
@@ -55,7 +56,7 @@ fn filter(node: Arc<Node>, rule: Rule, skip_name: bool) -> Removes {
         let key = if skip_name { keys::split_name(key)?.1 } else { key };
         let (bucket_type, bucket, _) = keys::split_bucket(key)?;
         let rules = view.catalog.rules(bucket_type, Some(bucket))?;
-        let nothing_dies = rules.expiry == kv_core::expiry::Expiry::default();
+        let nothing_dies = rules.expiry == kv_core::policy::expiry::Expiry::default();
         Ok(!nothing_dies && rule(rules, &decode_head(value)?, view.agreed()))
     };
     Arc::new(move || {

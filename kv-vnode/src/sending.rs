@@ -1,8 +1,9 @@
 //! Sends records to a store that may have some of them: heads first, and values only where they
 //! are lacking.
 
-use kv_core::replica::Replica;
+use kv_core::replication::replica::Replica;
 use kv_core::{Address, Name, Reason, Result};
+use kv_replicas::HasReplicas;
 use proto::internal::{Write, WriteRequest};
 
 use crate::store::Store;
@@ -14,6 +15,10 @@ pub struct Sent {
 }
 
 impl Store {
+    /// Whether what is held for a member can go now: to it or, if it has left, to those after it.
+    pub fn can_deliver_for(&self, member: &Name) -> bool {
+        self.node.is_storing(member) || !self.node.view().topology.is_storage_node(member)
+    }
     pub async fn send_heads_first(
         &self,
         target: &Name,
@@ -34,12 +39,12 @@ impl Store {
             };
             let request =
                 WriteRequest { writes: places.iter().map(write).collect(), ..template.clone() };
-            let response = self.node.write_all(target, request).await?;
+            let response = self.node.replicas().write_all(target, request).await?;
             sent.busy |= response.busy;
             for (&place, outcome) in places.iter().zip(response.outcomes) {
                 sent.outcomes[place] = outcome.into_result().map(|outcome| outcome.is_changed());
             }
-            let lacks_value = |error: &kv_core::Error| error.reason == Reason::StaleCopy;
+            let lacks_value = |error: &kv_core::Error| error.reason == Reason::MissingValue;
             places.retain(|&place| sent.outcomes[place].as_ref().is_err_and(lacks_value));
         }
         Ok(sent)

@@ -1,65 +1,113 @@
-//! The Vnode service: it waits for the view that a call needs, and hands it to a disk thread.
+//! The Vnode service: it waits for the view that a call needs, and hands the call to the store.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use kv_core::cluster::member::Role;
 use kv_core::{Reason, Result, Stamp};
-use kv_store::on_disk;
+use kv_rpc::unlimited;
+use kv_store::{Command, Queue};
+use proto::Wire;
+use proto::internal::vnode_server::{self, VnodeServer};
 use proto::internal::{
-    AdvanceRequest, AdvanceResponse, Document, Done, ExportRequest, ExportResponse, FoldRequest,
-    FoldResponse, OutboxRequest, OutboxResponse, QueryRequest, ReadLogRequest, ReadLogResponse,
-    ReadRequest, ReadResponse, TransferRequest, TransferResponse, WriteRequest, WriteResponse,
+    AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, BackupRequest, ConfirmRequest,
+    Debts, DebtsRequest, Done, ExportRequest, ExportResponse, Files, FoldRequest, FoldResponse,
+    IndexesRequest, Names, OutboxRequest, OutboxResponse, PipeRequest, PipeResponse, QueryPage,
+    QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest, ReadResponse, ScrubRequest,
+    TransferRequest, TransferResponse, WriteRequest, WriteResponse, pipe_request, pipe_response,
 };
-use proto::internal::{
-    ConfirmRequest, DebtsRequest, PipeRequest, PipeResponse, pipe_request, pipe_response,
-    vnode_server,
-};
+use proto::{respond, to_status};
+use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Vnode;
+use crate::debts::{Advance, Confirm, TellDebts};
+use crate::handle::Handle;
+use crate::state::State;
 use crate::store::Store;
+use crate::vnode::Vnode;
+use crate::writes::Attest;
 
 #[derive(Clone)]
-pub struct Service(pub Arc<Vnode>);
+struct Service(Arc<Vnode>);
 
 type Reply<T> = Result<Response<T>, Status>;
 
+impl Vnode {
+    pub fn add_services(self: &Arc<Self>, routes: Routes) -> Routes {
+        routes.add_service(unlimited!(VnodeServer::new(Service(self.clone()))))
+    }
+}
+
 impl Service {
-    async fn run<T: Send + 'static>(
-        &self,
+    /// For a call that does no harm if it takes effect after it has failed.
+    async fn run<'a, T, F: Future<Output = Result<T>>>(
+        &'a self,
         view_version: u64,
-        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
-    ) -> Reply<T> {
-        proto::respond(self.with_store(view_version, work).await)
+        call: impl FnOnce(&'a Handle) -> F,
+    ) -> Result<T> {
+        self.run_or(Reason::NotReady, view_version, call).await
     }
 
-    async fn with_store<T: Send + 'static>(
+    async fn run_or<'a, T, F: Future<Output = Result<T>>>(
+        &'a self,
+        cut_short: Reason,
+        view_version: u64,
+        call: impl FnOnce(&'a Handle) -> F,
+    ) -> Result<T> {
+        let (node, handle) = (&self.0.node, self.0.handle()?);
+        node.view_from(view_version).await?;
+        node.unless_stalled(Role::Vnode, cut_short, call(handle)).await
+    }
+
+    async fn look<T: Send + 'static>(
         &self,
         view_version: u64,
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let store = self.0.store()?;
-        self.0.node.view_from(view_version).await?;
-        on_disk(move || work(&store)).await
+        self.run(view_version, |handle| handle.read(work)).await
+    }
+
+    async fn submit<C: Command<State>>(&self, queue: Queue, command: C) -> Result<C::Reply> {
+        self.run(0, async |handle| handle.owner.submit(queue, command).await).await
+    }
+
+    async fn read_batch(&self, request: ReadRequest) -> Result<ReadResponse> {
+        self.look(request.rules_version, move |store| store.read(&request)).await
+    }
+
+    async fn write_batch(&self, request: WriteRequest) -> Result<WriteResponse> {
+        self.run_or(Reason::NoAnswer, request.view_version, |handle| handle.write(request)).await
+    }
+
+    /// Reads, and if that brings no news, reads once more when the log has grown.
+    async fn long_poll<T, F: Future<Output = Result<T>>>(
+        &self,
+        wait_millis: u32,
+        mut read: impl FnMut() -> F,
+        has_news: impl FnOnce(&T) -> bool,
+    ) -> Result<T> {
+        let grew = self.0.handle()?.store.log_grew.notified();
+        let page = read().await?;
+        if has_news(&page)
+            || tokio::time::timeout(Duration::from_millis(wait_millis.into()), grew).await.is_err()
+        {
+            return Ok(page);
+        }
+        read().await
     }
 
     async fn answer(self, request: PipeRequest) -> PipeResponse {
+        use pipe_response::Kind;
         let answer = match request.kind {
-            Some(pipe_request::Kind::Read(read)) => self
-                .with_store(read.rules_version, move |store| store.read(&read))
-                .await
-                .map(pipe_response::Kind::Read),
-            Some(pipe_request::Kind::Write(write)) => self
-                .with_store(write.view_version, move |store| store.write(&write))
-                .await
-                .map(pipe_response::Kind::Write),
+            Some(pipe_request::Kind::Read(read)) => self.read_batch(read).await.map(Kind::Read),
+            Some(pipe_request::Kind::Write(write)) => {
+                self.write_batch(write).await.map(Kind::Write)
+            }
             None => Err(Reason::InvalidArgument.because("a request is of no known kind")),
         };
-        PipeResponse {
-            kind: Some(answer.unwrap_or_else(|error| pipe_response::Kind::Error(error.into()))),
-        }
+        PipeResponse { kind: Some(answer.unwrap_or_else(|error| Kind::Error(error.into()))) }
     }
 }
 
@@ -76,118 +124,104 @@ impl vnode_server::Vnode for Service {
     }
 
     async fn read(&self, request: Request<ReadRequest>) -> Reply<ReadResponse> {
-        let request = request.into_inner();
-        self.run(request.rules_version, move |store| store.read(&request)).await
+        respond(self.read_batch(request.into_inner()).await)
     }
 
     async fn write(&self, request: Request<WriteRequest>) -> Reply<WriteResponse> {
-        let request = request.into_inner();
-        self.run(request.view_version, move |store| store.write(&request)).await
+        respond(self.write_batch(request.into_inner()).await)
+    }
+
+    async fn attest(&self, request: Request<AttestRequest>) -> Reply<AttestResponse> {
+        let attest = async |handle: &Handle| handle.owner.ask(Attest).await;
+        respond(self.run(request.get_ref().view_version, attest).await)
     }
 
     async fn fold(&self, request: Request<FoldRequest>) -> Reply<FoldResponse> {
         let request = request.into_inner();
-        self.run(request.view_version, move |store| {
+        let page = self.look(request.view_version, move |store| {
             let (fold, partitions, position) = request.parts()?;
             store.fold(&fold, &partitions, &position).map(Into::into)
-        })
-        .await
+        });
+        respond(page.await)
     }
 
-    async fn query(&self, request: Request<QueryRequest>) -> Reply<Document> {
+    async fn query(&self, request: Request<QueryRequest>) -> Reply<QueryPage> {
         let request = request.into_inner();
-        self.run(request.rules_version, move |store| {
-            let (query, after): (_, Option<_>) =
-                (Document::field(&request.query)?, Document::field(&request.after)?);
-            let page = store.query(
-                &query,
-                after.as_ref(),
-                request.limit as usize,
-                Stamp(request.now),
-                request.rules_version,
-            )?;
-            Ok(Document::of(&page))
-        })
-        .await
+        let page = self.look(request.rules_version, move |store| {
+            let (query, after) =
+                (Wire::from_wire(request.query)?, Option::from_wire(request.after)?);
+            let (limit, now) = (request.limit as usize, Stamp(request.now));
+            Ok(store.query(&query, after.as_ref(), limit, now, request.rules_version)?.to_wire())
+        });
+        respond(page.await)
     }
 
     async fn read_log(&self, request: Request<ReadLogRequest>) -> Reply<ReadLogResponse> {
-        let (store, request) = (self.0.store().map_err(proto::to_status)?, request.into_inner());
-        let wait = Duration::from_millis(request.wait_millis.into());
-        let read = |request: ReadLogRequest| self.run(0, move |store| store.read_log(&request));
-        let grew = store.log_grew.notified();
-        let page = read(request.clone()).await?;
-        let has_news = page.get_ref().gap || page.get_ref().next != request.from;
-        if has_news || tokio::time::timeout(wait, grew).await.is_err() {
-            return Ok(page);
-        }
-        read(request).await
+        let ReadLogRequest { from, wait_millis } = request.into_inner();
+        let read = || self.run(0, move |handle| handle.read_log(from));
+        respond(self.long_poll(wait_millis, read, |page| page.gap || page.next != from).await)
     }
 
     async fn outbox(&self, request: Request<OutboxRequest>) -> Reply<OutboxResponse> {
-        let (store, request) = (self.0.store().map_err(proto::to_status)?, request.into_inner());
-        let wait = Duration::from_millis(request.wait_millis.into());
-        let read = |request: OutboxRequest| {
-            self.run(request.view_version, move |store| store.outbox(&request))
+        let mut request = request.into_inner();
+        let wait_millis = request.wait_millis;
+        let read = || {
+            let again = OutboxRequest { receipt: None, left_some_out: false, ..request.clone() };
+            let request = std::mem::replace(&mut request, again);
+            self.run(request.view_version, |handle| handle.outbox(request))
         };
-        let grew = store.log_grew.notified();
-        let page = read(request.clone()).await?;
-        if page.get_ref().receipt.is_some() || tokio::time::timeout(wait, grew).await.is_err() {
-            return Ok(page);
-        }
-        read(OutboxRequest { receipt: None, left_some_out: false, ..request }).await
+        respond(self.long_poll(wait_millis, read, |page| page.receipt.is_some()).await)
     }
 
     async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
         let request = request.into_inner();
-        self.run(request.view_version, move |store| store.export(&request)).await
+        respond(self.look(request.view_version, move |store| store.export(&request)).await)
     }
 
     async fn advance(&self, request: Request<AdvanceRequest>) -> Reply<AdvanceResponse> {
-        let past = Stamp(request.get_ref().past);
-        self.run(0, move |store| {
-            let hints = store.writer.lock().hints.oldest();
-            store.node.clock.observe(past);
-            let hints =
-                hints.into_iter().map(|(member, oldest)| (member.to_string(), oldest.0)).collect();
-            Ok(AdvanceResponse { clock: store.node.clock.stamp()?.0, hints })
-        })
-        .await
+        respond(
+            self.submit(Queue::Background, Advance { past: Stamp(request.get_ref().past) }).await,
+        )
     }
 
     async fn confirm(&self, request: Request<ConfirmRequest>) -> Reply<Done> {
-        self.run(0, move |store| store.confirm(request.get_ref()).map(|()| Done {})).await
+        respond(self.submit(Queue::Clients, Confirm(request.into_inner())).await.map(|()| Done {}))
     }
 
-    async fn debts(&self, request: Request<DebtsRequest>) -> Reply<Document> {
-        let noted_by = Stamp(request.get_ref().noted_by);
-        self.run(0, move |store| Ok(Document::of(&store.debts(noted_by)?))).await
+    async fn debts(&self, request: Request<DebtsRequest>) -> Reply<Debts> {
+        let told =
+            self.submit(Queue::Clients, TellDebts { noted_by: Stamp(request.get_ref().noted_by) });
+        respond(told.await.map(|debts| debts.to_wire()))
     }
 
-    async fn indexes(&self, request: Request<Document>) -> Reply<Document> {
-        self.run(0, move |store| {
-            let (scope, wanted): (_, String) = request.get_ref().parse()?;
-            Ok(Document::of(&store.indexes(&scope, &wanted)?))
-        })
-        .await
+    async fn indexes(&self, request: Request<IndexesRequest>) -> Reply<Names> {
+        let labels = self.look(0, move |store| {
+            let IndexesRequest { scope, wanted } = request.into_inner();
+            Ok(store.indexes(&Wire::from_wire(scope)?, &wanted)?.to_wire())
+        });
+        respond(labels.await)
     }
 
     async fn transfer(&self, request: Request<TransferRequest>) -> Reply<TransferResponse> {
-        let store = self.0.store().map_err(proto::to_status)?;
-        proto::respond(store.transfer(request.into_inner()).await)
+        respond(self.run(0, |handle| handle.transfer(request.into_inner())).await)
     }
 
-    async fn backup(&self, request: Request<Document>) -> Reply<Document> {
-        let request = request.into_inner();
-        self.run(0, move |store| Ok(Document::of(&store.back_up(&request.parse()?)?))).await
+    // These two can keep a disk busy for long, and are not begun again just because it is slow.
+
+    async fn backup(&self, request: Request<BackupRequest>) -> Reply<Files> {
+        let (handle, request) = (self.0.handle().map_err(to_status)?, request.into_inner());
+        respond(
+            handle
+                .chore(move |store| Ok(store.back_up(&Wire::from_wire(request)?)?.to_wire()))
+                .await,
+        )
     }
 
-    async fn scrub(&self, request: Request<Document>) -> Reply<Done> {
-        let scope = request.into_inner();
-        self.run(0, move |store| {
-            store.check_filled(&store.node.view())?;
-            store.scrub(scope.parse()?).map(|()| Done {})
-        })
-        .await
+    async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {
+        let (handle, scope) = (
+            self.0.handle().map_err(to_status)?,
+            Wire::from_wire(request.into_inner().scope).map_err(to_status)?,
+        );
+        respond(handle.scrub(scope).await.map(|()| Done {}))
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::atomic::Ordering;
 
-use kv_core::replica::{self, Guard, Replica};
-use kv_core::write::{self, Actor, Coordinator};
-use kv_core::{Object, Result, Rules, Stamp, context, ensure, reap};
+use kv_core::records::vector::Actor;
+use kv_core::replication::replica::{self, Guard, Replica};
+use kv_core::replication::write::{self, Coordinator};
+use kv_core::replication::{context, reap};
+use kv_core::{Object, Result, Rules, Stamp, ensure};
 use proto::internal::outcome::Kind;
 use proto::internal::{Origin, Outcome};
 
-use crate::store::{Record, Slot};
+use crate::slot::{Record, Slot};
 use crate::txn::Txn;
 
 pub struct Step<'a, 'b> {
@@ -30,7 +32,7 @@ impl Step<'_, '_> {
 
     /// A node that has just joined the ring had no part in the settled time.
     fn closed(&self) -> Stamp {
-        self.txn.writer.marks.closed.max(self.txn.view.times.settled)
+        self.txn.state.marks.closed.max(self.txn.view.times.settled)
     }
 
     fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
@@ -78,8 +80,10 @@ impl Step<'_, '_> {
     fn coordinate(&self) -> Result<(Coordinator<'_>, Actor)> {
         let store = self.txn.store;
         let actor =
-            Actor::current(self.old.as_ref().and_then(|old| old.actor), store.epoch, rand::random);
-        kv_rpc::planted!("reused-dot", let actor = Actor { id: 1, ..actor });
+            Actor::current(self.old.as_ref().and_then(|old| old.actor), store.epoch, || {
+                store.node.random.number()
+            });
+        kv_cluster::planted!("reused-dot", let actor = Actor { id: 1, ..actor });
         let now = store.node.clock.stamp()?.max(self.closed().next());
         Ok((
             Coordinator { rules: self.rules, actor: actor.id, now, agreed: self.txn.view.agreed() },
@@ -114,7 +118,8 @@ impl Step<'_, '_> {
         known.merge(&seen.object);
         let holds_all =
             self.rules.visible(&known, coordinator.now).all(|s| current.sibling(s.dot).is_some());
-        ensure!(holds_all, StaleCopy, "no primary is up to keep the value");
+        ensure!(holds_all || seen.object.has_bodies(), MissingValue, "a fallback needs the values");
+        ensure!(holds_all, TooLate, "no primary is up to keep the value");
 
         let Some(mut touched) = coordinator.touch(&current) else {
             return Ok(outcome(false, Kind::Changed));
@@ -124,8 +129,8 @@ impl Step<'_, '_> {
                 touched = current.clone();
             }
         }
-        kv_rpc::planted!("rewriting-touch", let touched = {
-            let (mut touched, stamps) = (touched, kv_core::object::Stamps::at(coordinator.now));
+        kv_cluster::planted!("rewriting-touch", let touched = {
+            let (mut touched, stamps) = (touched, kv_core::records::object::Stamps::at(coordinator.now));
             for sibling in &mut touched.siblings {
                 (sibling.dot, sibling.stamps) = (touched.vector.mint(_actor.id), stamps);
             }

@@ -1,19 +1,23 @@
 //! One batch of writes: each object with its index entries, its tombstone entry and its change
 //! record, committed together.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use kv_core::encoding::{encode, encode_record};
-use kv_core::index::{self, Posting};
-use kv_core::write::Actor;
-use kv_core::{Address, Name, Object, Result, Stamp, View, keys};
-use kv_store::Batch;
-use proto::internal::{Changes, Entry};
-
-use crate::notes::Fresh;
-use crate::preload::Preloaded;
 use crate::schema::{INDEX, TOMBSTONES};
-use crate::store::{Record, Slot, Store, Writer, hint_date};
+use crate::slot::{Record, Slot};
+use crate::state::State;
+use crate::state::log::{Change, Changes};
+use crate::state::notes::Fresh;
+use crate::state::tallies::hint_date;
+use crate::store::Store;
+use crate::stripes::Preloaded;
+use kv_core::layout::keys;
+use kv_core::records::content::carriers;
+use kv_core::records::encoding::{encode, encode_record};
+use kv_core::records::vector::Actor;
+use kv_core::scans::posting::Posting;
+use kv_core::{Address, Name, Object, Result, Stamp, View};
+use kv_store::Batch;
 
 /// What a record takes besides its bodies, roughly, with its entries in other families.
 const RECORD_BYTES: u64 = 128;
@@ -21,7 +25,7 @@ const RECORD_BYTES: u64 = 128;
 pub struct Txn<'a> {
     pub store: &'a Store,
     pub view: &'a View,
-    pub writer: &'a mut Writer,
+    pub state: &'a mut State,
     /// Whether the write in hand is one for this store to send to peer clusters.
     pub for_peers: bool,
     /// The other stores that may lack the write in hand.
@@ -30,40 +34,37 @@ pub struct Txn<'a> {
     pub ticket: Option<u64>,
     /// When the store took the batch.
     pub now: Stamp,
-    pub batch: Batch<'a>,
-    /// What this batch has written so far.
-    staged: HashMap<Slot, Option<Record>>,
-    changes: Vec<Entry>,
+    pub batch: &'a mut Batch,
+    /// Its entry in the log.
+    pub changes: Changes,
 }
 
-impl<'a> Txn<'a> {
-    pub fn new(store: &'a Store, view: &'a View, writer: &'a mut Writer) -> Self {
-        Self {
-            store,
-            view,
-            writer,
-            for_peers: false,
-            lacking: Vec::new(),
-            ticket: None,
-            now: Stamp::MIN,
-            batch: store.db.batch(),
-            staged: HashMap::new(),
-            changes: Vec::new(),
-        }
+impl Txn<'_> {
+    /// What `work` has done is logged even if it then fails, since that is committed all the same.
+    pub fn run<T>(
+        state: &mut State,
+        batch: &mut Batch,
+        view: &View,
+        work: impl FnOnce(&mut Txn) -> Result<T>,
+    ) -> Result<T> {
+        let store = &state.store.clone();
+        let (for_peers, lacking, ticket, now, changes) = Default::default();
+        let mut txn = Txn { store, view, state, for_peers, lacking, ticket, now, batch, changes };
+        let done = work(&mut txn);
+        txn.state.log.append(txn.batch, &txn.changes);
+        done
     }
 
     pub fn load(&self, slot: &Slot) -> Result<Option<Record>> {
-        self.staged
-            .get(slot)
-            .map_or_else(|| self.store.load(slot, self.view), |staged| Ok(staged.clone()))
+        let staged = self.state.staged.get(slot);
+        staged.map_or_else(|| self.store.load(slot, self.view), |staged| Ok(staged.clone()))
     }
 
     /// Like [`Txn::load`], but with no read if the record has not changed since it was preloaded.
-    pub fn reload(&self, slot: &Slot, preloaded: Option<Preloaded>) -> Result<Option<Record>> {
-        let is_current = |preloaded: &Preloaded| {
-            self.store.stripes.is_current(slot, preloaded) && !self.staged.contains_key(slot)
-        };
-        preloaded.filter(is_current).map_or_else(|| self.load(slot), |current| Ok(current.record))
+    pub fn reload(&self, slot: &Slot, preloaded: Preloaded) -> Result<Option<Record>> {
+        let is_current = self.store.stripes.is_current(slot, &preloaded)
+            && !self.state.staged.contains_key(slot);
+        if is_current { Ok(preloaded.record) } else { self.load(slot) }
     }
 
     /// Replaces `old`, which [`Txn::load`] gave. If it fails, the batch is as it was.
@@ -75,11 +76,13 @@ impl<'a> Txn<'a> {
         actor: Option<Actor>,
     ) -> Result<()> {
         let (key, family) = (slot.key(self.view), slot.families(self.view)?[0]);
+        assert!(object.has_bodies(), "a record is stored with all of its values");
         let nothing = Object::default();
         let before = old.map_or(&nothing, |old| &old.object);
+        debug_assert!(object.vector.descends(&before.vector), "a record never forgets a dot");
         match &slot.hint_for {
             Some(member) => {
-                self.writer.hints.add(member, &slot.address, self.now, hint_date(&object))
+                self.state.hints.add(member, &slot.address, self.now, hint_date(&object))
             }
             None => {
                 self.reindex(&slot.address, before, &object)?;
@@ -95,7 +98,7 @@ impl<'a> Txn<'a> {
             self.batch.delete(old.family, &key);
         }
         self.batch.put(family, &key, &encode_record(&object, actor));
-        self.staged.insert(slot.clone(), Some(Record { object, actor, family }));
+        self.state.staged.insert(slot.clone(), Some(Record { object, actor, family }));
         Ok(())
     }
 
@@ -104,12 +107,12 @@ impl<'a> Txn<'a> {
         self.batch.delete(old.family, &slot.key(self.view));
         if slot.hint_for.is_none() {
             self.unlist_tombstone(&slot.address, &old.object);
-            self.writer
+            self.state
                 .ledgers
                 .of(&slot.address)
                 .removed(RECORD_BYTES + slot.address.joined().len() as u64);
         }
-        self.staged.insert(slot.clone(), None);
+        self.state.staged.insert(slot.clone(), None);
     }
 
     /// Forgets a record whose partition has gone to other nodes.
@@ -123,16 +126,17 @@ impl<'a> Txn<'a> {
     }
 
     pub fn log(&mut self, address: &Address, head: &Object) {
-        let Writer { log, outboxes, notes, .. } = &mut *self.writer;
+        let State { log, outboxes, notes, .. } = &mut *self.state;
         let lacking = std::mem::take(&mut self.lacking);
         let (for_peers, is_noted) = (self.for_peers, !lacking.is_empty());
         if is_noted {
             let note =
                 Fresh { address: address.clone(), lacking, noted_at: self.now, offset: log.end() };
-            self.ticket = Some(notes.add(note, &mut self.batch));
+            self.ticket = Some(notes.add(note, self.batch));
         }
-        if is_noted || log.has_readers() || !outboxes.is_empty() {
-            self.changes.push(Entry { for_peers, is_noted, ..Entry::head(address, head) });
+        if is_noted || log.followed_to.is_some() || !outboxes.is_empty() {
+            let (address, head) = (address.joined().to_owned(), encode(head).into());
+            self.changes.heads.push(Change { address, head, for_peers, is_noted });
         }
     }
 
@@ -143,8 +147,8 @@ impl<'a> Txn<'a> {
     fn list_tombstone(&mut self, address: &Address, object: &Object) {
         if object.is_tombstone() {
             self.batch.put(TOMBSTONES, &self.tombstone_key(address, object), &encode(object));
-            if !self.writer.types_with_tombstones.contains(address.bucket_type()) {
-                self.writer.types_with_tombstones.insert(address.bucket_type().to_owned());
+            if !self.state.types_with_tombstones.contains(address.bucket_type()) {
+                self.state.types_with_tombstones.insert(address.bucket_type().to_owned());
             }
         }
     }
@@ -156,7 +160,7 @@ impl<'a> Txn<'a> {
     }
 
     fn reindex(&mut self, address: &Address, before: &Object, after: &Object) -> Result<()> {
-        let (old, new): (BTreeMap<_, _>, _) = (index::carriers(before)?, index::carriers(after)?);
+        let (old, new): (BTreeMap<_, _>, _) = (carriers(before)?, carriers(after)?);
         for entry in old.keys().filter(|entry| !new.contains_key(entry)) {
             self.batch.delete(INDEX, &keys::index(address, entry));
         }
@@ -169,31 +173,12 @@ impl<'a> Txn<'a> {
 
     /// An overwrite counts only for what it shrinks by: writes bring ordinary compactions about.
     fn account(&mut self, address: &Address, before: &Object, after: &Object) {
-        let ledger = self.writer.ledgers.of(address);
+        let ledger = self.state.ledgers.of(address);
         let bytes = |sibling: &kv_core::Sibling| RECORD_BYTES + sibling.body_bytes() as u64;
         let (lost, gained): (u64, u64) =
             (before.beyond(after).map(bytes).sum(), after.beyond(before).map(bytes).sum());
         ledger.removed(lost.saturating_sub(gained));
         // Compaction goes by the record's dates, which can be later than an import's own.
         after.ahead_of(before).for_each(|sibling| ledger.stored(after.stamps, bytes(sibling)));
-    }
-
-    /// `about` describes the batch in the log.
-    pub fn commit(mut self, about: Changes) -> Result<()> {
-        let changes = Changes { heads: self.changes, ..about };
-        let log_end = self.writer.log.stage(&mut self.batch, &changes);
-        // A job that resumes after a crash would find nothing left to count.
-        if changes.origin() == proto::internal::Origin::Job {
-            self.writer.ledgers.save(&mut self.batch);
-        }
-        let committed = self.batch.commit();
-        self.staged.keys().for_each(|slot| self.store.stripes.note_commit(slot));
-        committed?;
-        self.writer.log.committed(log_end);
-        self.writer.commits += u64::from(!self.staged.is_empty());
-        if !changes.heads.is_empty() {
-            self.store.log_grew.notify_waiters();
-        }
-        Ok(())
     }
 }

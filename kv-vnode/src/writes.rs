@@ -1,63 +1,143 @@
-//! Carries out a batch of writes.
+//! Carries out a batch of writes: a reader fetches their records, and hands them to the owner.
 
-use kv_core::encoding::decode_head;
+use kv_cluster::Fsync;
+use kv_core::base::limits::Room;
+use kv_core::records::encoding::decode_head;
 use kv_core::{Name, Reason, Result, View, ensure};
-use kv_rpc::BATCH_BYTES;
+use kv_replicas::BATCH_BYTES;
+use kv_store::{Batch, Command, Queue};
+use prost::Message;
 use proto::internal::write::Action;
-use proto::internal::{Changes, Origin, Outcome, Write, WriteRequest, WriteResponse};
+use proto::internal::{AttestResponse, Origin, Outcome, Write, WriteRequest, WriteResponse};
 
-use crate::preload::Preloaded;
+use crate::handle::Handle;
+use crate::slot::Slot;
+use crate::state::State;
 use crate::step::Step;
-use crate::store::{Slot, Store};
+use crate::store::Store;
+use crate::stripes::Preloaded;
 use crate::txn::Txn;
 
-impl Store {
-    pub fn write(&self, request: &WriteRequest) -> Result<WriteResponse> {
-        let found = self.preload(&request.writes);
-        let mut writer = self.writer.lock();
-        // Read under the lock, so that no copy is judged by a fence older than a removal.
-        let view = self.serving_view()?;
-        let now = self.stamp(&view)?;
-        let origin = request.origin();
-        // The heartbeat measures the disk once a second, in which much can be written.
-        self.note_written(request.writes.iter().map(prost::Message::encoded_len).sum())?;
+impl Handle {
+    /// Takes the first few writes at least: as many as have records that fit in memory together.
+    pub async fn write(&self, request: WriteRequest) -> Result<WriteResponse> {
+        let queue =
+            if request.origin() == Origin::Client { Queue::Clients } else { Queue::Background };
+        let owner = self.owner.clone();
+        self.read(move |store| Ok(owner.submit(queue, Apply::prepare(store, request)?)))
+            .await?
+            .await
+    }
 
-        let mut txn = Txn::new(self, &view, &mut writer);
-        txn.now = now;
-        let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(request.writes.len()), 0);
-        for (write, found) in request.writes.iter().zip(found) {
-            let applied = found.and_then(|found| apply(&mut txn, write, found, request));
-            let outcome =
-                Outcome { ticket: txn.ticket.take(), ..applied.unwrap_or_else(Outcome::from) };
-            reply_bytes += outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
-            outcomes.push(outcome);
-            if reply_bytes >= BATCH_BYTES {
+    /// Takes all of the writes. Also says whether clients are using the store.
+    pub async fn write_all(
+        &self,
+        origin: Origin,
+        mut writes: Vec<Write>,
+    ) -> Result<(Vec<Outcome>, bool)> {
+        let (mut outcomes, mut is_busy) = (Vec::new(), false);
+        while !writes.is_empty() {
+            let request = WriteRequest {
+                writes: writes.clone(),
+                origin: origin.into(),
+                ..Default::default()
+            };
+            let response = self.write(request).await?;
+            writes.drain(..response.outcomes.len());
+            outcomes.extend(response.outcomes);
+            is_busy |= response.busy;
+        }
+        Ok((outcomes, is_busy))
+    }
+}
+
+/// Fsyncs all that the store has taken, and its clock with it.
+pub struct Attest;
+
+impl Command<State> for Attest {
+    type Reply = AttestResponse;
+
+    fn must_sync(&self) -> bool {
+        Fsync::Attest.is_made()
+    }
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<AttestResponse> {
+        state.store.stamp(&*state.store.serving_view()?)?;
+        Ok(AttestResponse { epoch: state.store.epoch, clock: state.mark(batch)?.durable.0 })
+    }
+}
+
+struct Apply {
+    request: WriteRequest,
+    /// For each of the first few writes.
+    found: Vec<Result<(Slot, Preloaded)>>,
+    bytes: usize,
+}
+
+impl Apply {
+    fn prepare(store: &Store, request: WriteRequest) -> Result<Self> {
+        let (view, mut room) = (store.node.view(), Room::new(usize::MAX, BATCH_BYTES));
+        let (mut bytes, mut found) =
+            (request.encoded_len(), Vec::with_capacity(request.writes.len()));
+        // The heartbeat measures the disk once a second, in which much can be written.
+        store.note_written(bytes)?;
+        for write in &request.writes {
+            if room.is_full() {
                 break;
             }
+            found.push(Slot::parse(&write.address, write.hint_for.as_deref()).and_then(|slot| {
+                let preloaded = store.stripes.preload(&slot, || store.load(&slot, &view))?;
+                let held = preloaded.record.as_ref().map_or(0, |record| record.object.body_bytes());
+                room.take(held);
+                bytes += held;
+                Ok((slot, preloaded))
+            }));
         }
-        let from_peer = request.from_peer.clone();
-        txn.commit(Changes {
-            origin: request.origin,
-            from_peer,
-            logged_at: now.0,
-            heads: Vec::new(),
-        })?;
+        Ok(Self { request, found, bytes })
+    }
+}
 
-        let mut clock = now;
-        if request.answer {
-            let mut batch = self.db.batch();
-            clock = self.mark(&mut writer, &mut batch)?.durable;
-            batch.commit()?;
+impl Command<State> for Apply {
+    type Reply = WriteResponse;
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn must_sync(&self) -> bool {
+        self.request.sync
+    }
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<WriteResponse> {
+        let Self { request, found, .. } = self;
+        // Read by the owner, so that no copy is judged by a fence older than a removal.
+        let view = state.store.serving_view()?;
+        let now = state.store.stamp(&view)?;
+        let outcomes = Txn::run(state, batch, &view, |txn| {
+            (txn.now, txn.changes.logged_at) = (now, now.0);
+            txn.changes.from_peer.clone_from(&request.from_peer);
+            let (mut outcomes, mut room) =
+                (Vec::with_capacity(found.len()), Room::new(usize::MAX, BATCH_BYTES));
+            for (write, found) in request.writes.iter().zip(found) {
+                let applied = found.and_then(|found| apply(txn, write, found, &request));
+                let outcome =
+                    Outcome { ticket: txn.ticket.take(), ..applied.unwrap_or_else(Outcome::from) };
+                room.take(outcome.replica.as_ref().map_or(0, |replica| replica.object.len()));
+                outcomes.push(outcome);
+                if room.is_full() {
+                    break;
+                }
+            }
+            Ok(outcomes)
+        })?;
+        match request.origin() {
+            Origin::Client => state.store.note_client_call(now),
+            // A job that resumes after a crash would find nothing left to count.
+            Origin::Job | Origin::Vouch => state.ledgers.save(batch),
+            _ => {}
         }
-        drop(writer);
-        if request.sync || request.answer {
-            self.db.sync()?;
-        }
-        if origin == Origin::Client {
-            self.note_client_call(now);
-        }
-        let (busy, layout) = (self.is_busy(now), view.topology.layout);
-        Ok(WriteResponse { outcomes, epoch: self.epoch, clock: clock.0, busy, layout })
+        let (epoch, busy) = (state.store.epoch, state.store.is_busy(now));
+        Ok(WriteResponse { outcomes, epoch, busy, layout: view.topology.layout })
     }
 }
 
@@ -70,16 +150,14 @@ fn is_for_peers(
     view: &View,
     name: &Name,
 ) -> bool {
-    let is_copy = matches!(request.origin(), Origin::Refill | Origin::Transfer);
+    let is_copy = matches!(request.origin(), Origin::Refill | Origin::Transfer | Origin::Vouch);
     match action {
         Action::Put(_) | Action::Touch(_) | Action::Delete(_)
             if request.origin() == Origin::Client =>
         {
             true
         }
-        Action::Merge(_) | Action::Propose(_) | Action::Delete(_)
-            if request.relay || !(is_copy || request.answer) =>
-        {
+        Action::Merge(_) | Action::Propose(_) | Action::Delete(_) if request.relay || !is_copy => {
             let partition = view.ring().partition(&slot.address);
             view.topology.rings().any(|ring| ring.is_primary(name, partition, 1))
         }
@@ -91,7 +169,7 @@ fn is_for_peers(
 /// is made by each store for itself.
 fn is_news(action: &Action, origin: Origin) -> bool {
     match origin {
-        Origin::Job => matches!(action, Action::Delete(_) | Action::Merge(_)),
+        Origin::Job | Origin::Vouch => matches!(action, Action::Delete(_) | Action::Merge(_)),
         _ => matches!(origin, Origin::Client | Origin::Peer),
     }
 }
@@ -99,7 +177,7 @@ fn is_news(action: &Action, origin: Origin) -> bool {
 fn apply(
     txn: &mut Txn,
     write: &Write,
-    (slot, preloaded): (Slot, Option<Preloaded>),
+    (slot, preloaded): (Slot, Preloaded),
     request: &WriteRequest,
 ) -> Result<Outcome> {
     let action =

@@ -20,7 +20,7 @@ pub fn code(reason: Reason) -> Code {
         Unauthenticated => Code::Unauthenticated,
         PermissionDenied => Code::PermissionDenied,
         TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
-        Modified | Conflict | StaleCopy => Code::Aborted,
+        Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
         | OtherRelease | PeerConflict | PeerRemoved => Code::FailedPrecondition,
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,

@@ -1,13 +1,16 @@
 //! Filters, and the pages that folds return.
 
-use kv_core::filter::{Filter, Scope, Segments};
-use kv_core::fold::{Fold, Page, Position};
-use kv_core::index::IndexEntry;
-use kv_core::ring::Partition;
-use kv_core::stats::{self, Measure, Stats};
-use kv_core::{Address, Error, Object, Reason, Result, Rules, Stamp, context, ensure};
+use kv_core::layout::ring::Partition;
+use kv_core::policy::scope::Scope;
+use kv_core::records::index::IndexEntry;
+use kv_core::replication::context;
+use kv_core::scans::filter::{Filter, Segments};
+use kv_core::scans::fold::{Fold, Page, Position};
+use kv_core::scans::stats::{self, Measure, Stats};
+use kv_core::{Address, Error, Object, Reason, Result, Rules, Stamp, ensure};
 
-use crate::internal::{Document, Entry, FoldRequest, FoldResponse};
+use crate::Wire;
+use crate::internal::{Entry, FoldRequest, FoldResponse};
 use crate::time::{duration, stamp, timestamp};
 use crate::v1;
 
@@ -104,9 +107,9 @@ impl v1::ObjectStatsResponse {
 }
 
 impl FoldRequest {
-    pub fn parts(&self) -> Result<(Fold, Vec<Partition>, Position)> {
+    pub fn parts(self) -> Result<(Fold, Vec<Partition>, Position)> {
         let partitions = self.partitions.iter().filter_map(|&p| p.try_into().ok()).collect();
-        Ok((Document::field(&self.fold)?, partitions, Document::field(&self.position)?))
+        Ok((Wire::from_wire(self.fold)?, partitions, Wire::from_wire(self.position)?))
     }
 }
 
@@ -116,11 +119,11 @@ impl From<Page> for FoldResponse {
         Self {
             examined: page.examined,
             matched: page.matched,
-            stats: (page.stats != Stats::default()).then(|| Document::of(&page.stats)),
+            stats: (page.stats != Stats::default()).then(|| page.stats.to_wire()),
             heads: page.heads.iter().map(|(address, head)| Entry::head(address, head)).collect(),
             segments,
             hashes,
-            next: page.next.as_ref().map(Document::of),
+            next: page.next.to_wire(),
         }
     }
 }
@@ -132,10 +135,10 @@ impl TryFrom<FoldResponse> for Page {
         let mut page = Self::default();
         page.examined = response.examined;
         page.matched = response.matched;
-        page.stats = Document::field::<Option<_>>(&response.stats)?.unwrap_or_default();
+        page.stats = Option::from_wire(response.stats)?.unwrap_or_default();
         page.heads = response.heads.iter().map(Entry::to_head).collect::<Result<_>>()?;
         page.hashes = response.segments.into_iter().zip(response.hashes).collect();
-        page.next = Document::field(&response.next)?;
+        page.next = Wire::from_wire(response.next)?;
         Ok(page)
     }
 }

@@ -1,7 +1,7 @@
 //! Jobs, sweeps and blockers.
 
-use kv_core::job::{Job, JobState, Sweep, Task};
-use kv_core::report::Blocker;
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::{Job, JobState, Sweep, Task};
 
 use crate::time::{from_duration, timestamp};
 use crate::v1;

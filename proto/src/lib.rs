@@ -1,6 +1,5 @@
 //! The generated gRPC code, and conversions between its messages and kv-core's types.
 
-mod document;
 mod error;
 mod folds;
 mod jobs;
@@ -8,6 +7,7 @@ mod objects;
 pub mod page;
 mod props;
 pub mod time;
+mod wire;
 pub mod words;
 
 mod generated {
@@ -15,6 +15,7 @@ mod generated {
         tonic::include_proto!("ebb.v1");
     }
 
+    #[expect(clippy::large_enum_variant, reason = "messages are decoded once and taken apart")]
     pub mod internal {
         pub mod v2 {
             tonic::include_proto!("ebb.internal.v2");
@@ -26,9 +27,7 @@ pub use error::{code, from_status, respond, to_status};
 pub use generated::internal::v2 as internal;
 pub use generated::v1;
 pub use props::sources;
+pub use wire::{Wire, unknown};
 
 /// The encoded file descriptor set of `ebb.v1`.
 pub const PUBLIC_DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
-
-/// The name under which an AAE store reads its vnode's change log.
-pub const AAE_READER: &str = "aae";

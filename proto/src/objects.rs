@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use kv_core::encoding::{decode_head, decode_object, encode, encode_object};
-use kv_core::index::{IndexEntry, Term};
-use kv_core::replica::Replica;
-use kv_core::stamp::micros;
-use kv_core::write::{Condition, Put};
+use kv_core::base::stamp::micros;
+use kv_core::records::encoding::{decode_head, decode_object, encode, encode_object};
+use kv_core::records::index::{IndexEntry, Term};
+use kv_core::replication::replica::Replica;
+use kv_core::replication::write::{Condition, Put};
 use kv_core::{Address, Error, Object, Reason, Result, Rules, Sibling, Stamp};
 
 use crate::time::timestamp;
@@ -77,7 +77,7 @@ impl internal::Entry {
     }
 
     pub fn new(address: &Address, object: bytes::Bytes) -> Self {
-        Self { address: address.joined().to_owned(), object, ..Self::default() }
+        Self { address: address.joined().to_owned(), object }
     }
 
     pub fn to_head(&self) -> Result<(Address, Object)> {

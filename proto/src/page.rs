@@ -2,7 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use kv_core::{Reason, Result, encoding, limits};
+use kv_core::base::limits;
+use kv_core::records::encoding;
+use kv_core::{Reason, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kv_core::props::{DeleteMode, Props, Source};
-use kv_core::quorum::Quorum;
+use kv_core::base::quorum::Quorum;
+use kv_core::policy::props::{DeleteMode, Props, Source};
 use kv_core::{Error, Reason, Result, Rules};
 
 use crate::time::{duration, from_duration};
@@ -43,32 +43,38 @@ impl TryFrom<v1::Props> for Props {
     }
 }
 
-impl From<&Rules> for v1::Props {
-    fn from(rules: &Rules) -> Self {
-        let props = &rules.props;
-        let delete_mode = match props.delete_mode {
-            DeleteMode::Keep => v1::DeleteMode::Keep,
-            DeleteMode::Immediate => v1::DeleteMode::Immediate,
-            DeleteMode::Delayed => v1::DeleteMode::Delayed,
+impl From<&Props> for v1::Props {
+    fn from(props: &Props) -> Self {
+        let quorum = |quorum: Option<Quorum>| quorum.map(|quorum| quorum.to_string());
+        let delete_mode = |mode| match mode {
+            DeleteMode::Keep => v1::DeleteMode::Keep.into(),
+            DeleteMode::Immediate => v1::DeleteMode::Immediate.into(),
+            DeleteMode::Delayed => v1::DeleteMode::Delayed.into(),
         };
         Self {
-            n_val: Some(props.n_val),
-            r: Some(props.r.to_string()),
-            w: Some(props.w.to_string()),
-            pr: Some(props.pr.to_string()),
-            pw: Some(props.pw.to_string()),
-            notfound_ok: Some(props.notfound_ok),
-            sloppy_quorum: Some(props.sloppy_quorum),
-            sync: Some(props.sync),
-            allow_mult: Some(props.allow_mult),
-            last_write_wins: Some(props.last_write_wins),
-            sweeper_object_ttl: Some(from_duration(props.sweeper_object_ttl)),
-            backend_object_ttl: Some(from_duration(props.backend_object_ttl)),
-            aae_tree_exclude: Some(props.aae_tree_exclude),
-            delete_mode: Some(delete_mode.into()),
-            delete_delay: Some(from_duration(props.delete_delay)),
-            sweeper_tomb_ttl: Some(from_duration(props.sweeper_tomb_ttl)),
+            n_val: props.n_val,
+            r: quorum(props.r),
+            w: quorum(props.w),
+            pr: quorum(props.pr),
+            pw: quorum(props.pw),
+            notfound_ok: props.notfound_ok,
+            sloppy_quorum: props.sloppy_quorum,
+            sync: props.sync,
+            allow_mult: props.allow_mult,
+            last_write_wins: props.last_write_wins,
+            sweeper_object_ttl: props.sweeper_object_ttl.map(from_duration),
+            backend_object_ttl: props.backend_object_ttl.map(from_duration),
+            aae_tree_exclude: props.aae_tree_exclude,
+            delete_mode: props.delete_mode.map(delete_mode),
+            delete_delay: props.delete_delay.map(from_duration),
+            sweeper_tomb_ttl: props.sweeper_tomb_ttl.map(from_duration),
         }
+    }
+}
+
+impl From<&Rules> for v1::Props {
+    fn from(rules: &Rules) -> Self {
+        Self::from(&Props::from(&rules.props))
     }
 }
 

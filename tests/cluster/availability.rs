@@ -21,8 +21,10 @@ pub async fn fallbacks(cluster: &Cluster, bucket: &Bucket, key: &str) -> Vec<usi
     let status = bucket.client.status().await;
     let storing = status.members.iter().filter(|member| member.partitions > 0);
     let names = Vec::from_iter(storing.map(|member| kv_core::Name::from(&*member.name)));
-    let ring =
-        kv_core::ring::Ring::new(status.ring_size as u16, names.iter().map(|name| (name, "")));
+    let ring = kv_core::cluster::plan::first_ring(
+        status.ring_size as u16,
+        names.iter().map(|name| (name, "")),
+    );
     let address = kv_core::Address::new(&bucket.bucket_type, &bucket.name, key).unwrap();
     let n_val = primaries(cluster, bucket, key).await.len() as u32;
     let standing_in = ring.fallbacks(ring.partition(&address), n_val);

@@ -200,7 +200,7 @@ async fn a_drop_hides_everything_at_once_and_later_writes_survive() {
     let later_import = bucket
         .try_put(&key(2), "new", |put| {
             (put.context, put.last_modified) =
-                (imported.context, proto::time::timestamp(now().minus(kv_core::limits::DAY)))
+                (imported.context, proto::time::timestamp(now().minus(kv_core::base::limits::DAY)))
         })
         .await;
     assert_eq!(

@@ -346,7 +346,7 @@ async fn touch_restarts_the_ttl_and_an_import_keeps_its_date() {
             })
             .await;
         assert_eq!(older.unwrap().outcome(), PutOutcome::NewerExists);
-        let tomorrow = proto::time::timestamp(now().plus(kv_core::limits::DAY));
+        let tomorrow = proto::time::timestamp(now().plus(kv_core::base::limits::DAY));
         assert_eq!(
             reason(bucket.try_put("k", "v", |put| put.last_modified = tomorrow).await),
             "INVALID_ARGUMENT"

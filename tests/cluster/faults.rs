@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use ebb_tests::*;
+use kv_core::cluster::member::{Member, Role};
 use kv_core::control::{Command, Proposal};
-use kv_core::view::{Member, Role};
+use proto::Wire;
+use proto::internal::ControlRequest;
 use proto::internal::control_client::ControlClient;
-use proto::internal::{ControlRequest, Document};
+use proto::internal::control_request::Kind;
 use proto::v1::{Props, ReplicaState};
 
 use crate::*;
@@ -14,15 +16,11 @@ use crate::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_seed_finds_no_violation() {
     let dir = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("faults");
-    let seen = ebb_tests::faults::Trial {
-        seed: 1,
-        length: Duration::from_secs(60),
-        dir: dir.clone(),
-        planted: None,
-    }
-    .run()
-    .await
-    .unwrap_or_else(|violation| panic!("{violation}; see {}", dir.display()));
+    let seen =
+        ebb_tests::faults::Trial { seed: 1, length: Duration::from_secs(60), dir: dir.clone() }
+            .run_on_processes()
+            .await
+            .unwrap_or_else(|violation| panic!("{violation}; see {}", dir.display()));
     assert!(seen.faults.len() > 5 && seen.reaped > 0, "{seen:?}");
 }
 
@@ -51,6 +49,44 @@ async fn a_corrupt_store_of_any_kind_is_replaced() {
     cluster.kill(&[0]).await;
     assert_eq!(cluster.client().create("after", Props::default()).await.keys().await.len(), 0);
     assert_eq!(bucket.via(cluster.client()).census().await, [2000, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_store_that_has_lost_a_table_file_is_replaced() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load_with(0..2000, |_, put| on_all_replicas(put)).await;
+    cluster[2].kill();
+    cluster.start_all().await;
+    cluster[2].kill();
+    let files = std::fs::read_dir(cluster[2].dir.join("vnode")).unwrap().map(|f| f.unwrap().path());
+    let tables = files.filter(|path| path.extension().is_some_and(|extension| extension == "sst"));
+    std::fs::remove_file(tables.max_by_key(|path| path.metadata().unwrap().len()).unwrap())
+        .unwrap();
+    cluster.start_all().await;
+    assert!(cluster[2].log().contains("cannot be used"));
+    eventually_eq!(bucket.agreeing(0..2000, ReplicaState::Live).await, 2000);
+}
+
+#[tokio::test]
+async fn a_power_cut_takes_only_what_was_written_without_sync() {
+    let mut cluster = Cluster::of(1).stopped();
+    cluster[0].set("testing.power_cuts", "true");
+    cluster.start_all().await;
+    let synced = cluster.client().create("synced", Props::default()).await;
+    let hasty =
+        cluster.client().create("hasty", Props { sync: Some(false), ..Props::default() }).await;
+    let mut written = 0;
+    // The store's heartbeat may fsync just before the cut.
+    eventually!({
+        synced.via(cluster.client()).load(written..written + 1).await;
+        hasty.via(cluster.client()).load(written..written + 1).await;
+        written += 1;
+        cluster[0].kill();
+        cluster.start_all().await;
+        assert_eq!(synced.via(cluster.client()).keys().await.len(), written);
+        hasty.via(cluster.client()).keys().await.len() < written
+    });
 }
 
 #[tokio::test]
@@ -97,10 +133,10 @@ async fn a_registration_that_is_committed_late_does_not_cost_a_member_its_seat()
         protocol: cluster.client().status().await.members[2].protocol,
     };
     let command = Command::Register { name: "n3".into(), member };
-    let body = Some(Document::of(&Proposal { id: 1, command }));
+    let kind = Some(Kind::Propose(Proposal { id: 1, command }.to_wire()));
     let channel = kv_rpc::endpoint(&cluster[0].cluster).unwrap().connect_lazy();
-    let request = ControlRequest { body, ..ControlRequest::default() };
-    ControlClient::new(channel).propose(request).await.unwrap();
+    let request = ControlRequest { kind, ..ControlRequest::default() };
+    ControlClient::new(channel).ask(request).await.unwrap();
 
     eventually!(joins() > before);
     eventually!(cluster.client().status().await.members.iter().all(|member| member.voter));

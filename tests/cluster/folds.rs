@@ -200,7 +200,7 @@ async fn bad_filters_are_refused() {
 }
 
 fn differing(before: &[u32], after: &[u32]) -> Vec<u32> {
-    kv_core::tree::differences(0.., before, after)
+    kv_core::layout::tree::differences(0.., before, after)
 }
 
 async fn root(client: &Client, n_val: u32) -> Vec<u32> {
@@ -259,8 +259,11 @@ async fn cached_trees_lead_to_the_keys_that_changed() {
     bucket.load_with(0..10, |_, put| on_all_replicas(put)).await;
     let (third, after) = (root(&client, 3).await, segments(&client, &branches).await);
     assert!((1..=10).contains(&branches.len()) && differing(&second, &third) == branches);
-    let changed =
-        kv_core::tree::differences(kv_core::tree::segments_of(&branches), &before, &after);
+    let changed = kv_core::layout::tree::differences(
+        kv_core::layout::tree::segments_of(&branches),
+        &before,
+        &after,
+    );
     let found = clocks(&client, 3, &changed).await;
     let keys: BTreeSet<_> = found.iter().map(|info| info.key.clone()).collect();
     assert!(changed.len() <= 10 && keys.is_superset(&(0..10).map(key).collect()));

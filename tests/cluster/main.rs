@@ -18,6 +18,7 @@ mod guards;
 mod importing;
 mod indexes;
 mod key_epochs;
+mod layers;
 mod links;
 mod manual;
 mod membership;

@@ -186,7 +186,7 @@ async fn the_tables_of_properties_agree_with_the_program() {
 async fn the_reference_has_every_setting_error_and_metric() {
     let page = page("docs/reference.md");
     let (settings, mut section) = (table(&page, "| Setting |"), "");
-    for line in include_str!("../../kv-cli/src/server/defaults.toml").lines() {
+    for line in include_str!("../../kv-server/src/defaults.toml").lines() {
         section = line.strip_prefix('[').map_or(section, |name| name.trim_end_matches(']'));
         let Some((key, default)) = line.split_once(" = ") else { continue };
         let row = settings

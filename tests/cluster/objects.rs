@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebb_tests::*;
-use kv_core::limits::MIB;
+use kv_core::base::limits::MIB;
 use proto::v1::{self, DeleteMode, Props, PutRequest};
 
 use crate::*;

@@ -183,7 +183,7 @@ async fn one_trigger_reaches_every_cluster_of_a_chain() {
         b.client().create("t", with_n(3)).await,
         c.client().create("t", with_n(2)).await,
     ];
-    let secret = |number: usize| format!("{:x}", kv_core::encoding::subject(&number));
+    let secret = |number: usize| format!("{:x}", kv_core::records::encoding::subject(&number));
     // A is full before it has a peer, so the others are seeded.
     buckets[0]
         .load_with(0..1000, |number, put| {

@@ -15,7 +15,7 @@ async fn ebb(arguments: &[&str], backup: &Path) -> Output {
 }
 
 async fn copy(from: &Path, to: &Path) {
-    kv_store::remove_dir(to).unwrap();
+    kv_store::files::remove_dir(to).unwrap();
     let mut command = Command::new("cp");
     command.arg("-r").args([from, to]);
     Output::of(command, b"").await.ok();

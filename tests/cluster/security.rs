@@ -203,7 +203,7 @@ async fn members_and_peers_need_a_certificate_from_the_authority() {
         );
         reason(
             NodeClient::new(endpoint.unwrap().connect_lazy())
-                .ping(proto::internal::Document::default())
+                .ping(proto::internal::Greeting::default())
                 .await,
         )
     };
@@ -213,7 +213,7 @@ async fn members_and_peers_need_a_certificate_from_the_authority() {
         assert!(matches!(ping(issuer).await, "NO_ANSWER" | "UNREACHABLE"));
     }
     let plain = NodeClient::new(Client::new(&x[0].cluster).0)
-        .ping(proto::internal::Document::default())
+        .ping(proto::internal::Greeting::default())
         .await;
     assert!(matches!(reason(plain), "NO_ANSWER" | "UNREACHABLE"));
     assert_eq!(

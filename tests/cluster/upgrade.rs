@@ -18,10 +18,10 @@ fn place(node: &mut Process, host: usize, fixture: &std::path::Path) {
 /// Answers as the earlier release does, which knows no call of the present protocol.
 async fn earlier_release_at(address: &str) -> JoinSet<()> {
     let socket = tokio::net::TcpListener::bind(address).await.unwrap();
-    let mut listener = Listener::new(socket, None, Protocol::Grpc);
+    let mut listener = Listener::new(Box::new(socket), None, Protocol::Grpc);
     JoinSet::from_iter([async move {
         let (routes, never) = (tonic::service::Routes::default(), Default::default());
-        kv_rpc::server::serve(&mut listener, routes, &never).await.unwrap();
+        kv_rpc::serve(&mut listener, routes, &never).await.unwrap();
     }])
 }
 

@@ -418,3 +418,23 @@ impl Bucket {
         Ok(self.client.buckets().drop_bucket(request).await?.into_inner())
     }
 }
+
+impl Client {
+    pub fn bucket(&self, bucket_type: &str, name: &str) -> Bucket {
+        Bucket { client: self.clone(), bucket_type: bucket_type.to_owned(), name: name.to_owned() }
+    }
+
+    pub async fn try_create(&self, bucket_type: &str, props: v1::Props) -> Result<Bucket, Status> {
+        let request = v1::CreateTypeRequest {
+            bucket_type: bucket_type.to_owned(),
+            props: Some(props),
+            allow_short_ttl: true,
+        };
+        self.buckets().create_type(request).await.map(|_| self.bucket(bucket_type, "b"))
+    }
+
+    /// Creates a type, and gives its bucket `b`.
+    pub async fn create(&self, bucket_type: &str, props: v1::Props) -> Bucket {
+        self.try_create(bucket_type, props).await.unwrap()
+    }
+}

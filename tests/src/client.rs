@@ -13,7 +13,7 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Endpoint;
 
-use crate::{Bucket, eventually};
+use crate::eventually;
 
 pub fn seconds(seconds: i64) -> Option<prost_types::Duration> {
     Some(prost_types::Duration { seconds, nanos: 0 })
@@ -54,7 +54,11 @@ impl Client {
     }
 
     pub fn over(endpoint: &Endpoint, token: Option<&str>) -> Self {
-        Self(Channel::new(endpoint.connect_lazy(), Token(token.map(str::to_owned))))
+        Self::on(endpoint.connect_lazy(), token)
+    }
+
+    pub fn on(channel: tonic::transport::Channel, token: Option<&str>) -> Self {
+        Self(Channel::new(channel, Token(token.map(str::to_owned))))
     }
 
     pub async fn plan(&self, leave: &[&str], evict: &[&str]) -> Result<v1::PlanResponse, Status> {
@@ -148,24 +152,6 @@ impl Client {
             .unwrap()
             .into_inner();
         (synced.differences, synced.repaired)
-    }
-
-    pub fn bucket(&self, bucket_type: &str, name: &str) -> Bucket {
-        Bucket { client: self.clone(), bucket_type: bucket_type.to_owned(), name: name.to_owned() }
-    }
-
-    pub async fn try_create(&self, bucket_type: &str, props: v1::Props) -> Result<Bucket, Status> {
-        let request = v1::CreateTypeRequest {
-            bucket_type: bucket_type.to_owned(),
-            props: Some(props),
-            allow_short_ttl: true,
-        };
-        self.buckets().create_type(request).await.map(|_| self.bucket(bucket_type, "b"))
-    }
-
-    /// Creates a type, and gives its bucket `b`.
-    pub async fn create(&self, bucket_type: &str, props: v1::Props) -> Bucket {
-        self.try_create(bucket_type, props).await.unwrap()
     }
 
     pub async fn bucket_names(&self, bucket_type: &str, page_size: u32) -> Vec<String> {

@@ -47,7 +47,6 @@ pub struct Process {
     home: PathBuf,
     /// Written to its configuration file at each start.
     pub settings: BTreeMap<String, String>,
-    pub planted: Option<String>,
     child: Option<Child>,
 }
 
@@ -72,7 +71,6 @@ impl Process {
             log_path: root.join(format!("{name}.log")),
             home: root.join(name),
             settings: BTreeMap::new(),
-            planted: None,
             child: None,
         }
     }
@@ -91,7 +89,6 @@ impl Process {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(binary());
-        command.envs(self.planted.iter().map(|bug| ("EBB_PLANTED", bug)));
         command.args(["serve", "--name", &self.name, "--listen", &self.public]);
         command.args(["--cluster-listen", &self.cluster, "--http-listen", &self.http]);
         command.arg("--data-dir").arg(&self.dir).arg("--config").arg(self.write_settings());
@@ -163,25 +160,26 @@ impl Process {
     pub fn lose(&self, family: kv_store::Family, key: Option<&str>) {
         let families =
             ["main", "expiring", "index", "tombstones", "hints", "notes", "log", "ledgers"];
-        let (families, budget) =
-            (families.map(kv_store::FamilySpec::named), kv_store::Budget::new(16 << 20));
+        let (disk, specs) = (
+            kv_store::LocalDisk::shared(16 << 20, false),
+            families.map(kv_store::FamilySpec::named),
+        );
         let db = kv_store::Db::open(
+            &disk,
             &self.dir.join("vnode"),
-            &budget,
-            &families,
+            &specs,
             kv_store::LogDamage::LosesTheRest,
-        )
-        .unwrap();
-        let mut batch = db.batch();
+        );
+        let mut batch = kv_store::Batch::default();
         match key {
             Some(key) => batch.delete(family, key.as_bytes()),
-            None => batch.delete_range(family, &kv_core::keys::everything()),
+            None => batch.delete_range(family, &kv_core::layout::keys::everything()),
         }
-        batch.commit().unwrap();
+        db.unwrap().prepare(&batch).unwrap();
     }
 
     pub fn save_copy(&self, store: &str) {
-        kv_store::remove_dir(&self.home.with_extension("copy")).unwrap();
+        kv_store::files::remove_dir(&self.home.with_extension("copy")).unwrap();
         copy_tree(&self.dir.join(store).join("."), &self.home.with_extension("copy"));
     }
 

@@ -1,5 +1,6 @@
 //! Tests wait for conditions, never for a length of time.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use kv_core::Stamp;
@@ -11,7 +12,7 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 #[macro_export]
 macro_rules! eventually_eq {
     ($actual:expr, $expected:expr) => {{
-        let began = std::time::Instant::now();
+        let began = tokio::time::Instant::now();
         loop {
             let actual = $actual;
             if actual == $expected {
@@ -39,8 +40,11 @@ macro_rules! eventually {
     };
 }
 
+/// Set by the simulator, whose clients live on its time.
+pub static CLOCK: OnceLock<fn() -> Stamp> = OnceLock::new();
+
 pub fn now() -> Stamp {
-    kv_rpc::Clock::default().unchecked()
+    CLOCK.get_or_init(|| kv_cluster::system_time)()
 }
 
 /// Returns when the clock has passed a deadline that the cluster gave.

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
-use kv_core::{Reason, limits};
+use kv_core::Reason;
+use kv_core::base::limits;
 use proto::v1::{self, ChangeMethod, batch_put_result};
 
 use self::load::{Load, Measured, noise, scatter};

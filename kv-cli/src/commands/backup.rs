@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kv_core::Name;
 
+use kv_server::DataDir;
 use proto::v1;
 
 use super::jobs::Follow;
 use crate::client::Client;
 use crate::exit::bad_input;
 use crate::output;
-use crate::server::DataDir;
 use crate::verify::{Verified, verify};
 
 #[derive(clap::Subcommand)]

@@ -5,11 +5,12 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use proto::v1;
 
-use super::folds::FilterFlags;
+use super::filter::FilterFlags;
 use super::jobs::Follow;
 use super::props::{self, PropFlags};
 use crate::client::{Client, confirm};
 use crate::output;
+use crate::pages::Pages;
 use crate::parse::{Bucket, Buckets};
 
 #[derive(clap::Args)]
@@ -164,21 +165,22 @@ impl TypeCommand {
                     .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
             }
             Self::List => {
-                let (mut request, mut header) =
-                    (v1::ListTypesRequest::default(), &["TYPE", "SETS"][..]);
-                loop {
-                    let page = client.buckets().list_types(request.clone()).await?.into_inner();
+                let mut header = &["TYPE", "SETS"][..];
+                let mut pages = Pages::new(async |page_token| {
+                    client
+                        .buckets()
+                        .list_types(v1::ListTypesRequest { page_token, ..Default::default() })
+                        .await
+                });
+                while let Some(page) = pages.next().await? {
                     let row = |listed: &v1::BucketType| {
                         [listed.bucket_type.clone(), props::summary(&listed.props, &listed.sources)]
                     };
                     client.format.print(&page, |page| {
                         output::table(std::mem::take(&mut header), page.types.iter().map(row))
                     })?;
-                    request.page_token = page.next_page_token;
-                    if request.page_token.is_empty() {
-                        return Ok(());
-                    }
                 }
+                Ok(())
             }
         }
     }
@@ -204,7 +206,7 @@ pub enum BucketCommand {
     /// List the buckets of a type that hold a live object
     List {
         /// The type
-        #[arg(default_value = kv_core::address::DEFAULT_TYPE, value_name = "TYPE")]
+        #[arg(default_value = kv_core::records::address::DEFAULT_TYPE, value_name = "TYPE")]
         bucket_type: String,
     },
     /// Count a bucket's objects, with a histogram of their ages
@@ -225,17 +227,16 @@ pub enum BucketCommand {
 }
 
 pub async fn list_buckets(client: &Client, bucket_type: String) -> Result<()> {
-    let mut request = v1::ListBucketsRequest { bucket_type, ..Default::default() };
-    loop {
-        let page = client.folds().list_buckets(request.clone()).await?.into_inner();
+    let request = v1::ListBucketsRequest { bucket_type, ..Default::default() };
+    let mut pages = Pages::new(async |page_token| {
+        client.folds().list_buckets(v1::ListBucketsRequest { page_token, ..request.clone() }).await
+    });
+    while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(&[], page.buckets.iter().map(|name| [name.clone()]))
         })?;
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 impl BucketCommand {

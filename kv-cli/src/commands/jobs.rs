@@ -1,5 +1,6 @@
 //! `job`, and following a job that another command has started.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,6 +9,7 @@ use proto::v1::{self, JobState};
 
 use crate::client::Client;
 use crate::output;
+use crate::pages::Pages;
 
 #[derive(clap::Args)]
 pub struct Follow {
@@ -185,19 +187,23 @@ async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
         ]
     };
     let mut header = &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "REASON"][..];
-    let mut request =
-        v1::ListJobsRequest { active_only, page_size: limit, page_token: String::new() };
-    loop {
-        let page = client.jobs().list_jobs(request.clone()).await?.into_inner();
+    let left = Cell::new(limit);
+    let mut pages = Pages::new(async |page_token| {
+        client
+            .jobs()
+            .list_jobs(v1::ListJobsRequest { active_only, page_size: left.get(), page_token })
+            .await
+    });
+    while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), page.jobs.iter().map(row))
         })?;
-        request.page_size = request.page_size.saturating_sub(page.jobs.len() as u32);
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() || request.page_size == 0 {
-            return Ok(());
+        left.set(left.get().saturating_sub(page.jobs.len() as u32));
+        if left.get() == 0 {
+            break;
         }
     }
+    Ok(())
 }
 
 async fn sweeps(client: &Client) -> Result<()> {
@@ -214,17 +220,16 @@ async fn sweeps(client: &Client) -> Result<()> {
         ]
     };
     let mut header = &["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"][..];
-    let mut request = v1::ListSweepsRequest::default();
-    loop {
-        let page = client.jobs().list_sweeps(request.clone()).await?.into_inner();
+
+    let mut pages = Pages::new(async |page_token| {
+        client.jobs().list_sweeps(v1::ListSweepsRequest { page_token, ..Default::default() }).await
+    });
+    while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), page.sweeps.iter().map(row))
         })?;
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            return Ok(());
-        }
     }
+    Ok(())
 }
 
 impl Command {

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod buckets;
 pub mod cluster;
+pub mod filter;
 pub mod folds;
 pub mod jobs;
 pub mod objects;

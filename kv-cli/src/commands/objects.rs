@@ -1,16 +1,18 @@
 //! `get`, `put`, `touch`, `delete` and `query`.
 
+use std::cell::Cell;
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use kv_core::limits;
+use kv_core::base::limits;
 use proto::v1;
 
 use crate::client::Client;
 use crate::exit::{Failure, bad_input};
 use crate::output;
+use crate::pages::Pages;
 use crate::parse::{self, Bucket, Index};
 
 #[derive(clap::Args)]
@@ -272,7 +274,7 @@ pub struct Query {
     /// TYPE/BUCKET or BUCKET
     bucket: Bucket,
     /// NAME, or NAME:number for an index of numbers; the keys themselves if left out
-    #[arg(default_value = kv_core::index::KEY_INDEX, value_parser = |text: &str| Ok::<_, String>(Index::from(text)))]
+    #[arg(default_value = kv_core::records::index::KEY_INDEX, value_parser = |text: &str| Ok::<_, String>(Index::from(text)))]
     index: Index,
     /// Match this term only
     #[arg(long, allow_hyphen_values = true, value_name = "TERM")]
@@ -297,7 +299,7 @@ impl Query {
         let term = |text: &Option<String>| {
             text.as_deref().map(|text| self.index.term(text)).transpose().map_err(bad_input)
         };
-        let mut request = v1::QueryRequest {
+        let request = v1::QueryRequest {
             bucket_type: self.bucket.bucket_type.clone(),
             bucket: self.bucket.name.clone(),
             index: self.index.name.clone(),
@@ -306,20 +308,28 @@ impl Query {
             to: term(&self.to)?,
             ..Default::default()
         };
-        let shows_terms = self.equals.is_none() && self.index.name != kv_core::index::KEY_INDEX;
-        let mut left = self.limit.unwrap_or(u32::MAX);
-        loop {
-            request.page_size = self.page_size.clamp(1, left);
-            let page = client.key_value().query(request.clone()).await?.into_inner();
+        let shows_terms =
+            self.equals.is_none() && self.index.name != kv_core::records::index::KEY_INDEX;
+        let left = Cell::new(self.limit.unwrap_or(u32::MAX));
+        let mut pages = Pages::new(async |page_token| {
+            let page_size = self.page_size.clamp(1, left.get());
+            client
+                .key_value()
+                .query(v1::QueryRequest { page_token, page_size, ..request.clone() })
+                .await
+        });
+        while let Some(page) = pages.next().await? {
             let row = |found: &v1::Match| {
                 [found.key.clone(), output::term(found.term.as_ref().filter(|_| shows_terms))]
             };
             client.format.print(&page, |page| output::table(&[], page.matches.iter().map(row)))?;
-            left = self.limit.map_or(left, |_| left.saturating_sub(page.matches.len() as u32));
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() || left == 0 {
-                return Ok(());
+            left.set(
+                left.get().saturating_sub(self.limit.map_or(0, |_| page.matches.len() as u32)),
+            );
+            if left.get() == 0 {
+                break;
             }
         }
+        Ok(())
     }
 }

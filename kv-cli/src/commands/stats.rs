@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use kv_core::stamp::span_text;
+use kv_core::base::stamp::span_text;
 use proto::v1;
 
-use super::folds::FilterFlags;
+use super::filter::FilterFlags;
 use crate::client::Client;
 use crate::output;
 

@@ -6,7 +6,8 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
-use kv_core::{Stamp, limits};
+use kv_core::Stamp;
+use kv_core::base::limits;
 use prost::Message;
 use serde::Serialize;
 

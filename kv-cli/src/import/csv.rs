@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serializer;
 
 use super::fields::is_named;
+use super::layout::{Layout, Row};
 use super::lines::Lines;
 use super::quoting::{Dialect, Record};
-use super::rows::{Layout, Row};
 use crate::exit::bad_input;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";

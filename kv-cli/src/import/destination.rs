@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use kv_core::content::Content;
-use kv_core::write::Lifetime;
+use kv_core::records::content::Content;
+use kv_core::replication::write::Lifetime;
 use kv_core::{Address, Stamp};
 use proto::time::{duration, stamp};
 use proto::v1::buckets_client::BucketsClient;
@@ -41,7 +41,6 @@ pub struct Destination {
     calls: BucketsClient<Channel>,
     runtime: Handle,
     known: HashMap<String, Terms>,
-    clock: kv_rpc::Clock,
 }
 
 impl Item {
@@ -61,12 +60,12 @@ impl Destination {
             .buckets()
             .get_type(GetTypeRequest { bucket_type: bucket.bucket_type.clone() })
             .await?;
-        let (known, clock) = Default::default();
-        Ok(Self { bucket, calls: client.buckets(), runtime: Handle::current(), known, clock })
+        let known = Default::default();
+        Ok(Self { bucket, calls: client.buckets(), runtime: Handle::current(), known })
     }
 
     pub fn now(&self) -> Stamp {
-        self.clock.unchecked()
+        kv_cluster::system_time()
     }
 
     fn terms(&mut self, bucket: &str) -> Result<Terms> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::exit::bad_input;
 
 /// An exported line has the largest value in base64, and its indexes.
-pub const ROW_BYTES_MAX: usize = 2 * kv_core::limits::VALUE_BYTES;
+pub const ROW_BYTES_MAX: usize = 2 * kv_core::base::limits::VALUE_BYTES;
 
 pub fn ends_line(byte: &u8) -> bool {
     matches!(byte, b'\r' | b'\n')

@@ -8,6 +8,7 @@ mod csv;
 pub mod dates;
 mod destination;
 mod fields;
+pub mod layout;
 mod lines;
 mod preview;
 mod quoting;
@@ -26,9 +27,9 @@ use tokio::sync::{Semaphore, mpsc};
 use self::batch::{AT_ONCE, Batch, Recent, Totals};
 use self::dates::{CONTRADICTS_ORDER, DateOrder, Dates, EpochUnit};
 use self::destination::Destination;
+use self::layout::{FileFormat, Layout};
 use self::quoting::Quoting;
 use self::records::{FieldFlags, Mapping};
-use self::rows::{FileFormat, Layout};
 use self::source::Source;
 use crate::client::Client;
 use crate::exit::bad_input;
@@ -107,7 +108,7 @@ impl Args {
 
         let (mut batch, mut recent, mut stopped, mut has_noted) =
             (Batch::default(), Recent::default(), Ok(()), false);
-        let mut admit = |line, row: rows::Row| match row.and_then(|json| mapping.request(&json)) {
+        let mut admit = |line, row: layout::Row| match row.and_then(|json| mapping.request(&json)) {
             // The flag is likely wrong, and then so are the dates of the rows that are not sent yet.
             Err(problem) if problem.ends_with(CONTRADICTS_ORDER) => Err(bad_input(format!(
                 "line {line}: {problem}, so the import stopped; check the flag, and the dates of any rows it imported"

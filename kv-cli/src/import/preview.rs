@@ -37,7 +37,7 @@ fn print(Item { line, put, .. }: &Item, deadline: Option<Stamp>) -> Result<()> {
 impl Batch {
     /// Prints up to `to_show` rows, and lowers that.
     pub fn preview(mut self, to_show: &mut usize, format: Format) -> Result<Self> {
-        let now = kv_rpc::Clock::default().unchecked();
+        let now = kv_cluster::system_time();
         for item in std::mem::take(&mut self.items) {
             let deadline = item.deadline(now);
             match item.has_expired {

@@ -6,46 +6,12 @@ use anyhow::Result;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::fields::Fields;
+use super::layout::{FileFormat, Layout, Row};
 use super::lines::{Lines, ROW_BYTES_MAX, ends_line};
-use super::quoting::Quoting;
 use crate::exit::bad_input;
 
 /// The header is looked for in this much of the file, below any title.
 const PREAMBLE_LINES: u64 = 50;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum FileFormat {
-    Csv,
-    Jsonl,
-}
-
-#[derive(Clone, Default)]
-pub struct Layout<'a> {
-    pub format: Option<FileFormat>,
-    pub quoting: Option<Quoting>,
-    pub encoding: Option<&'static Encoding>,
-    /// A header has one of these.
-    pub key_fields: Vec<&'a str>,
-    /// And all of these.
-    pub other_fields: Vec<&'a str>,
-}
-
-/// A row as JSON, or what is wrong with it. A JSON line is kept to the byte.
-pub type Row = Result<String, String>;
-
-impl Layout<'_> {
-    pub fn garbled(&self) -> String {
-        let name = self.encoding.unwrap_or(UTF_8).name();
-        format!("it is not {name}; name the file's encoding with --encoding")
-    }
-
-    /// The decoder of another encoding marks what it cannot read, and UTF-8 is left as it is.
-    pub fn text<'a>(&self, bytes: &'a [u8]) -> Result<&'a str, String> {
-        let is_whole =
-            |text: &&str| self.encoding.is_none() || !text.contains(char::REPLACEMENT_CHARACTER);
-        str::from_utf8(bytes).ok().filter(is_whole).ok_or_else(|| self.garbled())
-    }
-}
 
 /// Hands each row to `take` with its line, until that returns false.
 pub fn read(
@@ -116,6 +82,7 @@ fn read_json_lines(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::import::quoting::Quoting;
 
     fn rows_with(file: impl AsRef<[u8]>, options: Layout) -> Result<Vec<(u64, Row)>> {
         let layout = Layout { key_fields: vec!["id"], other_fields: vec!["seen_at"], ..options };

@@ -8,8 +8,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::fields::Fields;
+use super::layout::Layout;
 use super::records::listed;
-use super::rows::{self, Layout};
+use super::rows;
 use crate::exit::bad_input;
 
 /// What a pipe gave in the first reading goes to a temporary file beyond this.

@@ -2,18 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use super::command::Steer;
 
-use super::State;
-use crate::job::{Job, JobId, JobQuery, JobSpec, JobState, Progress, Task};
-use crate::{Name, Reason, Result, Stamp, ensure, limits};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Steer {
-    Pause,
-    Resume,
-    Cancel,
-}
+use super::state::State;
+use crate::base::limits;
+use crate::cluster::job::{Job, JobId, JobQuery, JobSpec, JobState, Progress, Task};
+use crate::{Name, Reason, Result, Stamp, ensure};
 
 /// Ended jobs are kept by class, so that routine sweeps never push out a purge's receipt.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,12 +1,12 @@
 //! The control plane's record of members: who joins, who goes, and the steps of a transfer.
 
-use super::State;
-use crate::job::{JobId, JobSpec, JobState};
-use crate::plan::Plan;
-use crate::reap::{self, Answer};
-use crate::ring::Ring;
-use crate::transfer::{Phase, Transfer};
-use crate::view::{Member, Role};
+use super::state::State;
+use crate::cluster::job::{JobId, JobSpec, JobState};
+use crate::cluster::member::{Member, Role};
+use crate::cluster::plan::Plan;
+use crate::cluster::topology::{Phase, Transfer};
+use crate::layout::ring::Ring;
+use crate::replication::reap::{self, Answer};
 use crate::{Name, Reason, Result, ensure};
 
 const VOTERS_MAX: usize = 5;

@@ -1,10 +1,11 @@
 //! The control plane's record of peer clusters.
 
-use super::State;
-use crate::catalog::Catalog;
-use crate::peer::{ClusterId, Peer, PeerChange, Types};
-use crate::view::Topology;
-use crate::{Reason, Result, Stamp, ensure, limits};
+use super::state::State;
+use crate::base::limits;
+use crate::cluster::peer::{ClusterId, Peer, PeerChange, Types};
+use crate::cluster::topology::Topology;
+use crate::policy::catalog::Catalog;
+use crate::{Reason, Result, Stamp, ensure};
 
 impl Topology {
     pub fn peer_named(&self, name: &str) -> Result<&Peer> {
@@ -18,13 +19,19 @@ impl Topology {
 
     /// Where this cluster tells its peers to find it.
     pub fn addresses_for_peers(&self) -> Vec<String> {
-        let members =
-            self.members.values().filter(|member| member.roles.contains(&crate::view::Role::Repl));
+        let members = self
+            .members
+            .values()
+            .filter(|member| member.roles.contains(&crate::cluster::member::Role::Repl));
         members.map(|member| member.address.clone()).collect()
     }
 
     pub fn check_not_removed(&self, id: &str) -> Result<()> {
-        if self.removed_peers.contains(id) { Err(crate::view::removed(id)) } else { Ok(()) }
+        if self.removed_peers.contains(id) {
+            Err(crate::cluster::topology::removed(id))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn peer(&self, id: &str) -> Result<&Peer> {

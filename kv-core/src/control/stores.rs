@@ -1,63 +1,14 @@
 //! The control plane's record of time and of stores: ticks, fences, and the restore check.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use super::command::{IfRestored, Opening, StoreVerdict, Tick};
 
-use super::State;
-use crate::job::JobState;
-use crate::reap::{Answer, Fence, Marks};
-use crate::rewind::Rewind;
-use crate::view::Store;
+use super::state::State;
+use crate::cluster::job::JobState;
+use crate::cluster::topology::{Rewind, Store};
+use crate::replication::reap::{Answer, Fence, Marks};
 use crate::{Name, Reason, Result, Stamp, View, ensure};
-
-/// What the leader has heard in the last second.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tick {
-    pub agreed: Stamp,
-    /// Each store's epoch and marks.
-    pub marks: BTreeMap<Name, (u64, Marks)>,
-    pub applied: BTreeMap<u64, u64>,
-    pub voters: BTreeSet<Name>,
-    #[serde(default)]
-    pub spread: Fence,
-    /// The last rewind that the leader knew of. Its times mean nothing after a later one.
-    #[serde(default)]
-    pub rewind_version: u64,
-}
-
-/// What to do with an old copy of a store when other primaries cannot replace all of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum IfRestored {
-    #[default]
-    Wait,
-    /// Serve it, although it may bring deleted data back.
-    Keep,
-    /// Start empty, although some data has no other replica.
-    Discard,
-}
-
-/// A store asks whether it may serve.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Opening {
-    pub node: Name,
-    pub id: u64,
-    pub epoch: u64,
-    /// Never set, in a store that has never served.
-    pub durable: Stamp,
-    pub if_restored: IfRestored,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StoreVerdict {
-    Serve,
-    /// It is an old copy: it must set its data aside and open again, empty.
-    SetAside,
-    /// It is an old copy of data that nobody else has: it must wait for the operator.
-    Stranded,
-}
 
 impl State {
     pub(super) fn tick(&mut self, tick: Tick) {
@@ -83,7 +34,7 @@ impl State {
         times.applied.retain(|id, _| topology.members.values().any(|m| m.raft_id == Some(*id)));
     }
 
-    /// Step 1 of [`crate::rewind`]. The active jobs began at times that now mean something else.
+    /// Step 1 of [`crate::cluster::rewind`]. The active jobs began at times that now mean something else.
     pub(super) fn rewind(&mut self, to: Stamp) -> Result<()> {
         self.view.check_rewind(to)?;
         let (version, catalog) = (self.view.version, (*self.view.catalog).clone());

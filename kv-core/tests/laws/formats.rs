@@ -1,11 +1,14 @@
 //! Stored keys keep their order, and no bytes make a decoder panic.
 
 use bytes::Bytes;
-use kv_core::content::Content;
-use kv_core::index::{Match, Query, Term};
-use kv_core::ring::Ring;
-use kv_core::write::Actor;
-use kv_core::{Address, Name, Object, Stamp, context, encoding, keys, tree};
+use kv_core::layout::{keys, tree};
+use kv_core::records::content::Content;
+use kv_core::records::encoding;
+use kv_core::records::index::{Match, Term};
+use kv_core::records::vector::Actor;
+use kv_core::replication::context;
+use kv_core::scans::query::Query;
+use kv_core::{Address, Name, Object, Stamp};
 use proptest::prelude::*;
 
 use crate::objects::{history, replay};
@@ -48,7 +51,7 @@ fn decode_everything(bytes: &Bytes) -> usize {
 #[test]
 fn the_key_hash_is_frozen() {
     let address = Address::new("", "flights", "UA1545/2013-01-01T10").unwrap();
-    let ring = Ring::new(64, [(&Name::from("n1"), "")]);
+    let ring = kv_core::cluster::plan::first_ring(64, [(&Name::from("n1"), "")]);
     assert_eq!(
         (
             address.placement_hash(),
@@ -96,7 +99,7 @@ proptest! {
         prop_assert_eq!(&keys::parse_match(&stored(&a)[2..]).unwrap(), &a);
         let is_inside = from <= a.term && a.term <= to;
         let query = Query { bucket_type: "t".into(), bucket: "b".into(), index: "i".into(), from: Some(from), to: Some(to) };
-        prop_assert_eq!(keys::query_range(b"i\0", &query).contains(&stored(&a)), is_inside);
+        prop_assert_eq!(kv_core::scans::query::query_range(b"i\0", &query).contains(&stored(&a)), is_inside);
     }
 
     #[test]

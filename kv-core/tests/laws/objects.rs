@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kv_core::content::Content;
-use kv_core::object::Stamps;
-use kv_core::props::Props;
-use kv_core::stamp::HybridClock;
-use kv_core::write::{self, Condition, Coordinator, Outcome, Put};
-use kv_core::{Address, Object, Rules, Stamp, tree};
+use kv_core::base::stamp::HybridClock;
+use kv_core::layout::tree;
+use kv_core::policy::props::Props;
+use kv_core::records::content::Content;
+use kv_core::records::object::Stamps;
+use kv_core::replication::write::{self, Condition, Coordinator, Outcome, Put};
+use kv_core::{Address, Object, Rules, Stamp};
 use proptest::prelude::*;
 
 #[derive(Clone, Debug)]
@@ -157,7 +158,7 @@ proptest! {
     fn trees_see_siblings_and_nothing_else(history in history()) {
         let ([a, b, _], address) = (replay(&history, true), Address::new("t", "b", "k").unwrap());
         let hash = |object: &Object| tree::hash(&address, object, 0);
-        prop_assert_eq!(hash(&a) == hash(&b), kv_core::repair::agree([&a, &b].into_iter()));
+        prop_assert_eq!(hash(&a) == hash(&b), kv_core::replication::repair::agree([&a, &b].into_iter()));
         prop_assert_eq!(hash(&a.erased(Stamp(1000))), hash(&Object::default()));
     }
 

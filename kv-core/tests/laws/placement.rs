@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kv_core::Name;
-use kv_core::Stamp;
-use kv_core::placement::place;
-use kv_core::reap::{Fence, PROOF_LEASE, proof};
-use kv_core::ring::Ring;
+use kv_core::layout::placement::place;
+use kv_core::layout::ring::Ring;
+use kv_core::replication::reap::{Fence, PROOF_LEASE, proof};
+use kv_core::{Name, Stamp};
 
 const SIZE: u16 = 64;
 

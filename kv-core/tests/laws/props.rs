@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use kv_core::Stamp;
-use kv_core::catalog::{Catalog, Change, Edit};
-use kv_core::object::Stamps;
-use kv_core::props::{self, OFF, Props, Source};
-use kv_core::quorum::Quorum;
+use kv_core::base::quorum::Quorum;
+use kv_core::policy::catalog::{Catalog, Change, Edit};
+use kv_core::policy::props::{self, OFF, Props, Source};
+use kv_core::records::object::Stamps;
 use proptest::option;
 use proptest::prelude::*;
 

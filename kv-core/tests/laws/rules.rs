@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kv_core::clock_guard::{Reading, Verdict, agreed_time, judge};
-use kv_core::expiry::{Agreed, Cut, Cuts};
-use kv_core::garbage::Ledger;
-use kv_core::object::Stamps;
-use kv_core::props::Props;
-use kv_core::quorum::{ReadTally, Votes};
-use kv_core::ring::Ring;
+use kv_core::base::quorum::{ReadTally, Votes};
+use kv_core::cluster::clock_guard::{Reading, Verdict, agreed_time, judge};
+use kv_core::policy::expiry::{Agreed, Cut, Cuts};
+use kv_core::policy::garbage::Ledger;
+use kv_core::policy::props::Props;
+use kv_core::records::object::Stamps;
 use kv_core::{Name, Object, Rules, Sibling, Stamp};
 use proptest::prelude::*;
 
@@ -19,7 +18,7 @@ proptest! {
     #[test]
     fn a_ring_is_even_and_puts_no_two_replicas_on_a_node(nodes in 1..10usize, n_val in 1..6u32) {
         let names: Vec<Name> = (0..nodes).map(|node| node.to_string().into()).collect();
-        let ring = Ring::new(64, names.iter().map(|name| (name, "")));
+        let ring = kv_core::cluster::plan::first_ring(64, names.iter().map(|name| (name, "")));
         for partition in ring.partitions() {
             let (primaries, fallbacks) = (ring.primaries(partition, n_val), ring.fallbacks(partition, n_val));
             prop_assert_eq!(primaries.len(), nodes.min(n_val as usize));
@@ -45,7 +44,8 @@ fn replicas_are_spread_over_zones() {
         .enumerate()
         .map(|(node, zone)| (node.to_string().into(), *zone))
         .collect();
-    let ring = Ring::new(64, nodes.iter().map(|(name, zone)| (name, *zone)));
+    let ring =
+        kv_core::cluster::plan::first_ring(64, nodes.iter().map(|(name, zone)| (name, *zone)));
     let zone = |name: &Name| nodes.iter().find(|(own, _)| own == name).unwrap().1;
     assert!(
         ring.partitions().all(|p| ring

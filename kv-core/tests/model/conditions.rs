@@ -1,8 +1,8 @@
 //! Conditional writes race over three primaries, in any order and beside any repair.
 
-use kv_core::expiry::Agreed;
-use kv_core::props::Props;
-use kv_core::write::{Condition, Coordinator, Outcome, Put, has_rival};
+use kv_core::policy::expiry::Agreed;
+use kv_core::policy::props::Props;
+use kv_core::replication::write::{Condition, Coordinator, Outcome, Put, has_rival};
 use kv_core::{Object, Rules, Stamp};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -15,7 +15,8 @@ enum Racer {
 
 fn put(value: u8, condition: Condition, context: &Object, seen: &Object) -> Put {
     let body =
-        kv_core::content::Content { value: vec![value].into(), ..Default::default() }.encode();
+        kv_core::records::content::Content { value: vec![value].into(), ..Default::default() }
+            .encode();
     let (context, seen) = (context.history(), seen.clone().into_head());
     Put {
         body,

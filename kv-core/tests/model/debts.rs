@@ -2,7 +2,7 @@
 
 use kv_core::Stamp;
 use kv_core::control::{Command, Tick};
-use kv_core::replica::Replica;
+use kv_core::replication::replica::Replica;
 use rand::RngExt;
 
 use crate::world::{At, Checked, Flaw, MAX_OFFSET, PRIMARIES, World};

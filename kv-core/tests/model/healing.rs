@@ -1,7 +1,7 @@
 //! The end of a schedule: with no more faults, the replicas must agree, and an erased key must
 //! leave no trace.
 
-use kv_core::replica::Replica;
+use kv_core::replication::replica::Replica;
 
 use crate::reaper::Reaper;
 use crate::schedule::Schedule;

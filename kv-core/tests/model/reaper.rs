@@ -1,8 +1,8 @@
 //! A reaper that takes one step at a time, so that anything can happen between two.
 
 use kv_core::control::Command;
-use kv_core::reap::{self, Answer, Fence};
-use kv_core::replica::Replica;
+use kv_core::replication::reap::{self, Answer, Fence};
+use kv_core::replication::replica::Replica;
 use kv_core::{Object, Stamp};
 
 use crate::world::{At, Checked, Flaw, PRIMARIES, World, name};

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use kv_core::Object;
-use kv_core::catalog::{Change, Edit};
 use kv_core::control::{CatalogChange, Command};
-use kv_core::filter::Scope;
-use kv_core::props::Props;
-use kv_core::replica::{self, Replica};
-use kv_core::write::{self, Actor, Condition, Coordinator, Outcome, Put};
+use kv_core::policy::catalog::{Change, Edit};
+use kv_core::policy::props::Props;
+use kv_core::policy::scope::Scope;
+use kv_core::records::vector::Actor;
+use kv_core::replication::replica::{self, Replica};
+use kv_core::replication::write::{self, Condition, Coordinator, Outcome, Put};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -190,7 +191,7 @@ impl Schedule {
         let (condition, seen) = (Condition::None, Object::default());
         let body = {
             let value = self.world.written.len().to_string().into();
-            kv_core::content::Content { value, ..Default::default() }.encode()
+            kv_core::records::content::Content { value, ..Default::default() }.encode()
         };
         let put = Put {
             body,

@@ -3,19 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use kv_core::base::stamp::HybridClock;
+use kv_core::cluster::links::Flow;
+use kv_core::cluster::member::Member;
 use kv_core::control::{
     Applied, Command, Founding, IfRestored, Opening, Proposal, State, StoreVerdict, Tick,
 };
-use kv_core::expiry::Agreed;
-use kv_core::links::Flow;
-use kv_core::object::Stamps;
-use kv_core::reap::{self, Fence, Marks};
-use kv_core::replica::{self, Guard, Replica};
-use kv_core::spread::Rounds;
-use kv_core::stamp::HybridClock;
-use kv_core::vector::Dot;
-use kv_core::view::Member;
-use kv_core::write::Actor;
+use kv_core::policy::expiry::Agreed;
+use kv_core::records::object::Stamps;
+use kv_core::records::vector::{Actor, Dot};
+use kv_core::replication::reap::{self, Fence, Marks};
+use kv_core::replication::replica::{self, Guard, Replica};
+use kv_core::replication::spread::Rounds;
 use kv_core::{Name, Object, Rules, Sibling, Stamp, View};
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -351,7 +350,7 @@ impl World {
         store.disk.actor = store.disk.actor.filter(|_| after.is_some());
         let before = std::mem::replace(&mut store.disk.record, after.clone()).unwrap_or_default();
         let after = after.unwrap_or_default();
-        let is_rescued = |hollow: &&kv_core::object::Hollow| {
+        let is_rescued = |hollow: &&kv_core::records::object::Hollow| {
             after.sibling(hollow.sibling.dot).is_some() && hollow.expired_at.is_some()
         };
         self.seen.rescues += before.hollows.iter().filter(is_rescued).count() as u64;

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::filter::{Filter, Scope, Segments};
-use kv_core::fold::Select;
-use kv_core::stats::Stats;
-use kv_core::{Reason, Result, Rules, View, tree};
+use kv_core::layout::tree;
+use kv_core::policy::scope::Scope;
+use kv_core::scans::filter::{Filter, Segments};
+use kv_core::scans::fold::Select;
+use kv_core::scans::stats::Stats;
+use kv_core::{Reason, Result, Rules, View};
 use proto::page::Tokens;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};

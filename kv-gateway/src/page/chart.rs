@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use kv_core::stamp::span_text;
-use kv_core::stats::AGE_BINS;
+use kv_core::base::stamp::span_text;
+use kv_core::scans::stats::AGE_BINS;
 use maud::{Markup, html};
 
 use super::census::Counted;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use kv_core::props::OFF;
-use kv_core::stamp::span_text;
+use kv_core::base::stamp::span_text;
+use kv_core::policy::props::OFF;
 use kv_core::{Rules, Stamp, View};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use prost_types::Timestamp;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use http::{HeaderMap, Response, StatusCode, header};
-use kv_core::access::Need;
-use kv_core::job::JobQuery;
+use kv_core::cluster::job::JobQuery;
+use kv_core::policy::access::Need;
 use kv_core::{Reason, Result};
 use proto::v1;
 

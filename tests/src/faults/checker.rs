@@ -10,7 +10,7 @@ use std::time::Duration;
 use kv_core::Stamp;
 
 use super::history::{Event, Op, Outcome, Place, Quorum, Site, Value, time};
-use super::workload::kind_of;
+use super::kinds::kind_of;
 
 /// The default `max_clock_offset`.
 const SLACK: Duration = Duration::from_millis(500);

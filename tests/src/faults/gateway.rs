@@ -9,7 +9,7 @@ use proto::v1;
 use tonic::Status;
 
 use super::history::{Basis, Event, History, Op, Outcome, Place, Quorum, Site, Value};
-use super::workload::{INDEX, kind_of};
+use super::kinds::{INDEX, kind_of};
 use crate::{Bucket, Client, at, entry, now, number};
 
 /// Shorter than the gateway's own limit, so that some writes go on after their callers gave up.

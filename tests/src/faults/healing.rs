@@ -2,29 +2,31 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use kv_core::tree;
+use kv_core::layout::tree;
 use proto::v1::{self, DeleteMode, JobKind, ReplicaState};
+use tokio::time::Instant;
 use tonic::Status;
 
 use super::gateway::{Gateway, value_of};
 use super::history::{History, Place, Quorum, Site};
+use super::kinds::{BUCKETS, INDEX, KINDS, kind_of};
+use super::machines::{MIRROR, PEER};
 use super::nemesis::World;
-use super::workload::{BUCKETS, INDEX, KINDS, kind_of};
 use crate::{Client, PATIENCE, number};
 
 const KEYS_AT_ONCE: usize = 16;
 
-type Checked<T = ()> = Result<T, Status>;
+pub type Checked<T = ()> = Result<T, Status>;
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
+pub fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(Status::failed_precondition(otherwise())) }
 }
 
 /// Tries a check until it holds, and fails with its last complaint if it never does.
-async fn in_the_end<T, F: Future<Output = Checked<T>>>(
+pub async fn in_the_end<T, F: Future<Output = Checked<T>>>(
     world: &mut World,
     check: impl Fn() -> F,
 ) -> Result<T, String> {
@@ -62,7 +64,7 @@ async fn check_no_work_is_left(client: &Client) -> Checked {
 }
 
 /// No client read does the repair here: InspectKey changes nothing.
-async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
+pub async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
     let check = |place: Place| async move {
         let (bucket_type, bucket, key) =
             (place.bucket_type.to_owned(), place.bucket.to_owned(), place.key.clone());
@@ -143,8 +145,8 @@ pub async fn check(world: &mut World, history: &Arc<History>) -> Result<u64, Str
     };
     let main = &gateway(Site::Main, world.client());
     let (peer, mirror) = (
-        &gateway(Site::Peer, world.peer.client_at(0)),
-        &gateway(Site::Mirror, world.mirror.client_at(0)),
+        &gateway(Site::Peer, world.machines.client(PEER)),
+        &gateway(Site::Mirror, world.machines.client(MIRROR)),
     );
 
     world.calm().await?;
@@ -185,15 +187,7 @@ pub async fn check(world: &mut World, history: &Arc<History>) -> Result<u64, Str
     .await?;
 
     let kept_up = in_the_end(world, || main.client.root(3)).await?;
-    for node in world
-        .main
-        .nodes
-        .iter_mut()
-        .filter(|node| node.is_running() && node.dir.join("aae").exists())
-    {
-        node.kill();
-        node.wipe("aae");
-    }
+    world.wipe_the_trees();
     world.calm().await?;
     if in_the_end(world, || main.client.root(3)).await? != kept_up {
         return Err("the trees differ from a rebuild".to_owned());

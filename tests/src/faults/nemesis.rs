@@ -1,108 +1,89 @@
 //! The three clusters, and what strikes them. It also plays their supervisor, restarting what exits.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kv_core::Stamp;
 use proto::v1::JobState;
+use tokio::time::Instant;
 
-use super::gateway::Gateway;
+use super::gateway::{CALL_LIMIT, Gateway};
 use super::history::{History, Site};
-use super::schedule::{self, AAE, Blow, Fault, PROCESSES, SWEEPER, Storm};
-use crate::{Client, Cluster, LinkState, Proxy, SmallDisk, eventually, now};
+use super::machines::{AAE, DiskState, MIRROR, Machines, NAMES, PEER, SPARE, SPLIT, SWEEPER};
+use super::schedule::{self, Blow, Fault, Storm};
+use super::workload::Workload;
+use crate::{Client, LinkState, eventually, now};
 
-/// The storage node whose AAE service is a process of its own. It is never a victim.
-const SPLIT: usize = 3;
-const SPARE: usize = 4;
 const STEP: Duration = Duration::from_millis(100);
 const RESTART_DELAY: Duration = Duration::from_secs(2);
 /// What a cluster gets to heal in, on a machine that runs several of them.
 const HEAL_LIMIT: Duration = Duration::from_secs(180);
 
 pub struct World {
-    pub main: Cluster,
-    pub peer: Cluster,
-    pub mirror: Cluster,
+    pub machines: Box<dyn Machines>,
     pub fired: BTreeMap<String, u64>,
     /// The node that is not a member, and so is not running.
     absent: Option<usize>,
     active: Vec<Fault>,
+    full_disk: Option<usize>,
     /// Those whose disks have been tampered with, and which may therefore exit.
     may_exit: BTreeSet<usize>,
     exited_at: BTreeMap<usize, Instant>,
-    network: Proxy,
-    links: [Proxy; 3],
-    disks: Vec<SmallDisk>,
-    journal: File,
+}
+
+fn stops(fault: Fault, machine: usize) -> bool {
+    match fault {
+        Fault::Kill(hit) | Fault::KillService(hit) | Fault::PowerCut(hit) => hit == machine,
+        Fault::KillPeer => machine == PEER,
+        fault => fault == Fault::Blackout,
+    }
+}
+
+fn link_state(fault: Fault, from: usize, to: usize) -> Option<LinkState> {
+    match fault {
+        Fault::Partition(a, b, state) if [a, b].contains(&from) != [a, b].contains(&to) => {
+            Some(state)
+        }
+        Fault::OneWay { node, outward, state } if node == if outward { from } else { to } => {
+            Some(state)
+        }
+        Fault::Delay(node, delay) if from == node || to == node => Some(LinkState::Delayed(delay)),
+        _ => None,
+    }
 }
 
 impl World {
-    pub async fn start(dir: &Path, planted: Option<String>) -> Self {
-        let small = |builder: crate::Builder| {
-            let timed =
-                builder.set("aae.exchange_interval", "2s").set("repl.full_sync_interval", "10s");
-            timed.set("cluster.ring_size", "16").set("storage.memory", "16MiB").stopped()
+    pub async fn start(machines: Box<dyn Machines>) -> Result<Self, String> {
+        let (fired, active, full_disk, may_exit, exited_at) = Default::default();
+        let mut world =
+            Self { machines, fired, absent: Some(SPARE), active, full_disk, may_exit, exited_at };
+        world.calm().await?;
+        let (machines, peer) = (&world.machines, world.machines.client(PEER));
+        let addresses = |of: std::ops::Range<usize>| {
+            Vec::from_iter(of.map(|at| machines.address_for_peers(at)))
         };
-        let mut main = small(
-            Cluster::of(3)
-                .member("n4", &[("node.roles", "gateway,vnode,control,repl")])
-                .member("n5", &[])
-                .member("n4-aae", &[("node.roles", "aae"), ("aae.vnode", "n4")])
-                .member("sweeper", &[("node.roles", "gateway,sweeper")]),
-        );
-        let mut peer = small(Cluster::of(0).member("peer", &[]));
-        let mut mirror = small(Cluster::of(0).member("mirror", &[]));
-        for node in main.nodes.iter_mut().chain(&mut peer.nodes).chain(&mut mirror.nodes) {
-            node.log_path = dir.join(format!("{}.log", node.name));
-            node.planted = planted.clone();
-        }
-        let disks =
-            main.nodes.iter_mut().take(AAE).map(|node| SmallDisk::under(node, 96)).collect();
-        let network = Proxy::within(&mut main, SPARE).await;
-        let links = [Proxy::to(&main).await, Proxy::to(&peer).await, Proxy::to(&mirror).await];
-        mirror.start_all().await;
-        let journal = File::create(dir.join("faults.log")).unwrap();
-        let (fired, active, may_exit, exited_at) = Default::default();
-        let mut world = Self {
-            main,
-            peer,
-            mirror,
-            fired,
-            absent: Some(SPARE),
-            active,
-            may_exit,
-            exited_at,
-            network,
-            links,
-            disks,
-            journal,
-        };
-        world.calm().await.unwrap();
         let [to_main, to_peer, to_mirror] =
-            world.links.each_ref().map(|link| link.addresses.clone());
-        world.main.client().add_peer("peer", to_peer).await;
-        world.peer.client_at(0).add_peer("main", to_main[..AAE].to_vec()).await;
-        world.peer.client_at(0).add_peer("mirror", to_mirror).await;
-        world.members().for_each(|node| world.save_copy(node));
-        world.calm().await.unwrap();
-        world
+            [0..AAE, PEER..MIRROR, MIRROR..NAMES.len()].map(addresses);
+        world.client().add_peer("peer", to_peer).await;
+        peer.add_peer("main", to_main).await;
+        peer.add_peer("mirror", to_mirror).await;
+        world.members().for_each(|node| world.machines.save_copy(node));
+        world.calm().await.map(|()| world)
     }
 
     pub fn gateways(&self, history: &Arc<History>) -> Vec<Gateway> {
-        let gateway = |node: &crate::Process, site| Gateway {
-            name: node.name.clone(),
-            client: node.client(),
-            site,
+        let gateway = |machine: usize| Gateway {
+            name: NAMES[machine].to_owned(),
+            client: self.machines.client(machine),
+            site: match machine {
+                PEER => Site::Peer,
+                MIRROR => Site::Mirror,
+                _ => Site::Main,
+            },
             history: history.clone(),
         };
-        let own = (0..AAE).chain([SWEEPER]).map(|node| gateway(&self.main[node], Site::Main));
-        own.chain([gateway(&self.peer[0], Site::Peer), gateway(&self.mirror[0], Site::Mirror)])
-            .collect()
+        (0..AAE).chain([SWEEPER, PEER, MIRROR]).map(gateway).collect()
     }
 
     /// The storage nodes that are members.
@@ -113,50 +94,36 @@ impl World {
 
     /// A client of a node that is always a member.
     pub fn client(&self) -> Client {
-        self.main.client_at(SPLIT)
+        self.machines.client(SPLIT)
     }
 
-    fn note(&mut self, what: std::fmt::Arguments) {
-        writeln!(self.journal, "{} {what}", super::history::time(now())).unwrap();
+    fn count(&mut self, name: String) {
+        *self.fired.entry(name).or_default() += 1;
     }
 
-    fn count(&mut self, fault: &impl std::fmt::Debug) {
-        *self.fired.entry(schedule::name(fault)).or_default() += 1;
-    }
-
-    fn save_copy(&self, node: usize) {
-        self.main[node].pause();
-        self.main[node].save_copy("");
-        self.main[node].resume();
+    pub fn wipe_the_trees(&mut self) {
+        for machine in self.members().filter(|&node| node != SPLIT).chain([AAE]) {
+            self.machines.kill(machine);
+            self.machines.wipe(machine, "aae");
+        }
     }
 
     /// Starts what should be running. A process may end by itself only if its disk gave it cause.
     fn supervise(&mut self) -> Result<(), String> {
-        for node in 0..PROCESSES {
-            // A clock that is set just as a process starts finds no handler for its signal yet.
-            if let Some(status) = self.main[node].exit().filter(|status| status.signal() != Some(1))
-            {
-                let name = self.main[node].name.clone();
-                self.note(format_args!("{name} has exited: {status}"));
-                self.exited_at.insert(node, Instant::now());
-                if status.code() != Some(1) || !self.may_exit.contains(&node) {
-                    return Err(format!("{name} ended by itself: {status}"));
+        for (machine, name) in NAMES.iter().enumerate() {
+            if let Some(exit) = self.machines.exit(machine) {
+                self.machines.note(format_args!("{name} has exited: {}", exit.how));
+                self.exited_at.insert(machine, Instant::now());
+                if !exit.has_given_up || !self.may_exit.contains(&machine) {
+                    return Err(format!("{name} ended by itself: {}", exit.how));
                 }
             }
-            let is_killed = self
-                .active
-                .iter()
-                .any(|fault| matches!(fault, Fault::Kill(n) | Fault::KillService(n) if *n == node));
-            let rests = self.exited_at.get(&node).is_some_and(|at| at.elapsed() < RESTART_DELAY);
-            if !self.main[node].is_running() && !is_killed && !rests && self.absent != Some(node) {
-                self.network.spawn(&mut self.main, node);
+            let is_stopped = self.active.iter().any(|&fault| stops(fault, machine))
+                || self.absent == Some(machine);
+            let rests = self.exited_at.get(&machine).is_some_and(|at| at.elapsed() < RESTART_DELAY);
+            if !self.machines.is_running(machine) && !is_stopped && !rests {
+                self.machines.start(machine);
             }
-        }
-        if let Some(status) = self.peer[0].exit().or(self.mirror[0].exit()) {
-            return Err(format!("the peer or the mirror ended by itself: {status}"));
-        }
-        if !self.peer[0].is_running() && !self.active.contains(&Fault::KillPeer) {
-            self.peer[0].spawn();
         }
         Ok(())
     }
@@ -178,26 +145,34 @@ impl World {
             .await
             .map(tonic::Response::into_inner);
         let jobs = client.jobs().list_jobs(request).await.map(tonic::Response::into_inner);
-        self.note(format_args!("{status:#?}\n{jobs:#?}"));
-        Err("the cluster did not heal; faults.log ends with its status".to_owned())
+        self.machines.note(format_args!("{status:#?}\n{jobs:#?}"));
+        Err("the cluster did not heal; the record of the faults ends with its status".to_owned())
     }
 
     /// Waits until every member is ready, and no write from before then is waiting anywhere.
     pub async fn calm(&mut self) -> Result<(), String> {
-        let (client, peer, expected) =
-            (self.client(), self.peer.client_at(0), self.members().count() + 2);
+        self.calm_with(|_| true).await
+    }
+
+    async fn calm_with(
+        &mut self,
+        is_well: impl Fn(&proto::v1::Member) -> bool,
+    ) -> Result<(), String> {
+        let (client, expected) = (self.client(), self.members().count() + 2);
+        let others = [PEER, MIRROR].map(|machine| self.machines.client(machine));
+        let serves = async |other: &Client| {
+            other.buckets().list_types(proto::v1::ListTypesRequest::default()).await.is_ok()
+        };
         self.attend(async {
             let mut ready_since = None::<Stamp>;
             loop {
                 let status = client.cluster().get_status(proto::v1::GetStatusRequest {}).await;
                 let status = status.map(tonic::Response::into_inner).unwrap_or_default();
-                let is_ready = status.members.iter().filter(|member| member.ready).count()
-                    == expected
-                    && peer
-                        .buckets()
-                        .list_types(proto::v1::ListTypesRequest::default())
-                        .await
-                        .is_ok();
+                let is_ready =
+                    status.members.iter().filter(|member| member.ready && is_well(member)).count()
+                        == expected
+                        && serves(&others[0]).await
+                        && serves(&others[1]).await;
                 ready_since = ready_since.or(Some(now())).filter(|_| is_ready);
                 if ready_since
                     .zip(status.settled_time)
@@ -213,47 +188,39 @@ impl World {
 
     /// Makes the world match the active faults.
     fn apply(&mut self) {
-        self.network.set(LinkState::Open);
-        self.links.iter().for_each(|link| link.set(LinkState::Open));
-        let (mut clocks, mut paused) = (["0s"; PROCESSES], [false; PROCESSES]);
-        let pairs = || (0..PROCESSES).flat_map(|from| (0..PROCESSES).map(move |to| (from, to)));
-        let set = |state, is_hit: &dyn Fn(usize, usize) -> bool| {
-            pairs()
-                .filter(|&(from, to)| is_hit(from, to))
-                .for_each(|(from, to)| self.network.set_between(from, to, state));
-        };
-        for &fault in &self.active {
-            match fault {
-                Fault::Kill(node) | Fault::KillService(node) => self.main[node].kill(),
-                Fault::KillPeer => self.peer[0].kill(),
-                Fault::Pause(node) => paused[node] = true,
-                Fault::Partition(a, b, state) => {
-                    set(state, &|from, to| [a, b].contains(&from) != [a, b].contains(&to))
-                }
-                Fault::OneWay { node, outward, state } => {
-                    set(state, &|from, to| node == if outward { from } else { to })
-                }
-                Fault::Delay(node, delay) => {
-                    set(LinkState::Delayed(delay), &|from, to| from == node || to == node)
-                }
-                Fault::Skew(node, offset) | Fault::Drift(node, offset) => clocks[node] = offset,
-                Fault::PeerCut(state) => self.links.iter().for_each(|link| link.set(state)),
-                Fault::PeerLag => {
-                    self.links.iter().for_each(|link| link.set(LinkState::Throttled(3000)))
+        let (active, machines) = (&self.active, &mut self.machines);
+        let between = active.iter().rev().find_map(|fault| match fault {
+            Fault::PeerCut(state) => Some(*state),
+            Fault::PeerLag => Some(LinkState::Throttled(3000)),
+            _ => None,
+        });
+        let within = |from, to| active.iter().rev().find_map(|&fault| link_state(fault, from, to));
+        machines.set_links(
+            &|from, to| within(from, to).unwrap_or_default(),
+            between.unwrap_or_default(),
+        );
+        for machine in 0..NAMES.len() {
+            let (mut clock, mut disk) = ("0s", DiskState::Sound);
+            for &fault in active {
+                match fault {
+                    Fault::PowerCut(_) | Fault::Blackout if stops(fault, machine) => {
+                        machines.cut_power(machine)
+                    }
+                    _ if stops(fault, machine) => machines.kill(machine),
+                    Fault::Skew(hit, offset) | Fault::Drift(hit, offset) if hit == machine => {
+                        clock = offset
+                    }
+                    Fault::StalledDisk(hit) if hit == machine => disk = DiskState::Stalled,
+                    Fault::FailingDisk(hit) if hit == machine => disk = DiskState::Failing,
+                    _ => {}
                 }
             }
-        }
-        for (node, (clock, is_paused)) in
-            self.main.nodes.iter_mut().zip(clocks.into_iter().zip(paused))
-        {
-            if node.settings.get("testing.clock_offset").map_or("0s", String::as_str) != clock {
-                node.set_clock(clock);
+            self.may_exit.extend((disk == DiskState::Failing).then_some(machine));
+            if machine < AAE && self.full_disk != Some(machine) {
+                machines.set_disk(machine, disk);
             }
-            match (node.is_running(), is_paused) {
-                (true, true) => node.pause(),
-                (true, false) => node.resume(),
-                (false, _) => {}
-            }
+            machines.set_clock(machine, clock);
+            machines.set_paused(machine, active.contains(&Fault::Pause(machine)));
         }
     }
 
@@ -263,25 +230,25 @@ impl World {
         blow: Blow,
         victim: usize,
     ) -> Result<Option<(String, Option<usize>)>, String> {
+        self.machines.note(format_args!("{blow:?} {}", NAMES[victim]));
+        self.count(schedule::name(&blow));
         if matches!(blow, Blow::Wipe(_) | Blow::Restore(_) | Blow::Corrupt(..) | Blow::Evict) {
-            self.main[victim].kill();
+            self.machines.kill(victim);
         }
-        let node = &self.main[victim];
         match blow {
-            Blow::Wipe(store) => node.wipe(store),
-            Blow::Restore(store) => node.restore_part_of_copy(store),
+            Blow::Wipe(store) => self.machines.wipe(victim, store),
+            Blow::Restore(store) => self.machines.restore(victim, store),
             Blow::Corrupt(store, files) => {
-                if node.corrupt(store, files) == 0 {
-                    node.corrupt(store, "log");
-                }
+                self.machines.corrupt(victim, store, files);
                 // The rebuild reads the whole vnode, so the damage is found before the next blow.
                 if store == "vnode" {
-                    node.wipe("aae");
+                    self.machines.wipe(victim, "aae");
                 }
                 self.may_exit.insert(victim);
             }
             Blow::FullDisk => {
-                self.disks[victim].fill();
+                self.machines.set_disk(victim, DiskState::Full);
+                self.full_disk = Some(victim);
                 self.may_exit.insert(victim);
             }
             Blow::Resize | Blow::Replace | Blow::Evict => {
@@ -299,10 +266,10 @@ impl World {
         let joiner = self.absent.take();
         let goes = Some(victim).filter(|_| blow != Blow::Resize || joiner.is_none());
         self.absent = goes.filter(|_| blow == Blow::Evict);
-        let (client, name) = (self.client(), self.main[victim].name.clone());
-        let joiner = joiner.map(|node| self.main[node].name.clone());
+        let (client, name) = (self.client(), NAMES[victim]);
+        let joiner = joiner.map(|node| NAMES[node]);
         let job = self.attend(async {
-            let names = Vec::from_iter(goes.map(|_| &*name));
+            let names = Vec::from_iter(goes.map(|_| name));
             let (leave, evict) =
                 if blow == Blow::Evict { (&[][..], &*names) } else { (&*names, &[][..]) };
             let mut plan;
@@ -337,27 +304,30 @@ impl World {
 
     /// Stops a node that has left. If the storm restarted it since, it is a member again.
     async fn retire(&mut self, node: usize) -> Result<(), String> {
-        let (client, name, log_path) =
-            (self.client(), self.main[node].name.clone(), self.main[node].log_path.clone());
-        let has_rejoined = self.attend(async {
-            loop {
-                let log = std::fs::read_to_string(&log_path).unwrap();
-                let mut runs = log.rsplit("kv_cli::server: starting");
-                if runs.next().is_some_and(|run| run.contains("no longer a member")) {
-                    return false;
-                }
-                let status = client.cluster().get_status(proto::v1::GetStatusRequest {}).await;
-                let members = status.map(|status| status.into_inner().members).unwrap_or_default();
-                if members.iter().any(|m| m.name == name && !m.leaving && m.partitions == 0) {
-                    return true;
-                }
-                tokio::time::sleep(2 * STEP).await;
+        let (client, name, began) = (self.client(), NAMES[node], Instant::now());
+        let has_rejoined = loop {
+            let log = self.machines.log(node);
+            if log
+                .rsplit("kv_server::server: starting")
+                .next()
+                .is_some_and(|run| run.contains("no longer a member"))
+            {
+                break false;
             }
-        });
-        let has_rejoined = has_rejoined.await?;
-        self.main[node].kill();
+            let status =
+                self.attend(client.cluster().get_status(proto::v1::GetStatusRequest {})).await?;
+            let members = status.map(|status| status.into_inner().members).unwrap_or_default();
+            if members.iter().any(|m| m.name == name && !m.leaving && m.partitions == 0) {
+                break true;
+            }
+            if began.elapsed() > HEAL_LIMIT {
+                return Err(format!("{name} does not learn that it has left"));
+            }
+            self.attend(tokio::time::sleep(2 * STEP)).await?;
+        };
+        self.machines.kill(node);
         if has_rejoined {
-            self.note(format_args!("n{} has joined again, and is evicted", node + 1));
+            self.machines.note(format_args!("{name} has joined again, and is evicted"));
             let (job_id, _) = self.change_members(Blow::Evict, node).await?;
             self.await_transfer(job_id).await?;
         }
@@ -365,29 +335,42 @@ impl World {
         Ok(())
     }
 
-    pub async fn endure(&mut self, storm: &Storm) -> Result<(), String> {
+    pub async fn endure(&mut self, storm: &Storm, workload: &Workload) -> Result<(), String> {
         let candidates: Vec<_> = self.members().filter(|&node| node != SPLIT).collect();
         let victim = candidates[storm.victim % candidates.len()];
-        self.note(format_args!("{:?} n{}", storm.blow, victim + 1));
-        self.count(&storm.blow);
-        let (transfer, began) = (self.strike(storm.blow, victim).await?, Instant::now());
+        if storm.second_blow.is_some_and(Blow::costs_records) {
+            // A write is acknowledged with two copies, so all must have their third by now.
+            workload.hold(true);
+            self.attend(tokio::time::sleep(2 * CALL_LIMIT)).await?;
+            self.calm_with(|member| member.hints_for.is_empty() && member.owes.is_empty()).await?;
+        }
+        let transfer = self.strike(storm.blow, victim).await?;
+        if let Some(blow) = storm.second_blow {
+            self.strike(blow, candidates[(storm.victim + 1) % candidates.len()]).await?;
+            self.count(if blow.costs_records() { "TwoStoresLost" } else { "TwoBlows" }.to_owned());
+        }
+        workload.hold(false);
+        let began = Instant::now();
         let mut elapsed = Duration::ZERO;
         while elapsed < storm.length {
             elapsed = began.elapsed();
             let due = storm.faults.iter().filter(|(span, _)| span.contains(&elapsed));
             let due: Vec<_> = due.map(|(_, fault)| *fault).collect();
             if due != self.active {
-                self.note(format_args!("  {due:?}"));
+                self.machines.note(format_args!("  {due:?}"));
                 let before = std::mem::replace(&mut self.active, due.clone());
                 due.iter()
                     .filter(|fault| !before.contains(fault))
-                    .for_each(|fault| self.count(fault));
+                    .for_each(|fault| self.count(schedule::name(fault)));
                 self.apply();
             }
             self.supervise()?;
             tokio::time::sleep(STEP).await;
         }
-        self.disks[victim].free();
+        self.full_disk
+            .take()
+            .into_iter()
+            .for_each(|node| self.machines.set_disk(node, DiskState::Sound));
         if let Some((job_id, goes)) = transfer {
             self.await_transfer(job_id).await?;
             if let Some(node) = goes.filter(|_| storm.blow != Blow::Evict) {
@@ -396,8 +379,8 @@ impl World {
         }
         self.calm().await?;
         // The first copy of a node that joined later. The next calm makes it an old one.
-        let new: Vec<_> = self.members().filter(|&node| !self.main[node].has_copy()).collect();
-        new.iter().for_each(|&node| self.save_copy(node));
-        self.calm().await
+        let new: Vec<_> = self.members().filter(|&node| !self.machines.has_copy(node)).collect();
+        new.iter().for_each(|&node| self.machines.save_copy(node));
+        if new.is_empty() { Ok(()) } else { self.calm().await }
     }
 }

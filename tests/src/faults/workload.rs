@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kv_core::Stamp;
 use proto::v1::{self, ChangeMethod, DeleteMode, JobState, Props};
@@ -10,60 +10,18 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tonic::Status;
 
 use super::gateway::{CALL_LIMIT, Gateway, Read};
 use super::history::{Event, History, Op, Outcome, Place, Quorum, Site, Value};
-use super::nemesis::World;
+use super::kinds::{BUCKETS, KINDS, Kind};
 use crate::{Client, at, eventually, now, seconds};
 
 const CALLERS: u64 = 12;
 const PAUSE: Duration = Duration::from_millis(150);
 /// The keys in use move on, so that the old ones lie undisturbed until they are checked.
 const KEYS_MOVE_EVERY: Duration = Duration::from_secs(4);
-pub const INDEX: &str = "value";
-/// Only the second is erased and dropped.
-pub const BUCKETS: [&str; 2] = ["kept", "cleared"];
-
-pub struct Kind {
-    pub name: &'static str,
-    pub allow_mult: bool,
-    pub delete_mode: DeleteMode,
-    pub sloppy_quorum: bool,
-    /// Those that it changes between, starting with the first; each with whether it is the backend's.
-    pub ttls: &'static [(u64, bool)],
-}
-
-const PLAIN: Kind = Kind {
-    name: "plain",
-    allow_mult: true,
-    delete_mode: DeleteMode::Immediate,
-    sloppy_quorum: true,
-    ttls: &[],
-};
-pub const KINDS: [Kind; 6] = [
-    PLAIN,
-    Kind {
-        name: "single",
-        allow_mult: false,
-        delete_mode: DeleteMode::Delayed,
-        sloppy_quorum: false,
-        ..PLAIN
-    },
-    Kind { name: "keep", delete_mode: DeleteMode::Keep, sloppy_quorum: false, ..PLAIN },
-    Kind { name: "records", ttls: &[(3600, false)], ..PLAIN },
-    Kind {
-        name: "swept",
-        sloppy_quorum: false,
-        ttls: &[(12, false), (5, false), (8, true)],
-        ..PLAIN
-    },
-    Kind { name: "sessions", allow_mult: false, ttls: &[(10, true), (4, true)], ..PLAIN },
-];
-
-pub fn kind_of(name: &str) -> &'static Kind {
-    KINDS.iter().find(|kind| kind.name == name).unwrap()
-}
 
 fn ttl_props((length, is_backend): (u64, bool)) -> Props {
     let (sweeper, backend) = if is_backend { (0, length) } else { (length, 0) };
@@ -79,6 +37,7 @@ struct Shared {
     gateways: Vec<Gateway>,
     began: Instant,
     next_value: AtomicU64,
+    is_held: AtomicBool,
     is_stopping: AtomicBool,
 }
 
@@ -88,8 +47,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub async fn start(seed: u64, world: &World, history: Arc<History>) -> Self {
-        let gateways = world.gateways(&history);
+    pub async fn start(seed: u64, gateways: Vec<Gateway>, history: Arc<History>) -> Self {
+        let mirror = gateways.iter().find(|gateway| gateway.site == Site::Mirror).unwrap();
         for kind in &KINDS {
             let props = Props {
                 allow_mult: Some(kind.allow_mult),
@@ -98,16 +57,17 @@ impl Workload {
                 ..kind.ttls.first().copied().map(ttl_props).unwrap_or_default()
             };
             let at_mirror =
-                gateways[0].client.create(kind.name, props).await.via(world.mirror.client_at(0));
+                gateways[0].client.create(kind.name, props).await.via(mirror.client.clone());
             eventually!(at_mirror.try_get("k", |_| {}).await.is_ok());
             for &(seconds, _) in kind.ttls.iter().take(1) {
                 let place = Place { bucket_type: kind.name, bucket: "", key: String::new() };
                 gateways[0].record_done(&place, Op::SetTtl { seconds }, Quorum::Sloppy, now());
             }
         }
-        let (began, next_value, is_stopping) =
-            (Instant::now(), AtomicU64::new(1), AtomicBool::new(false));
-        let shared = Arc::new(Shared { history, gateways, began, next_value, is_stopping });
+        let (began, next_value, (is_held, is_stopping)) =
+            (Instant::now(), AtomicU64::new(1), Default::default());
+        let shared =
+            Arc::new(Shared { history, gateways, began, next_value, is_held, is_stopping });
         let (mut actors, mut seeds) = (JoinSet::new(), StdRng::seed_from_u64(seed));
         let mut actor =
             || Actor { shared: shared.clone(), rng: StdRng::seed_from_u64(seeds.random()) };
@@ -123,6 +83,11 @@ impl Workload {
             actors.spawn(actor().fold(gateway.clone()));
         }
         Self { shared, actors }
+    }
+
+    /// While it is held, it begins no call.
+    pub fn hold(&self, is_held: bool) {
+        self.shared.is_held.store(is_held, Ordering::Relaxed);
     }
 
     /// Returns when every job that it started is done.
@@ -144,6 +109,9 @@ impl Actor {
         let goes_on = || !self.shared.is_stopping.load(Ordering::Relaxed);
         while goes_on() && Instant::now() < until {
             tokio::time::sleep(until.duration_since(Instant::now()).min(PAUSE)).await;
+        }
+        while goes_on() && self.shared.is_held.load(Ordering::Relaxed) {
+            tokio::time::sleep(PAUSE).await;
         }
         goes_on()
     }

@@ -1,0 +1,63 @@
+//! The flags that say which objects a command is about.
+
+use anyhow::Result;
+use prost_types::Timestamp;
+use proto::v1;
+
+use crate::parse::{self, Buckets};
+
+#[derive(clap::Args)]
+pub struct FilterFlags {
+    #[command(flatten)]
+    pub buckets: Buckets,
+    /// Only what was last modified longer ago than this, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = parse::span)]
+    older_than: Option<prost_types::Duration>,
+    /// Only what was last modified before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    modified_before: Option<Timestamp>,
+    /// Only what was last modified at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    modified_from: Option<Timestamp>,
+    /// Only keys that start with this
+    #[arg(long, value_name = "PREFIX")]
+    key_prefix: Option<String>,
+    /// Only keys from this one on
+    #[arg(long, value_name = "KEY")]
+    start_key: Option<String>,
+    /// Only keys up to and including this one
+    #[arg(long, value_name = "KEY")]
+    end_key: Option<String>,
+    /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
+    #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
+    index: Option<v1::IndexEntry>,
+    /// Only keys in these segments of a tree of --tree-size
+    #[arg(long, value_delimiter = ',', requires = "tree_size")]
+    segments: Vec<u32>,
+    /// The number of segments in the tree: a power of two from 4096
+    #[arg(long)]
+    pub tree_size: Option<u32>,
+}
+
+impl FilterFlags {
+    pub fn to_filter(&self) -> Result<v1::Filter> {
+        let bucket = self.buckets.resolve()?;
+        Ok(v1::Filter {
+            bucket_type: bucket.bucket_type,
+            bucket: bucket.name,
+            all_buckets: self.buckets.all_buckets,
+            start_key: self.start_key.clone(),
+            end_key: self.end_key.clone(),
+            key_prefix: self.key_prefix.clone(),
+            modified_from: self.modified_from,
+            modified_before: self.modified_before,
+            older_than: self.older_than,
+            segments: self.segments.clone(),
+            tree_size: self.tree_size.filter(|_| !self.segments.is_empty()),
+            index: self
+                .index
+                .clone()
+                .map(|entry| v1::IndexFilter { name: entry.name, equals: entry.term }),
+        })
+    }
+}

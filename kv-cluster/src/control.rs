@@ -1,0 +1,94 @@
+//! The client of the control plane.
+
+use std::time::Duration;
+
+use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec};
+use kv_core::cluster::member::Role;
+use kv_core::control::{Applied, Command, Proposal};
+use kv_core::{Name, Reason, Result};
+use kv_rpc::unlimited;
+use proto::Wire;
+use proto::internal::control_client::ControlClient;
+use proto::internal::control_request::Kind;
+use proto::internal::{ControlRequest, ControlResponse};
+use tokio::time::Instant;
+
+use crate::node::Node;
+
+/// Long enough for an election.
+const PATIENCE: Duration = Duration::from_secs(8);
+const ATTEMPT: Duration = Duration::from_secs(4);
+const RETRY: Duration = Duration::from_millis(50);
+
+impl Node {
+    /// Commits a command. When this returns, the node's view includes it.
+    pub async fn propose(&self, command: Command) -> Result<Applied> {
+        let proposal = Proposal { id: self.random.number(), command };
+        Applied::from_wire(self.ask_leader(Kind::Propose(proposal.to_wire())).await?.applied)
+    }
+
+    pub async fn start_job(&self, spec: JobSpec) -> Result<JobId> {
+        match self.propose(Command::StartJob(Box::new(spec))).await? {
+            Applied::Job(id) => Ok(id),
+            other => Err(Reason::Internal.because(format!("starting a job gave {other:?}"))),
+        }
+    }
+
+    pub async fn find_jobs(&self, query: &JobQuery) -> Result<Vec<Job>> {
+        Vec::from_wire(self.ask_leader(Kind::FindJobs(query.to_wire())).await?.jobs)
+    }
+
+    /// The control members that are up: this node first, and any with a stalled store last.
+    fn control_members(&self) -> Vec<Name> {
+        let view = self.view();
+        let known = view.topology.members.keys().chain(self.seeds.keys()).chain([&self.name]);
+        let controls = |name: &&Name| {
+            self.contact(name)
+                .current()
+                .is_some_and(|report| report.member.roles.contains(&Role::Control))
+        };
+        let mut members: Vec<_> = known.filter(controls).cloned().collect();
+        let is_stalled = |name: &Name| {
+            self.contact(name).current().is_some_and(|of| of.stalled.contains(&Role::Control))
+        };
+        members.sort_by_cached_key(|name| (is_stalled(name), *name != self.name, name.clone()));
+        members.dedup();
+        members
+    }
+
+    async fn ask_leader(&self, kind: Kind) -> Result<ControlResponse> {
+        let started = Instant::now();
+        let mut cause = Reason::NoLeader.because("no control member is up");
+        while started.elapsed() < PATIENCE {
+            for member in self.control_members() {
+                let view_version = self.view().version;
+                let request =
+                    ControlRequest { kind: Some(kind.clone()), view_version, forwarded: false };
+                let ask =
+                    |link| async move { unlimited!(ControlClient::new(link)).ask(request).await };
+                match self.call(&member, ATTEMPT, ask).await {
+                    Ok(mut reply) => {
+                        self.update_view(Wire::from_wire(reply.view.take())?);
+                        return reply
+                            .refusal
+                            .take()
+                            .map_or(Ok(reply), |refusal| Err(refusal.into()));
+                    }
+                    Err(error) => cause = error,
+                }
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        Err(Reason::NoLeader.because(format!(
+            "the control plane has no quorum ({cause}); bring a majority of its members back. \
+             Reads and writes go on, and a change that failed this way may still apply"
+        )))
+    }
+
+    /// Waits until this node may serve.
+    pub async fn until_serving(&self) {
+        while self.serving().is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}

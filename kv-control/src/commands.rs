@@ -1,0 +1,83 @@
+//! The writes to the control store.
+
+use std::ops::{Bound, RangeBounds};
+
+use kv_cluster::Fsync;
+use kv_core::Result;
+use kv_core::control::State;
+use kv_core::layout::keys::KeyRange;
+use kv_store::{Batch, Command, Family};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+
+use crate::types::Types;
+
+pub const LOG: Family = "log";
+
+pub type Stored = (SnapshotMetaOf<Types>, State);
+
+pub fn indexes(range: impl RangeBounds<u64>) -> KeyRange {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index.saturating_add(1),
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start.to_be_bytes().to_vec()..end.to_be_bytes().to_vec()
+}
+
+/// The last entry of the stored snapshot.
+pub struct Snapshotted(pub Option<LogIdOf<Types>>);
+
+impl kv_store::State for Snapshotted {}
+
+pub enum Write {
+    Vote(VoteOf<Types>),
+    Committed(Option<LogIdOf<Types>>),
+    Append(Vec<EntryOf<Types>>),
+    /// Keeps this many entries.
+    Truncate(u64),
+    Purge(LogIdOf<Types>),
+    /// Does nothing if a later one was stored meanwhile.
+    Snapshot(Box<Stored>),
+}
+
+impl Command<Snapshotted> for Write {
+    type Reply = ();
+
+    fn must_sync(&self) -> bool {
+        match self {
+            Self::Vote(_) => Fsync::RaftVote.is_made(),
+            Self::Append(_) => Fsync::RaftLog.is_made(),
+            Self::Truncate(_) | Self::Snapshot(_) => true,
+            Self::Committed(_) | Self::Purge(_) => false,
+        }
+    }
+
+    fn apply(self, Snapshotted(snapshotted): &mut Snapshotted, batch: &mut Batch) -> Result<()> {
+        match self {
+            Self::Vote(vote) => batch.set_meta("vote", &vote),
+            Self::Committed(committed) => batch.set_meta("committed", &committed),
+            Self::Append(entries) => {
+                entries.iter().for_each(|entry| {
+                    batch.put_json(LOG, &entry.log_id.index.to_be_bytes(), entry)
+                });
+            }
+            Self::Truncate(kept) => batch.delete_range(LOG, &indexes(kept..)),
+            Self::Purge(up_to) => {
+                batch.set_meta("purged", &up_to);
+                batch.delete_range(LOG, &indexes(..=up_to.index));
+            }
+            Self::Snapshot(snapshot) if *snapshotted > snapshot.0.last_log_id => {}
+            Self::Snapshot(snapshot) => {
+                *snapshotted = snapshot.0.last_log_id;
+                batch.set_meta("snapshot id", snapshotted);
+                batch.set_meta("snapshot", &snapshot);
+            }
+        }
+        Ok(())
+    }
+}

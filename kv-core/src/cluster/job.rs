@@ -1,0 +1,231 @@
+//! Jobs: long work that the control plane remembers, so that any sweeper can carry it on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::blocker::Blocker;
+use crate::policy::scope::Scope;
+use crate::scans::filter::Filter;
+use crate::scans::fold::Position;
+use crate::{Address, Name, Object, Result, Stamp};
+
+pub type JobId = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Task {
+    Erase {
+        purge: bool,
+    },
+    Reap,
+    Repair,
+    /// Sends a range to a peer.
+    Replicate,
+    /// Sees a change of properties through: every member has it, and what it expired is erased.
+    Apply {
+        sweep: bool,
+    },
+    /// Sees a drop through: every member has it.
+    Drop,
+    /// A scheduled erase of what has expired.
+    SweepExpired,
+    /// A scheduled reap of the tombstones that are old enough.
+    SweepTombstones,
+    /// Moves partitions to their new owners.
+    Transfer,
+    Backup,
+}
+
+impl Task {
+    /// Whether it is about the stores, not about a type.
+    pub fn is_of_whole_cluster(self) -> bool {
+        matches!(self, Self::Transfer | Self::Backup)
+    }
+
+    /// A sweep does what it can and ends; the next one picks up what was out of reach.
+    pub fn is_sweep(self) -> bool {
+        matches!(self, Self::SweepExpired | Self::SweepTombstones)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Running,
+    Blocked,
+    Paused,
+    Done,
+    Cancelled,
+    Failed,
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Cancelled | Self::Failed)
+    }
+
+    pub fn needs_sweeper(self) -> bool {
+        matches!(self, Self::Running | Self::Blocked)
+    }
+}
+
+/// What was asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub task: Task,
+    pub filter: Filter,
+    /// The job touches nothing written after this.
+    pub start: Stamp,
+    /// Keys a second.
+    pub rate_limit: Option<u32>,
+    pub reason: String,
+    pub request_id: Option<String>,
+    /// A digest of the request, which a retry with the same `request_id` must match.
+    pub fingerprint: u64,
+    /// Where [`Task::Replicate`] sends to.
+    pub peer: Option<crate::cluster::peer::ClusterId>,
+    /// Whether it is this cluster's part of a peer's job, and so goes no further.
+    pub is_part: bool,
+    /// Where [`Task::Backup`] writes to.
+    pub directory: String,
+    /// The name of the caller's token.
+    pub started_by: String,
+}
+
+impl JobSpec {
+    /// Whether a Touch would change what this job erases. Such a Touch is not made: the job goes by
+    /// the dates that keys had when it began, and a sibling keeps only its latest.
+    pub fn is_misled_by(
+        &self,
+        address: &Address,
+        before: &Object,
+        touched: &Object,
+    ) -> Result<bool> {
+        let filter = &self.filter;
+        let is_in_range = |object: &Object| filter.times().contains(&object.fold_time());
+        let is_about_it = matches!(self.task, Task::Erase { .. })
+            && is_in_range(before) != is_in_range(touched)
+            && filter.scope.bucket_type == address.bucket_type()
+            && filter.scope.has(address.bucket())
+            && filter.has_key(address.key())
+            && filter.has_segment_of(address)
+            && before.siblings.iter().any(|sibling| sibling.stamps.written_at <= self.start);
+        match &filter.index {
+            Some(entry) if is_about_it => {
+                Ok(crate::records::content::carriers(before)?.contains_key(entry))
+            }
+            _ => Ok(is_about_it),
+        }
+    }
+    /// The type that it is about, unless it is about the whole cluster.
+    pub fn bucket_type(&self) -> Option<&str> {
+        Some(&*self.filter.scope.bucket_type).filter(|_| !self.task.is_of_whole_cluster())
+    }
+    pub fn new(task: Task, filter: Filter, start: Stamp) -> Self {
+        Self {
+            task,
+            filter,
+            start,
+            rate_limit: None,
+            reason: String::new(),
+            request_id: None,
+            fingerprint: 0,
+            peer: None,
+            is_part: false,
+            directory: String::new(),
+            started_by: String::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub examined: u64,
+    pub matched: u64,
+    pub changed: u64,
+    pub skipped: u64,
+}
+
+/// How far a round has come. A round reads each part of the scope from every primary: first
+/// from each partition's first primary, then from its second, and so on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// A digest of the ring, stores and parts that the round began with. If they change, so
+    /// does the meaning of the fields below, and the round starts again.
+    pub layout: u64,
+    /// Whether the round has left something out, so that another must follow.
+    pub partial: bool,
+    pub part: usize,
+    pub rank: usize,
+    /// Where each node's scan goes on; `None` when it has finished.
+    pub lanes: BTreeMap<Name, Option<Position>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub counts: Counts,
+    pub cursor: Option<Cursor>,
+    /// The rounds that have ended.
+    pub rounds: u32,
+    /// Whether a round has covered every primary.
+    pub covered: bool,
+    /// For a purge: when each node was found to have the values in no file.
+    pub clean: BTreeMap<Name, Stamp>,
+    /// For a purge: the matching objects that were written after it began, and so were left.
+    #[serde(default)]
+    pub written_since: u64,
+    pub blockers: Vec<Blocker>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// The version of the view that the job first appeared in.
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub state: JobState,
+    pub updated_at: Stamp,
+    pub holder: Option<Name>,
+    /// Rises whenever the job changes hands; only the current lease may save progress.
+    pub lease: u64,
+    pub progress: Progress,
+}
+
+impl Job {
+    /// Whether a sweep would overlap this job. One that is blocked has done what it can.
+    pub fn forestalls(&self, sweep: Task, scope: &Scope) -> bool {
+        let task = self.spec.task;
+        let same_work =
+            task == sweep || (task, sweep) == (Task::Apply { sweep: true }, Task::SweepExpired);
+        sweep.is_sweep()
+            && same_work
+            && self.state != JobState::Blocked
+            && self.spec.filter.scope.overlaps(scope)
+    }
+}
+
+/// Which jobs to list, newest first.
+#[derive(Clone, Debug, Default)]
+pub struct JobQuery {
+    pub id: Option<JobId>,
+    pub request_id: Option<String>,
+    pub before: Option<JobId>,
+    pub active_only: bool,
+    pub limit: usize,
+}
+
+/// The schedule of one kind of sweep over one scope.
+#[derive(Clone, Debug)]
+pub struct Sweep {
+    pub task: Task,
+    pub scope: Scope,
+    pub sweeper: Name,
+    pub period: std::time::Duration,
+    pub last: Option<Stamp>,
+    pub next: Stamp,
+    /// What the last sweep found due, and how many entries it read to find out.
+    pub backlog: u64,
+    pub examined: u64,
+    pub job: Option<JobId>,
+    /// Whatever was due at this time has been removed.
+    pub caught_up: Stamp,
+}

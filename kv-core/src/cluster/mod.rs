@@ -1,0 +1,16 @@
+//! Members, peers and jobs, and the view that holds them.
+
+pub mod backup;
+pub mod blocker;
+pub mod clock_guard;
+pub mod job;
+pub mod links;
+pub mod member;
+pub mod peer;
+pub mod peer_calls;
+pub mod plan;
+pub mod report;
+pub mod rewind;
+pub mod topology;
+pub mod transfer;
+pub mod view;

@@ -1,0 +1,87 @@
+//! Brings a cluster's time back after all of its clocks have run ahead and been corrected.
+//!
+//! 1. The control plane sets its times back, forgets the cuts that lie ahead, and records them here.
+//! 2. Each store, before it serves again, removes what those cuts covered, and dates everything
+//!    else that lies ahead at the time of the rewind.
+//!
+//! Invariant: a key shows the same values afterwards, and none expires sooner than a whole TTL
+//! after it was really written.
+
+use std::time::Duration;
+
+use crate::records::object::Stamps;
+use crate::{Object, Reason, Result, Rules, Stamp, View, ensure};
+
+/// What is to be stored in place of a record, under the rules from before the rewind.
+pub fn redate(stored: &Object, rules: &Rules, to: Stamp) -> Option<Object> {
+    if rules.expiry.is_dropped(stored.stamps) {
+        return None;
+    }
+    let mut object = stored.clone();
+    object.retain(|sibling| !rules.expiry.is_cut(sibling.stamps));
+    if !rules.props.allow_mult && stored.stamps.written_at > to {
+        // Equal dates could not keep the order of concurrent writes.
+        let winner = rules.visible(stored, Stamp::MIN).next().map(|sibling| sibling.dot);
+        object.retain(|sibling| Some(sibling.dot) == winner);
+    }
+    let set_back = |stamps: &mut Stamps| {
+        *stamps = Stamps {
+            written_at: stamps.written_at.min(to),
+            last_modified: stamps.last_modified.min(to),
+            touched_at: stamps.touched_at.min(Some(to)),
+        }
+    };
+    set_back(&mut object.stamps);
+    object.deleted_before = object.deleted_before.min(to);
+    object.siblings.iter_mut().for_each(|sibling| set_back(&mut sibling.stamps));
+    for hollow in &mut object.hollows {
+        set_back(&mut hollow.sibling.stamps);
+        hollow.expired_at = hollow.expired_at.min(Some(to));
+    }
+    Some(object)
+}
+
+impl View {
+    /// The cluster's own time, if that is further ahead of a trusted clock than clocks may differ.
+    pub fn time_ahead_of(&self, now: Stamp) -> Option<Stamp> {
+        let marks = self.times.marks.values().map(|marks| marks.durable);
+        let latest = marks.fold(self.times.agreed, Stamp::max);
+        Some(latest).filter(|latest| latest.since(now) > 4 * self.topology.max_clock_offset)
+    }
+
+    /// The time that a rewind would go back from, unless there can be none.
+    pub fn check_rewind(&self, to: Stamp) -> Result<Stamp> {
+        let from = self.time_ahead_of(to).ok_or_else(|| {
+            Reason::InvalidArgument.because(
+                "the cluster's time is not ahead of its clocks, so there is nothing to rewind",
+            )
+        })?;
+        ensure!(
+            self.topology.peers.is_empty(),
+            PeerConflict,
+            "peers would send the wrong dates back; remove them first"
+        );
+        ensure!(
+            self.topology.transfer.is_none(),
+            Conflict,
+            "partitions are moving; wait for the transfer"
+        );
+        Ok(from)
+    }
+
+    pub fn rewind_version(&self) -> u64 {
+        self.topology.rewind.as_ref().map_or(0, |rewind| rewind.version)
+    }
+
+    /// Refuses a copy that was read before a rewind, which would take a store's clock ahead again.
+    pub fn check_not_ahead(&self, object: &Object, now: Stamp) -> Result<()> {
+        const AHEAD_MAX: Duration = Duration::from_secs(60);
+        let latest = || object.reach().written_at.max(object.stamps.renewed_at());
+        ensure!(
+            self.topology.rewind.is_none() || latest().since(now) <= AHEAD_MAX,
+            ClockSkew,
+            "the copy is from before the cluster's time was set back"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The view: one version of the cluster's metadata, as every service sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::job::{Job, JobId};
+use crate::cluster::topology::Topology;
+use crate::layout::ring::Ring;
+use crate::policy::catalog::Catalog;
+use crate::policy::expiry::Agreed;
+use crate::replication::reap::{Fence, Marks};
+use crate::{Address, Name, Result, Stamp};
+
+/// The part of the view that moves every second.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// What a majority's clocks have passed. Data is destroyed by this time only.
+    pub agreed: Stamp,
+    /// No sibling written at or before this is waiting in a hint.
+    pub settled: Stamp,
+    pub fence: Fence,
+    /// See [`crate::replication::spread`].
+    #[serde(default)]
+    pub spread: Fence,
+    pub marks: BTreeMap<Name, Marks>,
+    /// How far each Raft id is known to have applied the log.
+    pub applied: BTreeMap<u64, u64>,
+    pub voters: BTreeSet<Name>,
+}
+
+/// A part of the view that rarely changes, and is sent only when it has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Section<T> {
+    pub changed_at: u64,
+    pub value: Arc<T>,
+}
+
+impl<T: Clone> Section<T> {
+    pub(crate) fn edit(&mut self, version: u64) -> &mut T {
+        self.changed_at = version;
+        Arc::make_mut(&mut self.value)
+    }
+
+    fn since(&self, version: u64) -> Option<Self> {
+        (self.changed_at > version).then(|| self.clone())
+    }
+}
+
+impl<T> Deref for Section<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// The index of the last Raft entry in it.
+    pub version: u64,
+    pub topology: Section<Topology>,
+    pub catalog: Section<Catalog>,
+    /// The jobs that have not ended.
+    pub jobs: Section<BTreeMap<JobId, Arc<Job>>>,
+    pub times: Times,
+}
+
+/// What turns any view from version `since` on into a later one.
+#[derive(Clone, Debug)]
+pub struct ViewUpdate {
+    pub since: u64,
+    pub version: u64,
+    pub topology: Option<Section<Topology>>,
+    pub catalog: Option<Section<Catalog>>,
+    pub jobs: Option<Section<BTreeMap<JobId, Arc<Job>>>>,
+    pub times: Times,
+}
+
+impl View {
+    pub fn ring(&self) -> &Ring {
+        &self.topology.ring
+    }
+
+    pub fn agreed(&self) -> Agreed {
+        Agreed { time: self.times.agreed, spread: self.times.spread.settled }
+    }
+
+    pub fn primaries(&self, address: &Address) -> Result<&[Name]> {
+        let n_val = self.catalog.bucket_type(address.bucket_type())?.n_val();
+        Ok(self.ring().primaries(self.ring().partition(address), n_val))
+    }
+
+    /// The stores that take a key's writes: its primaries, and any that a transfer adds.
+    pub fn holders(&self, address: &Address) -> Result<impl Iterator<Item = &Name> + use<'_>> {
+        let n_val = self.catalog.bucket_type(address.bucket_type())?.n_val();
+        Ok(self.topology.holders(self.ring().partition(address), n_val))
+    }
+
+    /// The first version with this view's rules and owners.
+    pub fn rules_version(&self) -> u64 {
+        self.catalog.changed_at.max(self.topology.layout)
+    }
+
+    /// The job during which no fence is committed, if there is one.
+    pub fn job_that_stops_reaping(&self) -> Option<&Arc<Job>> {
+        self.jobs.values().find(|job| job.spec.task.is_of_whole_cluster())
+    }
+
+    pub fn check_tree(&self, n_val: u32) -> Result<()> {
+        crate::ensure!(
+            self.catalog.n_vals().contains(&n_val),
+            InvalidArgument,
+            "no bucket type has an n_val of {n_val}"
+        );
+        self.topology.require_aae("a cached tree")
+    }
+
+    pub fn update_since(&self, since: u64) -> Option<ViewUpdate> {
+        (self.version > since).then(|| ViewUpdate {
+            since,
+            version: self.version,
+            topology: self.topology.since(since),
+            catalog: self.catalog.since(since),
+            jobs: self.jobs.since(since),
+            times: self.times.clone(),
+        })
+    }
+
+    /// The later view, unless the update is old news or starts beyond this one.
+    pub fn updated(&self, update: ViewUpdate) -> Option<Self> {
+        (update.since..update.version).contains(&self.version).then(|| Self {
+            version: update.version,
+            topology: update.topology.unwrap_or_else(|| self.topology.clone()),
+            catalog: update.catalog.unwrap_or_else(|| self.catalog.clone()),
+            jobs: update.jobs.unwrap_or_else(|| self.jobs.clone()),
+            times: update.times,
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Applies commands in the order that Raft gives them. A command that fails changes nothing.
+
+use super::command::{Applied, CatalogChange, Command, Founding, Proposal};
+use super::state::State;
+use crate::cluster::topology::{Store, Topology};
+use crate::layout::ring::Ring;
+use crate::policy::catalog::Edit;
+use crate::policy::scope::Scope;
+use crate::{Result, View, ensure};
+
+/// Stores destroy data by a view's times, so those must hold in every later view.
+fn assert_sound_step(before: &View, after: &View, is_applied: bool) {
+    assert!(is_applied || before == after, "a command that fails changes nothing");
+    let (old, new) = (&before.times, &after.times);
+    let has_kept_up = new.agreed >= old.agreed
+        && new.settled >= old.settled
+        && new.fence.includes(old.fence)
+        && new.spread.includes(old.spread);
+    assert!(
+        has_kept_up || after.rewind_version() > before.rewind_version(),
+        "only a rewind takes times back"
+    );
+}
+
+impl State {
+    /// Far more proposals than fit in the few seconds for which one is retried.
+    const RECENT_MAX: usize = 1024;
+
+    /// Applies the entry at `version` of the Raft log.
+    pub fn apply(&mut self, version: u64, proposal: Proposal) -> Result<Applied> {
+        self.view.version = version;
+        if let Some((_, applied)) = self.recent.iter().find(|(id, _)| *id == proposal.id) {
+            return Ok(*applied);
+        }
+        let before = cfg!(debug_assertions).then(|| self.view.clone());
+        let applied = self.execute(proposal.command);
+        before.inspect(|before| assert_sound_step(before, &self.view, applied.is_ok()));
+        let applied = applied?;
+        if self.recent.len() == Self::RECENT_MAX {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((proposal.id, applied));
+        Ok(applied)
+    }
+
+    fn execute(&mut self, command: Command) -> Result<Applied> {
+        let formed = self.view.topology.cluster_id.is_some();
+        let is_forming = matches!(command, Command::Form(_));
+        ensure!(formed || is_forming, NotReady, "the cluster has not formed yet");
+        match command {
+            Command::Form(_) if formed => {}
+            Command::Form(founding) => self.form(founding)?,
+            Command::Register { name, member } => self.register(name, member)?,
+            Command::Forget(name) => self.forget(&name),
+            Command::CommitPlan(commit) => {
+                return self.commit_plan(commit.0, commit.1).map(Applied::Job);
+            }
+            Command::AdvanceTransfer { topology, answers } => {
+                self.advance_transfer(topology, &answers)?
+            }
+            Command::Tick(tick) => self.tick(tick),
+            Command::Rewind(to) => self.rewind(to)?,
+            Command::OpenStore(opening) => return Ok(Applied::Store(self.open_store(opening))),
+            Command::StoreFilled { node, epoch } => self.store_filled(&node, epoch)?,
+            Command::CommitFence { topology, fence, answers } => {
+                self.commit_fence(topology, fence, &answers)?;
+            }
+            Command::ChangeCatalog(change) => return self.change_catalog(*change),
+            Command::ChangePeers(change) => self.change_peers(change)?,
+            Command::StartJob(spec) => return self.start_job(*spec).map(Applied::Job),
+            Command::ClaimJob { id, lease, holder } => self.claim_job(id, lease, holder)?,
+            Command::SaveJob { id, lease, state, progress, at } => {
+                self.save_job(id, lease, state, *progress, at)?;
+            }
+            Command::SteerJob { id, steer, at } => self.steer_job(id, steer, at)?,
+        }
+        Ok(Applied::Done)
+    }
+
+    fn form(&mut self, founding: Founding) -> Result<()> {
+        let Founding { cluster_id, ring_size, max_clock_offset, members, store_ids, restored } =
+            founding;
+        Ring::check_size(ring_size)?;
+        ensure!(!store_ids.is_empty(), InvalidArgument, "no initial member has the vnode role");
+        let storing = members.iter().filter(|(name, _)| store_ids.contains_key(*name));
+        let ring = match restored {
+            None => crate::cluster::plan::first_ring(
+                ring_size,
+                storing.map(|(name, member)| (name, member.zone.as_str())),
+            ),
+            Some(manifest) => {
+                let mut nodes = manifest.ring.nodes().to_vec();
+                nodes.sort();
+                ensure!(
+                    nodes.iter().eq(store_ids.keys()),
+                    InvalidArgument,
+                    "the backup's storage nodes are {}; give exactly those in --initial-members",
+                    nodes.join(", ")
+                );
+                *self.view.catalog.edit(self.view.version) = manifest.catalog;
+                manifest.ring
+            }
+        };
+        let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None };
+        let stores = store_ids.into_iter().map(|(name, id)| (name, filled(id))).collect();
+        *self.topology() = Topology {
+            cluster_id: Some(cluster_id),
+            max_clock_offset,
+            members,
+            ring,
+            stores,
+            ..Topology::default()
+        };
+        Ok(())
+    }
+
+    fn change_catalog(&mut self, request: CatalogChange) -> Result<Applied> {
+        let CatalogChange { change, at, confirmed, job } = request;
+        if let Some(id) = job.as_ref().map(|spec| self.repeated_job(spec)).transpose()?.flatten() {
+            return Ok(Applied::Job(id));
+        }
+        let next = self.view.catalog.changed(&change, self.cut_time(at))?;
+        if let Edit::Update { .. } = change.edit {
+            let scope = Scope::new(&change.bucket_type, change.bucket.as_deref());
+            let shortened = self.view.catalog.shortened(&next, &scope)?;
+            ensure!(
+                shortened.iter().all(|part| confirmed.contains(part)),
+                Conflict,
+                "the TTLs of {scope} changed while this change was checked; try again"
+            );
+        }
+        let job = job.map(|spec| self.start_job(spec)).transpose()?;
+        *self.view.catalog.edit(self.view.version) = next;
+        Ok(job.map_or(Applied::Done, Applied::Job))
+    }
+}

@@ -1,0 +1,130 @@
+//! What can be asked of the control plane, and what it answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::backup::Manifest;
+use crate::cluster::job::{JobId, JobSpec, JobState, Progress};
+use crate::cluster::member::Member;
+use crate::cluster::plan::Plan;
+use crate::policy::catalog::Change;
+use crate::policy::scope::Scope;
+use crate::replication::reap::{Answer, Fence, Marks};
+use crate::{Name, Stamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Founding {
+    pub cluster_id: String,
+    pub ring_size: u16,
+    pub max_clock_offset: Duration,
+    pub members: BTreeMap<Name, Member>,
+    pub store_ids: BTreeMap<Name, u64>,
+    /// The backup that the stores were made from.
+    pub restored: Option<Box<Manifest>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CatalogChange {
+    pub change: Change,
+    /// A time that no correct clock had passed when the change was proposed.
+    pub at: Stamp,
+    /// The shorter TTLs whose effect the caller has confirmed.
+    pub confirmed: Vec<(Scope, Duration)>,
+    pub job: Option<JobSpec>,
+}
+
+/// What the leader has heard in the last second.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tick {
+    pub agreed: Stamp,
+    /// Each store's epoch and marks.
+    pub marks: BTreeMap<Name, (u64, Marks)>,
+    pub applied: BTreeMap<u64, u64>,
+    pub voters: BTreeSet<Name>,
+    #[serde(default)]
+    pub spread: Fence,
+    /// The last rewind that the leader knew of. Its times mean nothing after a later one.
+    #[serde(default)]
+    pub rewind_version: u64,
+}
+
+/// What to do with an old copy of a store when other primaries cannot replace all of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IfRestored {
+    #[default]
+    Wait,
+    /// Serve it, although it may bring deleted data back.
+    Keep,
+    /// Start empty, although some data has no other replica.
+    Discard,
+}
+
+/// A store asks whether it may serve.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub node: Name,
+    pub id: u64,
+    pub epoch: u64,
+    /// Never set, in a store that has never served.
+    pub durable: Stamp,
+    pub if_restored: IfRestored,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoreVerdict {
+    Serve,
+    /// It is an old copy: it must set its data aside and open again, empty.
+    SetAside,
+    /// It is an old copy of data that nobody else has: it must wait for the operator.
+    Stranded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Steer {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    Form(Founding),
+    Register { name: Name, member: Member },
+    Forget(Name),
+    CommitPlan(Box<(Option<Plan>, JobSpec)>),
+    AdvanceTransfer { topology: u64, answers: Vec<Answer> },
+    Tick(Tick),
+    Rewind(Stamp),
+    OpenStore(Opening),
+    StoreFilled { node: Name, epoch: u64 },
+    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
+    ChangeCatalog(Box<CatalogChange>),
+    ChangePeers(crate::cluster::peer::PeerChange),
+    StartJob(Box<JobSpec>),
+    ClaimJob { id: JobId, lease: u64, holder: Name },
+    SaveJob { id: JobId, lease: u64, state: JobState, progress: Box<Progress>, at: Stamp },
+    SteerJob { id: JobId, steer: Steer, at: Stamp },
+}
+
+/// A command with a random id, which makes proposing it again harmless.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Proposal {
+    pub id: u64,
+    pub command: Command,
+}
+
+impl std::fmt::Display for Proposal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "proposal {:x}", self.id)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applied {
+    Done,
+    Job(JobId),
+    Store(StoreVerdict),
+}

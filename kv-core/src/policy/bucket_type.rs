@@ -1,0 +1,148 @@
+//! What is recorded of one type and its buckets, and the rules that follow from it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::limits::{self, check_name};
+use crate::policy::expiry::Cuts;
+use crate::policy::lifecycle::{GROUPS, lifecycle, only};
+use crate::policy::props::{OFF, Props};
+use crate::{Result, Rules, Stamp};
+
+/// What is recorded of a type or a bucket. A bucket's cuts are complete: it starts with its
+/// type's, and from then on gets one whenever its own effective TTL changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level {
+    pub props: Props,
+    pub cuts: Cuts,
+    /// When each group of the properties that peers share was last changed.
+    pub changed: [Stamp; GROUPS],
+}
+
+impl Level {
+    /// A bucket of this type that has nothing of its own.
+    pub(crate) fn inheriting(&self) -> Self {
+        Self { cuts: self.cuts.clone(), ..Self::default() }
+    }
+
+    /// Dates each group that differs from `before`.
+    pub(crate) fn date_changes(&mut self, before: &Props, at: Stamp) {
+        for (group, changed) in self.changed.iter_mut().enumerate() {
+            if only([group], &self.props) != only([group], before) {
+                *changed = at.max(changed.next());
+            }
+        }
+    }
+
+    pub(crate) fn shared(&self) -> Self {
+        Self { props: lifecycle(&self.props), ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TypeRecord {
+    pub own: Level,
+    pub buckets: BTreeMap<String, Level>,
+    /// The digest of the rules upstream that this is a copy of. It may have older cuts of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<u64>,
+}
+
+impl TypeRecord {
+    pub(crate) fn level(&mut self, bucket: Option<&str>) -> Result<&mut Level> {
+        let Some(bucket) = bucket else { return Ok(&mut self.own) };
+        check_name("bucket", bucket)?;
+        let count = self.buckets.len() + usize::from(!self.buckets.contains_key(bucket));
+        let what = "the number of configured or dropped buckets in the type";
+        limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
+        Ok(self.buckets.entry(bucket.to_owned()).or_insert_with(|| self.own.inheriting()))
+    }
+
+    pub(crate) fn forget_redundant_buckets(mut self) -> Self {
+        let inheriting = self.own.inheriting();
+        self.buckets.retain(|_, level| *level != inheriting);
+        self
+    }
+
+    pub(crate) fn level_of(&self, bucket: &str) -> Level {
+        self.buckets.get(bucket).cloned().unwrap_or_else(|| self.own.inheriting())
+    }
+
+    pub(crate) fn shared(&self) -> Self {
+        let buckets =
+            self.buckets.iter().map(|(name, level)| (name.clone(), level.shared())).collect();
+        Self { own: self.own.shared(), buckets, follows: None }.forget_redundant_buckets()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "TypeRecord", into = "TypeRecord")]
+pub struct BucketType {
+    /// Equal in two clusters exactly when they have the same lifecycle rules for the type.
+    pub digest: u64,
+    pub record: TypeRecord,
+    rules: Arc<Rules>,
+    bucket_rules: BTreeMap<String, Arc<Rules>>,
+}
+
+impl From<TypeRecord> for BucketType {
+    fn from(record: TypeRecord) -> Self {
+        let rules =
+            |props, cuts: &Cuts| Arc::new(Rules::new(&record.own.props, props, cuts.clone()));
+        let none = Props::default();
+        let of_buckets = record.buckets.iter();
+        Self {
+            digest: record
+                .follows
+                .unwrap_or_else(|| crate::records::encoding::digest(&record.shared())),
+            rules: rules(&none, &record.own.cuts),
+            bucket_rules: of_buckets
+                .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
+                .collect(),
+            record,
+        }
+    }
+}
+
+impl From<BucketType> for TypeRecord {
+    fn from(bucket_type: BucketType) -> Self {
+        bucket_type.record
+    }
+}
+
+impl BucketType {
+    /// The rules of one bucket or, with none, of the type itself.
+    pub fn rules(&self, bucket: Option<&str>) -> &Arc<Rules> {
+        bucket.and_then(|bucket| self.bucket_rules.get(bucket)).unwrap_or(&self.rules)
+    }
+
+    /// The buckets whose rules are not simply the type's.
+    pub fn special_buckets(&self) -> impl Iterator<Item = &str> {
+        self.bucket_rules.keys().map(String::as_str)
+    }
+
+    pub fn n_val(&self) -> u32 {
+        self.rules.props.n_val
+    }
+
+    /// Whether its rules are a copy of those in a cluster upstream.
+    pub fn is_followed(&self) -> bool {
+        self.record.follows.is_some()
+    }
+
+    /// Whether the type or one of its buckets has a sweeper TTL.
+    pub fn needs_aae(&self) -> bool {
+        self.bucket_rules
+            .values()
+            .chain([&self.rules])
+            .any(|rules| rules.props.sweeper_object_ttl != OFF)
+    }
+
+    /// Whether anybody has set a lifecycle property on the type or this bucket.
+    pub fn sets_lifecycle(&self, bucket: Option<&str>) -> bool {
+        let level = bucket.map_or(Some(&self.record.own), |bucket| self.record.buckets.get(bucket));
+        level.is_some_and(|level| level.changed.iter().any(|changed| changed.known().is_some()))
+    }
+}

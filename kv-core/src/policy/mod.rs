@@ -1,0 +1,12 @@
+//! What users have asked for: properties, expiry and access.
+
+pub mod access;
+mod adoption;
+pub mod bucket_type;
+pub mod catalog;
+pub mod expiry;
+pub mod garbage;
+pub mod lifecycle;
+pub mod props;
+pub mod rules;
+pub mod scope;

@@ -1,0 +1,9 @@
+//! How the replicas of a key are written, repaired and forgotten.
+
+pub mod context;
+pub mod debt;
+pub mod reap;
+pub mod repair;
+pub mod replica;
+pub mod spread;
+pub mod write;

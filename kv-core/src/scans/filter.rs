@@ -1,0 +1,116 @@
+//! Which objects a fold or job is about.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::limits;
+use crate::layout::ring::{Partition, Ring};
+use crate::layout::{keys, tree};
+use crate::policy::scope::Scope;
+use crate::records::index::IndexEntry;
+use crate::{Address, Result, Stamp, ensure};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segments {
+    pub tree_size: u32,
+    pub ids: BTreeSet<u32>,
+}
+
+/// An object matches if it meets every field that is set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filter {
+    pub scope: Scope,
+    /// Only the buckets that sort after this one.
+    pub after_bucket: Option<String>,
+    pub start_key: Option<String>,
+    pub end_key: Option<String>,
+    pub key_prefix: Option<String>,
+    pub modified_from: Option<Stamp>,
+    pub modified_before: Option<Stamp>,
+    pub segments: Option<Segments>,
+    pub index: Option<IndexEntry>,
+}
+
+impl Filter {
+    pub const SEGMENTS_MAX: usize = 65_536;
+
+    pub fn over(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        for key in [&self.start_key, &self.end_key, &self.key_prefix].into_iter().flatten() {
+            limits::at_most("a key's length in bytes", key.len(), limits::KEY_BYTES)?;
+        }
+        if let (Some(start), Some(end)) = (&self.start_key, &self.end_key) {
+            ensure!(start <= end, InvalidArgument, "start_key is after end_key; swap them");
+        }
+        let Range { start, end } = self.times();
+        ensure!(start <= end, InvalidArgument, "modified_from is after the end of the time range");
+        if let Some(Segments { tree_size, ids }) = &self.segments {
+            tree::check_size(*tree_size, tree::CACHED_SIZE)?;
+            limits::at_most("the number of segments", ids.len(), Self::SEGMENTS_MAX)?;
+            let fit = ids.last().is_none_or(|last| last < tree_size);
+            ensure!(fit, InvalidArgument, "segments must be below the tree_size of {tree_size}");
+        }
+        self.index.as_ref().map_or(Ok(()), IndexEntry::validate)
+    }
+
+    /// An unset shell variable gives an empty text, which must not widen what is destroyed.
+    pub fn check_for_removal(&self) -> Result<()> {
+        for (name, key) in [
+            ("key_prefix", &self.key_prefix),
+            ("start_key", &self.start_key),
+            ("end_key", &self.end_key),
+        ] {
+            ensure!(
+                key.as_deref() != Some(""),
+                InvalidArgument,
+                "{name} is empty; give it a value, or leave it out if no such limit is meant"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn times(&self) -> Range<Stamp> {
+        self.modified_from.unwrap_or(Stamp::MIN)..self.modified_before.unwrap_or(Stamp::MAX)
+    }
+
+    pub fn limits_keys(&self) -> bool {
+        self.start_key.is_some() || self.end_key.is_some() || self.key_prefix.is_some()
+    }
+
+    /// The user's keys that can match, as bytes.
+    pub fn keys(&self) -> keys::KeyRange {
+        let prefix = self.key_prefix.as_deref().filter(|prefix| !prefix.is_empty());
+        let mut range = prefix.map_or_else(keys::everything, |p| keys::starting_with(p.as_bytes()));
+        if let Some(start) = &self.start_key {
+            range.start = range.start.max(start.as_bytes().to_vec());
+        }
+        if let Some(end) = &self.end_key {
+            range.end = range.end.min(keys::after(end.as_bytes()));
+        }
+        range
+    }
+
+    pub fn has_key(&self, key: &str) -> bool {
+        self.start_key.as_deref().is_none_or(|start| start <= key)
+            && self.end_key.as_deref().is_none_or(|end| key <= end)
+            && self.key_prefix.as_deref().is_none_or(|prefix| key.starts_with(prefix))
+    }
+
+    pub fn has_segment_of(&self, address: &Address) -> bool {
+        self.segments.as_ref().is_none_or(|s| s.ids.contains(&tree::segment(address, s.tree_size)))
+    }
+
+    /// Whether anything in the partition can match.
+    pub fn touches(&self, partition: Partition, ring: &Ring) -> bool {
+        self.segments.as_ref().is_none_or(|Segments { tree_size, ids }| {
+            let each = tree_size / u32::from(ring.size());
+            let first = u32::from(partition) * each;
+            ids.range(first..first + each).next().is_some()
+        })
+    }
+}

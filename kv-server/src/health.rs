@@ -1,0 +1,93 @@
+//! Whether the node can answer, for gRPC health and for the HTTP probes; and `/metrics`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use kv_cluster::{Node, Worker};
+use kv_core::Result;
+use tokio::time::Instant;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+/// A node that has just started waits this long for the stores that started with it.
+const COMPANY_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Health {
+    node: Arc<Node>,
+    reporter: HealthReporter,
+    is_ready: Arc<AtomicBool>,
+    able_since: Option<Instant>,
+}
+
+impl Health {
+    pub async fn new(node: &Arc<Node>, reporter: HealthReporter) -> Self {
+        let health =
+            Self { node: node.clone(), reporter, is_ready: Arc::default(), able_since: None };
+        health.publish(false).await;
+        health
+    }
+
+    pub async fn publish(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Relaxed);
+        let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in std::iter::once("").chain(kv_gateway::SERVICES.iter().copied()) {
+            self.reporter.set_service_status(service, status).await;
+        }
+    }
+
+    fn judge(&mut self) -> bool {
+        let node = &self.node;
+        if !node.report().is_ready() || node.draining.is_cancelled() {
+            return false;
+        }
+        let has_company = || node.view().ring().nodes().iter().all(|name| node.is_storing(name));
+        self.able_since.get_or_insert_with(Instant::now).elapsed() >= COMPANY_WAIT
+            || self.is_ready.load(Ordering::Relaxed)
+            || has_company()
+    }
+
+    pub fn router(&self) -> Router {
+        let router = Router::new().route("/livez", get("ok\n")).route("/readyz", get(readyz));
+        router.route("/metrics", get(metrics)).with_state(self.clone())
+    }
+}
+
+impl Worker for Health {
+    const NAME: &'static str = "health";
+
+    async fn step(&mut self) -> Result<Duration> {
+        let is_ready = self.judge();
+        if is_ready != self.is_ready.load(Ordering::Relaxed) {
+            tracing::info!("{}", if is_ready { "ready" } else { "not ready" });
+            self.publish(is_ready).await;
+        }
+        Ok(Duration::from_millis(if is_ready { 250 } else { 25 }))
+    }
+}
+
+async fn readyz(State(health): State<Health>) -> impl IntoResponse {
+    if health.is_ready.load(Ordering::Relaxed) {
+        return (StatusCode::OK, "ok\n".to_owned());
+    }
+    let troubles = health.node.report().troubles.into_values();
+    let trouble = troubles.map(|trouble| format!("{}; {}", trouble.reason, trouble.remedy)).next();
+    let why = trouble.or(health.node.serving().err().map(|error| error.message));
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+    (StatusCode::SERVICE_UNAVAILABLE, format!("not ready{why}\n"))
+}
+
+async fn metrics(State(health): State<Health>) -> Result<impl IntoResponse, StatusCode> {
+    health.node.refresh_metrics();
+    let text = health.node.metrics.encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok((
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        text,
+    ))
+}

@@ -1,0 +1,153 @@
+//! The machine's own file system.
+
+use std::any::Any;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use kv_core::{Reason, Result, ensure};
+use rocksdb::{ColumnFamilyDescriptor, DB};
+use tokio::runtime::Runtime;
+
+use super::failure::failed;
+use super::handle::Rocks;
+use super::options::Budget;
+use crate::db::Db;
+use crate::disk::{Disk, Duty, Threads, Work};
+use crate::engine::{Engine, Family, FamilySpec, LogDamage, META};
+use crate::files;
+
+pub struct LocalDisk {
+    budget: Budget,
+    loses_unsynced: bool,
+}
+
+impl LocalDisk {
+    /// All the stores that it opens share `memory` bytes. With `loses_unsynced` the end of the
+    /// process takes what a loss of power could, which is for tests.
+    pub fn shared(memory: usize, loses_unsynced: bool) -> Arc<dyn Disk> {
+        Arc::new(Self { budget: Budget::new(memory), loses_unsynced })
+    }
+}
+
+/// Opens a store without changing any of its files, and refuses one that has lost a part. A store
+/// that `was_closed`, as a checkpoint is, has no table beyond those that it lists.
+pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db> {
+    let mut options = rocksdb::Options::default();
+    options.set_max_open_files(512);
+    options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+    let families = [families, &[META]].concat();
+    let rocks = Rocks::new(
+        DB::open_cf_for_read_only(&options, path, &families, false).map_err(failed)?,
+        families,
+    );
+    if was_closed && let Some(stray) = rocks.stray_tables()?.first() {
+        return Err(
+            Reason::Corrupt.because(format!("its MANIFEST does not list {}", stray.display()))
+        );
+    }
+    Ok(Db::over(Box::new(rocks), LocalDisk::shared(0, false), path))
+}
+
+impl Disk for LocalDisk {
+    fn open(
+        &self,
+        path: &Path,
+        specs: &[FamilySpec],
+        damage: LogDamage,
+    ) -> Result<Box<dyn Engine>> {
+        let mut options = self.budget.db_options(damage).map_err(failed)?;
+        options.set_manual_wal_flush(self.loses_unsynced);
+        let family = |spec: &FamilySpec| {
+            ColumnFamilyDescriptor::new(spec.name, self.budget.family_options(spec))
+        };
+        files::create_dir(path).map_err(|error| files::failed(path, &error))?;
+        let db =
+            DB::open_cf_descriptors(&options, path, specs.iter().map(family)).map_err(failed)?;
+        let rocks = Rocks::new(db, specs.iter().map(|spec| spec.name).collect());
+        // RocksDB opens most tables only when it first reads them.
+        for table in rocks.live_files(|_| true)? {
+            let is_there = table.try_exists().map_err(|error| files::failed(&table, &error))?;
+            // A compaction may have replaced it since it was listed.
+            ensure!(
+                is_there || !rocks.live_files(|_| true)?.contains(&table),
+                Corrupt,
+                "{} is missing",
+                table.display()
+            );
+        }
+        Ok(Box::new(rocks))
+    }
+
+    fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(duty.threads())
+            .thread_name(format!("store-{duty:?}").to_lowercase())
+            // Each thread otherwise counts every comparison, for statistics that nothing reads.
+            .on_thread_start(|| rocksdb::perf::set_perf_stats(rocksdb::PerfStatsLevel::Disable))
+            .build();
+        let runtime = runtime
+            .map_err(|error| Reason::Internal.because(format!("cannot start threads: {error}")))?;
+        Ok(Box::new(BlockingThreads(Some(runtime))))
+    }
+
+    fn claim(&self, directory: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        files::create_dir(directory)?;
+        let lock = File::open(directory)?;
+        lock.try_lock()?;
+        Ok(Box::new(lock))
+    }
+
+    fn first_content(&self, directory: &Path) -> io::Result<Option<String>> {
+        files::first_content(directory)
+    }
+
+    fn read(&self, directory: &Path, name: &str) -> io::Result<Option<Vec<u8>>> {
+        match std::fs::read(directory.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    fn write(&self, directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+        files::write(directory, name, bytes)
+    }
+
+    fn remove(&self, directory: &Path, name: &str) -> io::Result<()> {
+        files::remove(directory, name)
+    }
+
+    fn remove_store(&self, path: &Path) -> Result<()> {
+        files::remove_dir(path)
+    }
+
+    fn move_store(&self, from: &Path, to: &Path) -> Result<()> {
+        std::fs::rename(from, to).and_then(|()| files::sync_parent(to)).map_err(|error| {
+            Reason::Internal.because(format!("cannot move the store to {}: {error}", to.display()))
+        })
+    }
+
+    fn free_bytes(&self, path: &Path) -> Result<u64> {
+        fs4::available_space(path)
+            .map_err(|error| Reason::NotReady.because(format!("cannot measure the disk: {error}")))
+    }
+}
+
+/// A runtime that is there only for its threads, which come and go with the load.
+struct BlockingThreads(Option<Runtime>);
+
+impl Threads for BlockingThreads {
+    fn run(&self, work: Work) {
+        if let Some(runtime) = &self.0 {
+            runtime.spawn_blocking(work);
+        }
+    }
+}
+
+impl Drop for BlockingThreads {
+    fn drop(&mut self) {
+        // It may be one of its own threads that lets go of it last.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,13 @@
+//! The real disk, and RocksDB, which is the only engine that ships.
+
+#![expect(clippy::disallowed_methods, reason = "the one place for real disks and their threads")]
+
+mod compaction;
+mod disk;
+mod engine;
+mod failure;
+mod filter;
+mod handle;
+mod options;
+
+pub use disk::{LocalDisk, inspect};

@@ -1,0 +1,86 @@
+//! Options, chosen for small memory and for space that comes back.
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel,
+    Options, WriteBufferManager,
+};
+
+use super::filter::Factory;
+use crate::engine::{FamilySpec, LogDamage};
+
+const MIB: usize = 1 << 20;
+const DAY_SECONDS: u64 = 86_400;
+
+/// The memory that all the stores of a process share.
+pub struct Budget {
+    cache: Cache,
+    write_buffers: WriteBufferManager,
+}
+
+impl Budget {
+    /// Memtables are flushed at half of it, and the block cache, indexes and filters included, has
+    /// whatever they leave. So a flush that lags behind takes from the cache, and adds nothing.
+    pub fn new(bytes: usize) -> Self {
+        let cache = Cache::new_lru_cache(bytes);
+        let write_buffers = WriteBufferManager::new_write_buffer_manager_with_cache(
+            bytes / 2,
+            false,
+            cache.clone(),
+        );
+        Self { cache, write_buffers }
+    }
+
+    pub(crate) fn db_options(&self, damage: LogDamage) -> Result<Options, rocksdb::Error> {
+        // Otherwise each write-ahead log holds tens of megabytes, however little is in it.
+        let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
+        options.set_wal_recovery_mode(match damage {
+            LogDamage::LosesTheRest => DBRecoveryMode::PointInTime,
+            LogDamage::IsCorruption => DBRecoveryMode::TolerateCorruptedTailRecords,
+        });
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        options.set_write_buffer_manager(&self.write_buffers);
+        options.set_max_total_wal_size(256 * MIB as u64);
+        options.set_max_background_jobs(4);
+        options.set_max_open_files(512);
+        options.set_bytes_per_sync(MIB as u64);
+        options.set_log_level(LogLevel::Warn);
+        options.set_keep_log_file_num(2);
+        options.set_max_log_file_size(MIB);
+        options.set_max_manifest_file_size(8 * MIB);
+        Ok(options)
+    }
+
+    pub(crate) fn family_options(&self, spec: &FamilySpec) -> Options {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&self.cache);
+        table.set_block_size(8 * 1024);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        let mut options = Options::default();
+        if spec.point_reads {
+            table.set_bloom_filter(10.0, false);
+            table.set_partition_filters(true);
+            options.set_memtable_whole_key_filtering(true);
+            options.set_memtable_prefix_bloom_ratio(0.02);
+        }
+        options.set_block_based_table_factory(&table);
+        options.set_write_buffer_size(if spec.holds_values { 48 * MIB } else { 12 * MIB });
+        options.set_max_write_buffer_number(3);
+        // Each family takes a whole block at its first write, which a small budget cannot afford.
+        options.set_arena_block_size(128 << 10);
+        options.set_compression_type(DBCompressionType::Lz4);
+        // Seeks crawl over runs of deleted entries, which is what the old end of an index is.
+        options.add_compact_on_deletion_collector_factory(32_768, 24_576, 0.0);
+        if spec.expiring {
+            // A backstop for what is too little for the janitor to compact.
+            options.set_ttl(DAY_SECONDS);
+            options.set_periodic_compaction_seconds(DAY_SECONDS);
+        }
+        if let Some(removes) = &spec.filter {
+            options.set_compaction_filter_factory(Factory(removes.clone()));
+        }
+        options
+    }
+}

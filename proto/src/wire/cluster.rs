@@ -1,0 +1,70 @@
+//! The view, and what members report.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kv_core::Name;
+use kv_core::cluster::backup::{FileSum, Files, Manifest, Request};
+use kv_core::cluster::clock_guard::Verdict;
+use kv_core::cluster::job::{Job, JobId};
+use kv_core::cluster::member::{Member, Role};
+use kv_core::cluster::peer::{Backlog, LinkReport, Links, Outgoing, Peer, Types};
+use kv_core::cluster::plan::Plan;
+use kv_core::cluster::report::{Report, StoreReport};
+use kv_core::cluster::topology::{Phase, Rewind, Store, Topology, Transfer};
+use kv_core::cluster::view::{Section, Times, View, ViewUpdate};
+use kv_core::layout::ring::Ring;
+use kv_core::policy::catalog::Catalog;
+use kv_core::replication::debt::{Debts, Slices};
+use kv_core::replication::reap::{Answer, Fence, Marks};
+
+use super::mirror::{enums, messages};
+
+messages! {
+    Fence => Fence { clock, settled }
+    Answer => Answer { node, epoch, clock }
+    Marks => Marks { durable, closed, shared }
+    Slices => Slices { words } as [Self(words)]
+    Debts => Debts { clock, owed }
+    Vec<Name> => Names { names } as [names]
+    Ring => Ring { preferences }
+    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol }
+    Types => Types { names } as [Self(names)]
+    Peer => Peer { id, name, addresses, sends, receives, paused, since }
+    (Name, Types) => Target { name, types } as [(name, types)]
+    Outgoing => Outgoing { version, to }
+    Links => Links { by_cluster } as [by_cluster]
+    Store => Store { id, epoch, unfilled_since }
+    Transfer => Transfer { job, phase, since, other, leaving, lasts_until }
+    Rewind => Rewind { version, to, catalog }
+    Topology => Topology {
+        cluster_id, max_clock_offset, members, ring, transfer, layout, stores, peers,
+        removed_peers, far_links, rewind,
+    }
+    Times => Times { agreed, settled, fence, spread, marks, applied, voters }
+    Section<Topology> => TopologySection { changed_at, value }
+    Section<Catalog> => CatalogSection { changed_at, value }
+    Section<BTreeMap<JobId, Arc<Job>>> => JobsSection { changed_at, value }
+    View => View { version, topology, catalog, jobs, times }
+    ViewUpdate => ViewUpdate { since, version, topology, catalog, jobs, times }
+    Backlog => Backlog { bytes, delivered, is_resending }
+    LinkReport => LinkReport { checked_at, up, settled, differing, blockers, at_peer }
+    StoreReport => StoreReport {
+        id, epoch, is_open, marks, hints, notes, rewind_version, types_with_tombstones, backlogs,
+    }
+    Report => Report {
+        name, member, cluster_id, has_log, restored_from, applied, awaits_seat, joined,
+        view_version, clock, clock_verdict, store, stalled, links, troubles,
+    }
+    Plan => Plan { base, ring, leaving, evicted }
+    FileSum => FileSum { bytes, xxh128 }
+    Files => Files { by_name } as [by_name]
+    Manifest => Manifest { format, id, began, ring, catalog, files }
+    Request => BackupRequest { id, directory, manifest }
+}
+
+enums! {
+    Role { Gateway, Vnode, Aae, Sweeper, Control, Repl }
+    Phase { Copy, Switch, Drain }
+    Verdict { Unverified, Trusted, Skewed }
+}

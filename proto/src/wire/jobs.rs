@@ -1,0 +1,35 @@
+//! Jobs and sweeps.
+
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::{
+    Counts, Cursor, Job, JobQuery, JobSpec, JobState, Progress, Sweep, Task,
+};
+use kv_core::scans::fold::Position;
+
+use super::mirror::{choices, enums, messages};
+
+messages! {
+    Blocker => Blocker { holder, reason, since, remedy }
+    JobSpec => JobSpec {
+        task, filter, start, rate_limit, reason, request_id, fingerprint, peer, is_part, directory,
+        started_by,
+    }
+    Counts => Counts { examined, matched, changed, skipped }
+    Option<Position> => Lane { next } as [next]
+    Cursor => Cursor { layout, partial, part, rank, lanes }
+    Progress => Progress { counts, cursor, rounds, covered, clean, written_since, blockers, error }
+    Job => Job { id, spec, state, updated_at, holder, lease, progress }
+    JobQuery => JobQuery { id, request_id, before, active_only, limit }
+    Sweep => Sweep { task, scope, sweeper, period, last, next, backlog, examined, job, caught_up }
+}
+
+choices! {
+    Task in task {
+        Erase { purge }, Reap {}, Repair {}, Replicate {}, Apply { sweep }, Drop {},
+        SweepExpired {}, SweepTombstones {}, Transfer {}, Backup {},
+    }
+}
+
+enums! {
+    JobState { Running, Blocked, Paused, Done, Cancelled, Failed }
+}

@@ -1,0 +1,36 @@
+//! Folds and queries.
+
+use kv_core::records::index::{IndexEntry, Match};
+use kv_core::scans::filter::{Filter, Segments};
+use kv_core::scans::fold::{Fold, Order, Output, Position, Select};
+use kv_core::scans::query::{Query, QueryPage};
+use kv_core::scans::stats::Stats;
+
+use super::mirror::{choices, enums, messages};
+
+messages! {
+    IndexEntry => IndexEntry { name, term }
+    Match => Match { term, key }
+    Segments => Segments { tree_size, ids }
+    Filter => Filter {
+        scope, after_bucket, start_key, end_key, key_prefix, modified_from, modified_before,
+        segments, index,
+    }
+    Position => Position { order, from, read_at }
+    Fold => Fold { filter, select, output, now }
+    Stats => Stats { live, live_bytes, expired, tombstones, sizes, siblings, ages }
+    Query => Query { bucket_type, bucket, index, from, to }
+    QueryPage => QueryPage { matches, reached }
+}
+
+choices! {
+    Select in select {
+        Live {}, Large { siblings_above, bytes_above }, Stored {}, Erasable { start, hidden_too },
+        Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it),
+    }
+    Output in output { Count {}, Stats {}, Heads(it), Tree { size, salt }, Buckets(it) }
+}
+
+enums! {
+    Order { Time, Key, Index }
+}

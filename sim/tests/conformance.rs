@@ -1,0 +1,260 @@
+//! What the services rely on of an engine. Each test runs on RocksDB and on the simulator's.
+#![expect(clippy::unwrap_used, reason = "these are tests")]
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ebb_sim::Drive;
+use kv_core::Reason;
+use kv_core::layout::keys::{KeyRange, everything};
+use kv_store::{Batch, Disk, Engine, Family, FamilySpec, Flow, LocalDisk, LogDamage, Thoroughness};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+
+const PLAIN: Family = "plain";
+/// Its filter removes the value `dead`.
+const FILTERED: Family = "filtered";
+
+type Entries = Vec<(Vec<u8>, Vec<u8>)>;
+
+struct Rig {
+    disk: Arc<dyn Disk>,
+    /// RocksDB is set to lose what it has not synced whenever its files are copied.
+    drive: Option<Drive>,
+    dir: TempDir,
+}
+
+impl Rig {
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn open(&self, name: &str) -> Box<dyn Engine> {
+        let filtered = FamilySpec {
+            filter: Some(Arc::new(|| Box::new(|_, value| value == b"dead"))),
+            holds_values: true,
+            ..FamilySpec::named(FILTERED)
+        };
+        let specs = [FamilySpec::named(PLAIN), filtered, FamilySpec::named(kv_store::META)];
+        self.disk.open(&self.path(name), &specs, LogDamage::LosesTheRest).unwrap()
+    }
+
+    /// The store `a`, as it is found after a loss of power.
+    fn cut_power(&self) -> Box<dyn Engine> {
+        if let Some(drive) = &self.drive {
+            drive.cut_power();
+            return self.open("a");
+        }
+        std::fs::create_dir(self.path("cut")).unwrap();
+        for file in std::fs::read_dir(self.path("a")).unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), self.path("cut").join(file.file_name())).unwrap();
+        }
+        self.open("cut")
+    }
+}
+
+fn put(engine: &dyn Engine, family: Family, entries: &[(&str, &str)]) {
+    let mut batch = Batch::default();
+    entries.iter().for_each(|(key, value)| batch.put(family, key.as_bytes(), value.as_bytes()));
+    engine.write(&batch).unwrap();
+}
+
+fn get(engine: &dyn Engine, family: Family, key: &[u8]) -> Option<Vec<u8>> {
+    let mut found = None;
+    engine.get(family, key, &mut |value| found = Some(value.to_vec())).unwrap();
+    found
+}
+
+fn scan(engine: &dyn Engine, families: &[Family], ranges: &[KeyRange], skip: usize) -> Entries {
+    let mut entries = Vec::new();
+    let flow = engine.scan(families, ranges, skip, &mut |key, value| {
+        entries.push((key.to_vec(), value.to_vec()));
+        Ok(Flow::Continue)
+    });
+    assert_eq!(flow, Ok(Flow::Continue));
+    entries
+}
+
+fn keys(entries: Entries) -> Vec<String> {
+    entries.into_iter().map(|(key, _)| String::from_utf8(key).unwrap()).collect()
+}
+
+fn all_keys(engine: &dyn Engine, family: Family) -> Vec<String> {
+    keys(scan(engine, &[family], &[everything()], 0))
+}
+
+fn range(start: &str, end: &str) -> KeyRange {
+    start.into()..end.into()
+}
+
+fn it_is_an_ordered_map(rig: &Rig) {
+    let (engine, mut model) = (rig.open("a"), BTreeMap::new());
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut key = || Vec::from_iter((0..rng.random_range(1..3)).map(|_| rng.random_range(0..6u8)));
+    for round in 0..300u32 {
+        let mut batch = Batch::default();
+        for change in round..round + 5 {
+            let (first, second) = (key(), key());
+            match change % 11 {
+                0 if first < second => {
+                    model.retain(|key, _| !(&first..&second).contains(&key));
+                    batch.delete_range(PLAIN, &(first..second));
+                }
+                0..3 => {
+                    batch.delete(PLAIN, &first);
+                    model.remove(&first);
+                }
+                _ => {
+                    batch.put(PLAIN, &first, &second);
+                    model.insert(first, second);
+                }
+            }
+        }
+        engine.write(&batch).unwrap();
+        match round % 40 {
+            19 => engine.flush().unwrap(),
+            39 => engine.compact(PLAIN, &everything(), Thoroughness::Usual).unwrap(),
+            _ => {}
+        }
+        // It may be empty, or end before it starts.
+        let asked = key()..key();
+        let expected =
+            Vec::from_iter(model.clone().into_iter().filter(|(key, _)| asked.contains(key)));
+        assert_eq!(get(&*engine, PLAIN, &asked.start).as_ref(), model.get(&asked.start));
+        assert_eq!(engine.last(PLAIN, &asked).unwrap().as_ref(), expected.last());
+        assert_eq!(scan(&*engine, &[PLAIN], &[asked], 0), expected);
+    }
+    assert!(all_keys(&*engine, FILTERED).is_empty());
+}
+
+fn a_scan_merges_ranges_and_families(rig: &Rig) {
+    let engine = rig.open("a");
+    put(&*engine, PLAIN, &[("1b", ""), ("1e", ""), ("2a", ""), ("3a", "")]);
+    put(&*engine, FILTERED, &[("1d", ""), ("2c", "")]);
+    let found = scan(&*engine, &[PLAIN, FILTERED], &[range("1", "2"), range("2", "3")], 1);
+    assert_eq!(keys(found), ["2a", "1b", "2c", "1d", "1e"]);
+}
+
+fn a_visitor_can_stop_a_scan_or_fail_it(rig: &Rig) {
+    let engine = rig.open("a");
+    put(&*engine, PLAIN, &[("a", ""), ("b", "")]);
+    for answer in [Ok(Flow::Stop), Err(Reason::Moved.because("gone"))] {
+        let mut visits = 0;
+        let ended = engine.scan(&[PLAIN], &[everything()], 0, &mut |_, _| {
+            visits += 1;
+            answer.clone()
+        });
+        assert_eq!((ended, visits), (answer, 1));
+    }
+}
+
+fn a_power_cut_takes_whole_batches_and_only_unsynced_ones(rig: &Rig) {
+    let (engine, names) = (rig.open("a"), Vec::from_iter((10..40).map(|n| n.to_string())));
+    for (at, name) in names.iter().enumerate() {
+        let mut batch = Batch::default();
+        [PLAIN, FILTERED].into_iter().for_each(|family| batch.put(family, name.as_bytes(), b""));
+        engine.write(&batch).unwrap();
+        if at == 9 {
+            engine.sync().unwrap();
+        }
+    }
+    let after = rig.cut_power();
+    let kept = all_keys(&*after, PLAIN);
+    assert!((10..names.len()).contains(&kept.len()), "{kept:?}");
+    assert_eq!(kept, names[..kept.len()]);
+    assert_eq!(all_keys(&*after, FILTERED), kept);
+}
+
+fn what_is_flushed_survives_a_power_cut(rig: &Rig) {
+    let engine = rig.open("a");
+    put(&*engine, PLAIN, &[("a", "1")]);
+    engine.flush().unwrap();
+    assert_eq!(all_keys(&*rig.cut_power(), PLAIN), ["a"]);
+}
+
+fn a_filter_removes_what_it_names_and_uncovers_nothing(rig: &Rig) {
+    let engine = rig.open("a");
+    put(&*engine, FILTERED, &[("a", "old"), ("b", "dead")]);
+    engine.flush().unwrap();
+    put(&*engine, FILTERED, &[("a", "dead"), ("b", "new"), ("c", "dead")]);
+    put(&*engine, PLAIN, &[("a", "dead")]);
+    engine.flush().unwrap();
+    for family in [PLAIN, FILTERED] {
+        engine.compact(family, &everything(), Thoroughness::Usual).unwrap();
+    }
+    assert_eq!(scan(&*engine, &[FILTERED], &[everything()], 0), [(b"b".into(), b"new".into())]);
+    assert_eq!(all_keys(&*engine, PLAIN), ["a"]);
+}
+
+fn a_scrub_needs_no_flush_and_gives_room_back(rig: &Rig) {
+    let (engine, mut rng) = (rig.open("a"), StdRng::seed_from_u64(1));
+    let noise = String::from_iter((0..100_000).map(|_| rng.random_range('!'..='~')));
+    put(&*engine, FILTERED, &[("a", &noise), ("b", "kept")]);
+    engine.flush().unwrap();
+    assert!(engine.bytes_in(FILTERED, &everything()) > 50_000);
+    put(&*engine, FILTERED, &[("a", "dead")]);
+    engine.scrub(&[(FILTERED, everything())]).unwrap();
+    assert_eq!(all_keys(&*engine, FILTERED), ["b"]);
+    assert!(engine.bytes_in(FILTERED, &everything()) < 5000);
+}
+
+fn a_checkpoint_holds_all_before_it_and_nothing_after(rig: &Rig) {
+    let engine = rig.open("a");
+    put(&*engine, PLAIN, &[("before", "")]);
+    engine.checkpoint(&rig.path("copy")).unwrap();
+    put(&*engine, PLAIN, &[("after", "")]);
+    assert_eq!(all_keys(&*rig.open("copy"), PLAIN), ["before"]);
+}
+
+fn stores_and_files_can_be_moved_and_removed(rig: &Rig) {
+    let (engine, disk, root) = (rig.open("a"), &rig.disk, rig.dir.path());
+    put(&*engine, PLAIN, &[("k", "")]);
+    engine.sync().unwrap();
+    drop(engine);
+    disk.write(&rig.path("a"), "mark", b"1").unwrap();
+    disk.move_store(&rig.path("a"), &rig.path("b")).unwrap();
+    assert_eq!(disk.first_content(root).unwrap().as_deref(), Some("b"));
+    assert_eq!(disk.read(&rig.path("b"), "mark").unwrap(), Some(b"1".into()));
+    assert_eq!(all_keys(&*rig.open("b"), PLAIN), ["k"]);
+    for _ in 0..2 {
+        disk.remove(&rig.path("b"), "mark").unwrap();
+        assert_eq!(disk.read(&rig.path("b"), "mark").unwrap(), None);
+        disk.remove_store(&rig.path("b")).unwrap();
+    }
+    assert_eq!(disk.first_content(root).unwrap(), None);
+}
+
+macro_rules! on_both {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn rocksdb() {
+                let disk = LocalDisk::shared(16 << 20, true);
+                $test(&Rig { disk, drive: None, dir: TempDir::new().unwrap() });
+            }
+
+            #[test]
+            fn simulated() {
+                let drive = Drive::new(1);
+                let disk = Arc::new(drive.clone());
+                $test(&Rig { disk, drive: Some(drive), dir: TempDir::new().unwrap() });
+            }
+        }
+    )*};
+}
+
+on_both! {
+    it_is_an_ordered_map,
+    a_scan_merges_ranges_and_families,
+    a_visitor_can_stop_a_scan_or_fail_it,
+    a_power_cut_takes_whole_batches_and_only_unsynced_ones,
+    what_is_flushed_survives_a_power_cut,
+    a_filter_removes_what_it_names_and_uncovers_nothing,
+    a_scrub_needs_no_flush_and_gives_room_back,
+    a_checkpoint_holds_all_before_it_and_nothing_after,
+    stores_and_files_can_be_moved_and_removed,
+}
