@@ -4,14 +4,14 @@ export PATH := $(CURDIR)/.tools/python/bin:$(PATH):$(CURDIR)/.tools/bin
 RUNS ?= 3
 SEED ?= 1
 SEEDS ?= 1
-HOURS ?= 0.1
+HOURS ?= 0.25
 MINUTES ?= 3
 CASES ?= 5000000
 
 RELEASE := EBB_BINARY=$(CURDIR)/target/release/ebb
 STUBS := target/python
 
-.PHONY: setup setup-tests build run dist test lint api-image bench faults sim planted fuzz
+.PHONY: setup setup-tests build run dist test lint api-image bench faults simulator sim planted fuzz
 
 setup:
 	@scripts/setup
@@ -58,14 +58,16 @@ faults: build
 	$(RELEASE) cargo run --locked --bin faults -- \
 		--seed $(SEED) --seeds $(SEEDS) --at-once $(or $(AT_ONCE),1) --minutes $(MINUTES)
 
+# The planted bugs are off unless one is named.
+simulator: setup
+	cargo build --profile sim --locked --package ebb-sim --features planted-bugs
+
 # AT_ONCE seeds run side by side; by default, one for each core.
-sim: setup
-	cargo build --profile sim --locked --package ebb-sim
+sim: simulator
 	target/sim/sim --seed $(SEED) --hours $(HOURS) $(if $(AT_ONCE),--at-once $(AT_ONCE))
 
 # ONLY names bugs. Each has two hours to be caught in.
-planted: setup
-	cargo build --profile sim --locked --package ebb-sim --features planted-bugs
+planted: simulator
 	target/sim/sim --seed $(SEED) --hours 2 --planted $(ONLY)
 
 fuzz: setup

@@ -6,11 +6,10 @@ use std::time::Duration;
 use kv_core::Stamp;
 use kv_core::cluster::clock_guard::Reading;
 use kv_core::cluster::report::Report;
-use kv_rpc::Dialer;
+use kv_rpc::{Channel, Dialer};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use tonic::transport::Channel;
 
 /// A member's clock, pinned to our monotonic one so that it can be compared at any later time.
 #[derive(Clone, Copy, Debug)]

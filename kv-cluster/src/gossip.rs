@@ -16,7 +16,7 @@ use kv_core::cluster::member::Role;
 use kv_core::cluster::report::Report;
 use kv_core::cluster::view::ViewUpdate;
 use kv_core::{Name, Reason, Result, ensure};
-use kv_rpc::{Link, unlimited};
+use kv_rpc::{Channel, Link, unlimited};
 use proto::Wire;
 use proto::internal::Greeting;
 use proto::internal::node_client::NodeClient;
@@ -45,10 +45,11 @@ impl Node {
     /// Starts to take part in the cluster. Returns the internal services, with the node's own.
     pub fn start(self: &Arc<Self>, services: Routes) -> Routes {
         let service = unlimited!(NodeServer::new(PingService(self.clone())));
-        let routes = self.local_routes.get_or_init(|| services.add_service(service).prepare());
+        let routes = services.add_service(service).prepare();
+        self.local_routes.get_or_init(|| Channel::to(routes.clone()));
         self.spawn_worker(Roster { node: self.clone(), pingers: BTreeMap::new() });
         self.spawn(self.clone().stay_registered());
-        routes.clone()
+        routes
     }
 
     /// Lets every member know at once that this node's report has changed.
@@ -65,7 +66,7 @@ impl Node {
             for _ in 0..3 {
                 let lacks = |report: &Report| report.view_version < view.version;
                 if !self.contact(name).current().is_some_and(lacks)
-                    || self.ping(name).await.is_err()
+                    || self.ping(name, view.version).await.is_err()
                 {
                     break;
                 }
@@ -94,8 +95,13 @@ impl Node {
         Ok(Self::exchange(link, anonymous).await?.0)
     }
 
-    async fn ping(&self, name: &Name) -> Result<()> {
-        let their_version = self.contact(name).current().map(|report| report.view_version);
+    /// Brings the member's view up to date if it is older than `expected`.
+    async fn ping(&self, name: &Name, expected: u64) -> Result<()> {
+        let their_version = self
+            .contact(name)
+            .current()
+            .map(|report| report.view_version)
+            .filter(|&version| version < expected);
         let (link, ping) = (self.link(name, true)?, self.outgoing(their_version));
         let sent = Instant::now();
         let (report, view) = Self::exchange(link, ping).await?;
@@ -186,8 +192,9 @@ impl Worker for Roster {
 async fn keep_pinging(node: Arc<Node>, name: Name) {
     let remote = node.remote(&name);
     let topic = format!("member {name}");
+    let mut expected = u64::MAX;
     loop {
-        match node.ping(&name).await {
+        match node.ping(&name, expected).await {
             Ok(()) => node.clear_trouble(&topic),
             Err(error) => {
                 if remote.lost(node.clock.unchecked()) {
@@ -209,10 +216,15 @@ async fn keep_pinging(node: Arc<Node>, name: Name) {
                 }
             }
         }
-        tokio::select! {
-            () = remote.ping_now.notified() => tokio::time::sleep(PING_GAP).await,
-            () = tokio::time::sleep(PING_INTERVAL) => {}
-        }
+        // What is newer than this it will soon have from Raft, or by its own pings.
+        let version = node.view().version;
+        expected = tokio::select! {
+            () = remote.ping_now.notified() => {
+                tokio::time::sleep(PING_GAP).await;
+                u64::MAX
+            }
+            () = tokio::time::sleep(PING_INTERVAL) => version,
+        };
     }
 }
 

@@ -10,11 +10,10 @@ use kv_core::cluster::member::Member;
 use kv_core::cluster::report::Report;
 use kv_core::cluster::view::ViewUpdate;
 use kv_core::{Error, Name, Reason, Result, Stamp, View, ensure};
-use kv_rpc::{Network, Reloading, Tls};
+use kv_rpc::{Channel, Network, Reloading, Tls};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
 use crate::clock::Clock;
 use crate::contact::Remote;
@@ -57,10 +56,10 @@ pub struct Node {
     pub stopping: CancellationToken,
     pub(crate) remotes: RwLock<BTreeMap<Name, Arc<Remote>>>,
     pub(crate) tls: Option<Arc<Reloading<Tls>>>,
-    pub(crate) local_routes: OnceLock<Routes>,
+    pub(crate) local_routes: OnceLock<Channel>,
     pub(crate) cluster: OnceLock<HeaderValue>,
     pub(crate) report: RwLock<Report>,
-    pub(crate) network: Arc<dyn Network>,
+    pub network: Arc<dyn Network>,
     /// One of its stores has stalled, or come back.
     pub(crate) stalls: Notify,
     default_max_clock_offset: Duration,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kv_core::Result;
 use kv_rpc::protocol::{PROTOCOL_HEADER, check_package};
-use kv_rpc::{CLUSTER_HEADER, Listener, serve};
+use kv_rpc::{CLUSTER_HEADER, Channel, Listener};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -19,6 +19,7 @@ pub async fn serve_cluster(
     routes: Routes,
     stop: &CancellationToken,
 ) -> Result<()> {
+    let network = node.network.clone();
     let service = tower::service_fn(move |request: http::Request<Body>| {
         let theirs = request.headers().get(CLUSTER_HEADER).and_then(|id| id.to_str().ok());
         let checked =
@@ -32,8 +33,8 @@ pub async fn serve_cluster(
             response
                 .headers_mut()
                 .insert(PROTOCOL_HEADER, kv_core::cluster::member::PROTOCOL.into());
-            Ok(response)
+            Ok::<_, std::convert::Infallible>(response)
         }
     });
-    serve(listener, service, stop).await
+    network.serve(listener, Channel::to(service), stop).await
 }

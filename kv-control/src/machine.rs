@@ -134,6 +134,7 @@ mod tests {
 
     struct Builder;
 
+    #[expect(clippy::disallowed_methods, reason = "the suite is for the real engine")]
     impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
         async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
             let dir = TempDir::new().unwrap();

@@ -8,12 +8,11 @@ use std::time::Duration;
 use kv_cluster::Node;
 use kv_core::cluster::peer_calls::Call;
 use kv_core::{Reason, Result};
-use kv_rpc::{Dialer, Link, unlimited};
+use kv_rpc::{Channel, Dialer, Link, unlimited};
 use parking_lot::Mutex;
 use proto::Wire;
 use proto::internal::repl_client::ReplClient;
 use proto::internal::{PeerRequest, PeerResponse, RelayRequest};
-use tonic::transport::Channel;
 
 /// Addresses that were only ever tried, and are forgotten beyond this.
 const CHANNELS_MAX: usize = 256;

@@ -1,5 +1,6 @@
 //! The transport: connections and ports over a network that is passed in, with TLS if there is any.
 
+mod channel;
 mod link;
 mod listener;
 mod network;
@@ -8,9 +9,9 @@ mod reload;
 mod server;
 mod tls;
 
+pub use channel::{Answer, Channel};
 pub use link::{CLUSTER_HEADER, Dialer, Link, endpoint, secure_endpoint};
-pub use listener::{Connection, Listener, Protocol};
-pub use network::{Network, Socket, Stream, Tcp};
+pub use listener::{Connection, Listener, Protocol, Socket, Stream};
+pub use network::{Network, Tcp};
 pub use reload::Reloading;
-pub use server::serve;
 pub use tls::Tls;

@@ -4,23 +4,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use http::HeaderValue;
 use kv_core::{Reason, Result};
 use tonic::body::Body;
-use tonic::service::Routes;
-use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tower::{BoxError, Service, ServiceExt};
+use tonic::transport::{ClientTlsConfig, Endpoint};
+use tower::{BoxError, Service};
 
+use crate::channel::{Answer, Channel};
 use crate::network::Network;
+use crate::server::WINDOW_BYTES;
 use crate::tls::Tls;
 
 /// Every internal call names its cluster, so that a reused address cannot mix two up.
 pub const CLUSTER_HEADER: &str = "ebb-cluster";
-pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
-
-pub(crate) const FRAME_BYTES: u32 = 256 << 10;
 
 /// How to connect to `HOST:PORT`.
 pub fn endpoint(address: &str) -> Result<Endpoint> {
@@ -76,26 +72,20 @@ fn endpoint_under(scheme: &str, address: &str) -> Result<Endpoint> {
 }
 
 #[derive(Clone)]
-enum Route {
-    Local(Routes),
-    Remote(Channel),
-}
-
-#[derive(Clone)]
 pub struct Link {
-    route: Route,
+    channel: Channel,
     cluster: Option<HeaderValue>,
     /// Changes when the member is dialled afresh.
     pub connection: u64,
 }
 
 impl Link {
-    pub fn local(routes: Routes) -> Self {
-        Self { route: Route::Local(routes), cluster: None, connection: 0 }
+    pub fn local(channel: Channel) -> Self {
+        Self { channel, cluster: None, connection: 0 }
     }
 
     pub fn remote(channel: Channel, cluster: Option<HeaderValue>, connection: u64) -> Self {
-        Self { route: Route::Remote(channel), cluster, connection }
+        Self { channel, cluster, connection }
     }
 
     /// To a member of another cluster, whose id may be empty at first contact.
@@ -107,7 +97,7 @@ impl Link {
 impl Service<http::Request<Body>> for Link {
     type Response = http::Response<Body>;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+    type Future = Answer;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -117,10 +107,7 @@ impl Service<http::Request<Body>> for Link {
         if let Some(cluster) = &self.cluster {
             request.headers_mut().insert(CLUSTER_HEADER, cluster.clone());
         }
-        match self.route.clone() {
-            Route::Local(routes) => routes.oneshot(request).err_into().boxed(),
-            Route::Remote(channel) => channel.oneshot(request).err_into().boxed(),
-        }
+        self.channel.call(request)
     }
 }
 

@@ -14,7 +14,6 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
-use crate::network::{Socket, Stream};
 use crate::reload::Reloading;
 use crate::tls::Tls;
 
@@ -22,6 +21,17 @@ const CONNECTIONS_MAX: usize = 4096;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Accepting fails when file descriptors run out, and would then spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub trait Stream: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> Stream for T {}
+
+#[tonic::async_trait]
+pub trait Socket: Send + Sync {
+    fn address(&self) -> io::Result<SocketAddr>;
+
+    async fn accept(&self) -> io::Result<(Pin<Box<dyn Stream>>, SocketAddr)>;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {

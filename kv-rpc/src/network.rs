@@ -8,15 +8,14 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tonic::transport::{Channel, Endpoint};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Endpoint;
+
+use crate::channel::Channel;
+use crate::listener::{Listener, Socket, Stream};
 
 const SILENCE: Duration = Duration::from_secs(60);
-
-pub trait Stream: AsyncRead + AsyncWrite + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Send> Stream for T {}
 
 #[tonic::async_trait]
 pub trait Network: Send + Sync {
@@ -27,13 +26,14 @@ pub trait Network: Send + Sync {
 
     /// Listens on the first of the addresses that it can.
     async fn listen(&self, addresses: &[SocketAddr]) -> io::Result<Box<dyn Socket>>;
-}
 
-#[tonic::async_trait]
-pub trait Socket: Send + Sync {
-    fn address(&self) -> io::Result<SocketAddr>;
-
-    async fn accept(&self) -> io::Result<(Pin<Box<dyn Stream>>, SocketAddr)>;
+    /// Serves gRPC until `stop`, and then finishes the calls in progress.
+    async fn serve(
+        &self,
+        port: &mut Listener,
+        services: Channel,
+        stop: &CancellationToken,
+    ) -> kv_core::Result<()>;
 }
 
 pub struct Tcp;
@@ -41,7 +41,7 @@ pub struct Tcp;
 #[tonic::async_trait]
 impl Network for Tcp {
     fn channel(&self, endpoint: Endpoint) -> Channel {
-        endpoint.connect_lazy()
+        Channel::to(endpoint.connect_lazy())
     }
 
     async fn resolve(&self, address: &str) -> io::Result<Vec<SocketAddr>> {
@@ -50,6 +50,15 @@ impl Network for Tcp {
 
     async fn listen(&self, addresses: &[SocketAddr]) -> io::Result<Box<dyn Socket>> {
         Ok(Box::new(TcpListener::bind(addresses).await?))
+    }
+
+    async fn serve(
+        &self,
+        port: &mut Listener,
+        services: Channel,
+        stop: &CancellationToken,
+    ) -> kv_core::Result<()> {
+        crate::server::serve(port, services, stop).await
     }
 }
 

@@ -6,26 +6,23 @@ use std::time::Duration;
 use kv_core::{Reason, Result};
 use tokio_util::sync::CancellationToken;
 
-use tonic::body::Body;
-
 use tonic::transport::Server;
-use tower::Service;
 
-use crate::link::{FRAME_BYTES, WINDOW_BYTES};
+use crate::channel::Channel;
 use crate::listener::Listener;
 
 /// Open streams would hold a graceful shutdown up for ever.
 const DRAIN: Duration = Duration::from_secs(3);
 
+pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
+const FRAME_BYTES: u32 = 256 << 10;
 const STREAMS_MAX: u32 = 1024;
 
-/// Serves until `stop`, and then finishes the calls in progress.
-pub async fn serve<S>(listener: &mut Listener, service: S, stop: &CancellationToken) -> Result<()>
-where
-    S: Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
-    S: Clone + Send + 'static,
-    S::Future: Send,
-{
+pub(crate) async fn serve(
+    listener: &mut Listener,
+    service: Channel,
+    stop: &CancellationToken,
+) -> Result<()> {
     let incoming = futures::stream::unfold(listener, |listener| async move {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });

@@ -11,7 +11,7 @@ use kv_cluster::{Identity, Node, Surroundings, serve_cluster};
 use kv_core::Reason;
 use kv_core::cluster::member::{Member, Role};
 use kv_gateway::Gateway;
-use kv_rpc::{Listener, Network, Protocol};
+use kv_rpc::{Channel, Listener, Network, Protocol};
 use kv_store::Disk;
 use tonic::service::Routes;
 
@@ -165,7 +165,7 @@ async fn serve(
         match gateway {
             Some((mut port, gateway)) => {
                 let door = gateway.serve_with(reflection()?.add_service(health_service));
-                kv_rpc::serve(&mut port, door, &node.draining).await?;
+                node.network.serve(&mut port, Channel::to(door), &node.draining).await?;
             }
             None => node.draining.cancelled().await,
         }

@@ -13,8 +13,9 @@ use kv_core::cluster::peer_calls::Call;
 use kv_core::{Error, Name, Reason, Result, Stamp};
 use kv_replicas::HasReplicas;
 use kv_replicas::peers::Group;
+use tokio::time::Instant;
 
-use crate::run::{POLL, Run};
+use crate::run::{Run, wait_longer};
 
 impl Run {
     pub fn has_peers(&self) -> bool {
@@ -36,6 +37,7 @@ impl Run {
 
     /// Polls those clusters until `is_ready`, blocked meanwhile by whatever is known.
     async fn await_group(&self, mut is_ready: impl FnMut(&Group) -> bool) -> Group {
+        let began = Instant::now();
         loop {
             let view = self.node.view();
             let mut blockers = self.peer_blockers();
@@ -65,7 +67,7 @@ impl Run {
                 Err(_) => {}
             }
             self.block(blockers);
-            tokio::time::sleep(POLL).await;
+            wait_longer(began).await;
         }
     }
 
@@ -93,6 +95,7 @@ impl Run {
 
     /// Step 3.
     pub async fn run_parts(&self) -> Result<()> {
+        let began = Instant::now();
         loop {
             let (mut blockers, mut is_done) = (Vec::new(), true);
             for (peer, _) in self.await_group(|_| true).await {
@@ -129,7 +132,7 @@ impl Run {
             if is_done {
                 return Ok(());
             }
-            tokio::time::sleep(POLL).await;
+            wait_longer(began).await;
         }
     }
 

@@ -27,6 +27,7 @@ use proto::Wire;
 use proto::internal::ScrubRequest;
 use proto::internal::vnode_client::VnodeClient;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::pace::Pace;
 
@@ -36,6 +37,10 @@ pub const POLL: Duration = Duration::from_millis(200);
 const BLOCKED_RETRY: Duration = Duration::from_secs(60);
 /// For a call that rewrites or copies a whole store.
 pub const LONG_CALL: Duration = Duration::from_secs(24 * 3600);
+
+pub async fn wait_longer(since: Instant) {
+    tokio::time::sleep(kv_core::base::pace::until_next_look(since.elapsed())).await;
+}
 
 pub struct Run {
     pub node: Arc<Node>,
@@ -231,7 +236,7 @@ impl Run {
     /// Waits until one of the obstacles that a round began with has gone.
     async fn await_change(&self, before: Vec<Blocker>) {
         let failures = std::mem::take(&mut *self.failures.lock());
-        let deadline = tokio::time::Instant::now() + BLOCKED_RETRY;
+        let began = Instant::now();
         loop {
             let now = self.obstacles().await;
             if now.is_empty() {
@@ -249,13 +254,12 @@ impl Run {
                 .await;
             }
             let has_gone = |old: &Blocker| now.iter().all(|blocker| blocker.holder != old.holder);
-            let should_retry =
-                before.iter().any(has_gone) || tokio::time::Instant::now() >= deadline;
+            let should_retry = before.iter().any(has_gone) || began.elapsed() >= BLOCKED_RETRY;
             self.block(now);
-            tokio::time::sleep(POLL).await;
             if should_retry {
-                return;
+                return tokio::time::sleep(POLL).await;
             }
+            wait_longer(began).await;
         }
     }
 

@@ -6,6 +6,7 @@
 mod drive;
 mod engine;
 mod events;
+mod links;
 mod machines;
 mod network;
 mod platter;

@@ -15,7 +15,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use crate::drive::{Drive, Image};
-use crate::network::Wires;
+use crate::links::CLIENTS;
+use crate::network::{Plug, Wires};
 use crate::trace::{TRACE, now};
 
 pub fn store_path(store: &str) -> PathBuf {
@@ -86,20 +87,24 @@ impl Machine {
 #[derive(Clone)]
 pub struct Park {
     machines: Arc<[Mutex<Machine>]>,
-    pub wires: Wires,
+    pub wires: Arc<Wires>,
 }
 
 impl Park {
     pub fn new(seeds: &mut StdRng) -> Self {
         let machines = (0..NAMES.len()).map(|place| Mutex::new(Machine::new(place, seeds)));
-        Self { machines: machines.collect(), wires: Wires(Arc::default()) }
+        Self { machines: machines.collect(), wires: Arc::default() }
     }
 
     pub fn at(&self, machine: usize) -> MutexGuard<'_, Machine> {
         self.machines[machine].lock()
     }
 
-    /// It never ends, so that the machine goes on refusing connections while it runs no server.
+    fn plug(&self, machine: usize) -> Plug {
+        Plug { wires: self.wires.clone(), machine }
+    }
+
+    /// It never ends, as turmoil would take that for the end of the machine.
     pub async fn boot(self, machine: usize) -> turmoil::Result {
         self.at(machine).runtime = Some(tokio::runtime::Handle::current().id());
         if self.at(machine).is_running {
@@ -121,7 +126,7 @@ impl Park {
             (own.settings(), own.drive.clone(), Random::seeded(own.seed))
         };
         let surroundings =
-            Surroundings { clock: Clock::new(now), random, network: Arc::new(self.wires.clone()) };
+            Surroundings { clock: Clock::new(now), random, network: Arc::new(self.plug(machine)) };
         let server = Server::open(settings, surroundings, Arc::new(drive)).await?;
         self.at(machine).node = Some(server.node.clone());
         server.run().await
@@ -129,13 +134,13 @@ impl Park {
 }
 
 impl Machines for Park {
-    fn has_sick_disks(&self) -> bool {
+    fn is_simulated(&self) -> bool {
         true
     }
 
     fn client(&self, machine: usize) -> Client {
         let endpoint = kv_rpc::endpoint(&format!("{}:7700", NAMES[machine])).unwrap();
-        Client::on(self.wires.channel(endpoint), None)
+        Client::on(self.plug(CLIENTS).channel(endpoint), None)
     }
 
     fn address_for_peers(&self, machine: usize) -> String {
@@ -166,9 +171,7 @@ impl Machines for Park {
 
     /// Turmoil cannot stop a machine's timers, so a pause stops all that it could notice or change.
     fn set_paused(&mut self, machine: usize, is_paused: bool) {
-        let mut links = self.wires.0.lock();
-        if std::mem::replace(&mut links.paused[machine], is_paused) != is_paused {
-            links.changed();
+        if std::mem::replace(&mut self.wires.links.lock().paused[machine], is_paused) != is_paused {
             self.at(machine).drive.set_paused(is_paused);
         }
     }
@@ -184,10 +187,9 @@ impl Machines for Park {
     }
 
     fn set_links(&mut self, within: &dyn Fn(usize, usize) -> LinkState, between: LinkState) {
-        let mut links = self.wires.0.lock();
+        let mut links = self.wires.links.lock();
         links.within = std::array::from_fn(|from| std::array::from_fn(|to| within(from, to)));
         links.between = between;
-        links.changed();
     }
 
     fn set_disk(&mut self, machine: usize, state: DiskState) {

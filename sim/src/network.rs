@@ -1,86 +1,203 @@
-//! The simulated network: turmoil's TCP, with faults applied where bytes arrive. Turmoil's own
-//! partitions drop segments for good, which a real connection never does unnoticed.
+//! The simulated network. It carries gRPC's headers and encoded messages, without HTTP/2 and TCP
+//! under them: those would take more than half of the simulator's time, and the tests on real
+//! processes cover them.
 
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use ebb_tests::LinkState;
-use ebb_tests::faults::machines::{NAMES, PEER};
-use hyper_util::rt::TokioIo;
-use kv_rpc::{Network, Socket, Stream};
+use bytes::Bytes;
+use ebb_tests::faults::machines::NAMES;
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::{FutureExt, StreamExt};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use kv_rpc::{Answer, Channel, Listener, Network, Socket, Stream};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::Sleep;
-use tonic::transport::{Channel, Endpoint};
-use turmoil::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tower::BoxError;
 
+use crate::links::{Links, Way};
 use crate::trace::TRACE;
 
-/// The place of the workload's machine, after those in [`NAMES`]. No fault hits its links.
-pub const CLIENTS: usize = NAMES.len();
+enum Part {
+    Head(http::response::Parts),
+    Frame(Frame<Bytes>),
+    End,
+    Refused,
+    Reset,
+}
+
+/// A call as it reaches a port, with the way back.
+type Incoming = (Request<Body>, Sender);
 
 #[derive(Default)]
-pub struct Links {
-    pub addresses: Vec<IpAddr>,
-    /// By caller and callee.
-    pub within: [[LinkState; PEER]; PEER],
-    pub between: LinkState,
-    pub paused: [bool; CLIENTS + 1],
-    /// By connection, whatever waits for its bytes.
-    readers: Vec<Arc<Mutex<Option<Waker>>>>,
+pub struct Wires {
+    pub links: Mutex<Links>,
+    /// By machine and port.
+    ports: Mutex<BTreeMap<(usize, u16), UnboundedSender<Incoming>>>,
 }
-
-impl Links {
-    fn state(&self, caller: usize, callee: usize) -> LinkState {
-        match (caller, callee) {
-            _ if self.paused[caller] || self.paused[callee] => LinkState::Stalled,
-            (CLIENTS, _) => LinkState::Open,
-            (..PEER, ..PEER) => self.within[caller][callee],
-            _ => self.between,
-        }
-    }
-
-    fn machine_at(&self, address: SocketAddr) -> usize {
-        self.addresses.iter().position(|known| *known == address.ip()).unwrap()
-    }
-
-    /// Has each connection look at its link again.
-    pub fn changed(&mut self) {
-        self.readers.retain(|reader| Arc::strong_count(reader) > 1);
-        self.readers.iter().filter_map(|reader| reader.lock().take()).for_each(Waker::wake);
-    }
-}
-
-#[derive(Clone)]
-pub struct Wires(pub Arc<Mutex<Links>>);
 
 impl Wires {
-    fn end(&self, stream: TcpStream, is_caller: bool) -> io::Result<End> {
-        let (mut links, reader) = (self.0.lock(), Arc::default());
-        let (own, other) =
-            (links.machine_at(stream.local_addr()?), links.machine_at(stream.peer_addr()?));
-        let link = if is_caller { (own, other) } else { (other, own) };
-        links.readers.push(Arc::clone(&reader));
-        Ok(End { stream, wires: self.clone(), link, reader, held: Bytes::new(), delay: None })
+    pub fn deliver(&self) {
+        let arrivals = self.links.lock().next_tick();
+        arrivals.into_iter().for_each(|(arrive, got_through)| arrive(got_through));
     }
+}
+
+struct Call {
+    wires: Arc<Wires>,
+    to_callee: UnboundedSender<Part>,
+    to_caller: UnboundedSender<Part>,
+    /// Ends the callee's work.
+    reset: CancellationToken,
+}
+
+impl Call {
+    /// Like a broken connection, both ends notice.
+    fn break_off(&self) {
+        self.reset.cancel();
+        self.to_caller.unbounded_send(Part::Reset).ok();
+    }
+}
+
+/// One side of a call. If it goes before it is done, the other is told.
+struct Sender {
+    call: Arc<Call>,
+    way: Arc<Way>,
+    is_callers: bool,
+    is_done: bool,
+}
+
+impl Sender {
+    fn send(&self, part: Part) {
+        let data = if let Part::Frame(frame) = &part { frame.data_ref() } else { None };
+        data.inspect(|data| TRACE.lock().absorb([&data[..]]));
+        let (bytes, call, is_callers) =
+            (data.map_or(0, Bytes::len), self.call.clone(), self.is_callers);
+        let arrive = move |got_through: bool| match part {
+            _ if !got_through => call.break_off(),
+            Part::Reset => call.break_off(),
+            // The other side may have stopped listening.
+            part if is_callers => drop(call.to_callee.unbounded_send(part)),
+            part => drop(call.to_caller.unbounded_send(part)),
+        };
+        self.call.wires.links.lock().send(&self.way, bytes, Box::new(arrive));
+    }
+
+    async fn send_body(&self, mut body: Body) {
+        while let Some(frame) = body.frame().await {
+            self.send(frame.map_or(Part::Reset, Part::Frame));
+        }
+        self.send(Part::End);
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if !self.is_done {
+            self.send(Part::Reset);
+        }
+    }
+}
+
+fn broken() -> BoxError {
+    io::Error::from(ErrorKind::ConnectionReset).into()
+}
+
+/// `own` is the side that reads it.
+fn body(parts: UnboundedReceiver<Part>, mut own: Option<Sender>) -> Body {
+    let frames = parts.scan((), move |(), part| {
+        own.iter_mut()
+            .for_each(|own| own.is_done |= !matches!(&part, Part::Frame(frame) if frame.is_data()));
+        std::future::ready(match part {
+            Part::Frame(frame) => Some(Ok(frame)),
+            Part::End => None,
+            _ => Some(Err(broken())),
+        })
+    });
+    Body::new(StreamBody::new(frames))
+}
+
+/// One machine's place in the network.
+#[derive(Clone)]
+pub struct Plug {
+    pub wires: Arc<Wires>,
+    pub machine: usize,
+}
+
+impl Plug {
+    fn call(&self, port: (usize, u16), request: Request<Body>) -> Answer {
+        let ((to_callee, asked), (to_caller, mut answered)) = (unbounded(), unbounded());
+        let reset = CancellationToken::new();
+        let call = Arc::new(Call { wires: self.wires.clone(), to_callee, to_caller, reset });
+        let [out, back] = [(); 2].map(|()| self.wires.links.lock().way((self.machine, port.0)));
+        let side = |way, is_done| Sender { call: call.clone(), way, is_callers: true, is_done };
+        let (mut caller, upload) = (side(out.clone(), false), side(out.clone(), true));
+
+        let (head, sent) = request.into_parts();
+        TRACE.lock().absorb([&[self.machine as u8, port.0 as u8], head.uri.path().as_bytes()]);
+        let request = Request::from_parts(head, body(asked, None));
+        let callee = Sender { call, way: back, is_callers: false, is_done: false };
+        let arrive = move |got_through| match got_through {
+            true => callee.call.wires.clone().accept(port, (request, callee)),
+            false => callee.call.break_off(),
+        };
+        self.wires.links.lock().send(&out, 0, Box::new(arrive));
+        let mut uploading = Box::pin(async move { upload.send_body(sent).await });
+        // Only a stream needs a task.
+        if (&mut uploading).now_or_never().is_none() {
+            tokio::spawn(uploading);
+        }
+
+        Box::pin(async move {
+            let first = answered.next().await;
+            caller.is_done = !matches!(first, Some(Part::Head(_)));
+            match first {
+                Some(Part::Head(head)) => {
+                    Ok(Response::from_parts(head, body(answered, Some(caller))))
+                }
+                Some(Part::Refused) => {
+                    Err(tonic::ConnectError(io::Error::from(ErrorKind::ConnectionRefused).into())
+                        .into())
+                }
+                _ => Err(broken()),
+            }
+        })
+    }
+}
+
+impl Wires {
+    fn accept(&self, port: (usize, u16), incoming: Incoming) {
+        match self.ports.lock().get(&port).filter(|calls| !calls.is_closed()) {
+            Some(calls) => calls.unbounded_send(incoming).unwrap(),
+            None => incoming.1.send(Part::Refused),
+        }
+    }
+}
+
+async fn answer(services: Channel, (request, mut callee): Incoming) {
+    let work = async {
+        let (head, body) = services.0(request).await.unwrap().into_parts();
+        callee.send(Part::Head(head));
+        callee.send_body(body).await;
+    };
+    callee.call.reset.run_until_cancelled(work).await;
+    callee.is_done = true;
 }
 
 #[tonic::async_trait]
-impl Network for Wires {
+impl Network for Plug {
     fn channel(&self, endpoint: Endpoint) -> Channel {
-        let wires = self.clone();
-        endpoint.connect_with_connector_lazy(tower::service_fn(move |to: http::Uri| {
-            let wires = wires.clone();
-            async move {
-                let stream = TcpStream::connect(to.authority().unwrap().as_str()).await?;
-                wires.end(stream, true).map(TokioIo::new)
-            }
-        }))
+        let (plug, to) = (self.clone(), endpoint.uri());
+        let machine = NAMES.iter().position(|name| Some(*name) == to.host());
+        let port = (machine.unwrap(), to.port_u16().unwrap());
+        Channel(Arc::new(move |request| plug.call(port, request)))
     }
 
     async fn resolve(&self, address: &str) -> io::Result<Vec<SocketAddr>> {
@@ -88,116 +205,34 @@ impl Network for Wires {
     }
 
     async fn listen(&self, addresses: &[SocketAddr]) -> io::Result<Box<dyn Socket>> {
-        Ok(Box::new(Port(TcpListener::bind(addresses[0]).await?, self.clone())))
+        Ok(Box::new(Port(addresses[0])))
+    }
+
+    async fn serve(
+        &self,
+        port: &mut Listener,
+        services: Channel,
+        stop: &CancellationToken,
+    ) -> kv_core::Result<()> {
+        let (calls, mut incoming) = unbounded();
+        self.wires.ports.lock().insert((self.machine, port.address().unwrap().port()), calls);
+        while let Some(call) = stop.run_until_cancelled(incoming.next()).await.flatten() {
+            tokio::spawn(answer(services.clone(), call));
+        }
+        Ok(())
     }
 }
 
-struct Port(TcpListener, Wires);
+/// Calls come to it, but no connections.
+struct Port(SocketAddr);
 
 #[tonic::async_trait]
 impl Socket for Port {
     fn address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        Ok(self.0)
     }
 
     async fn accept(&self) -> io::Result<(Pin<Box<dyn Stream>>, SocketAddr)> {
-        let (stream, caller) = self.0.accept().await?;
-        Ok((Box::pin(self.1.end(stream, false)?), caller))
-    }
-}
-
-/// One end of a connection.
-struct End {
-    stream: TcpStream,
-    wires: Wires,
-    link: (usize, usize),
-    reader: Arc<Mutex<Option<Waker>>>,
-    /// What has crossed a slow link, to be delivered when `delay` ends.
-    held: Bytes,
-    delay: Option<Pin<Box<Sleep>>>,
-}
-
-impl End {
-    fn poll_bytes(&mut self, cx: &mut Context, into: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let state = self.wires.0.lock().state(self.link.0, self.link.1);
-        match state {
-            LinkState::Cut => return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
-            LinkState::Stalled => return Poll::Pending,
-            _ if !self.held.is_empty() => {}
-            LinkState::Open => return Pin::new(&mut self.stream).poll_read(cx, into),
-            LinkState::Delayed(delay) => ready!(self.hold(cx, |_| delay))?,
-            LinkState::Throttled(rate) => {
-                ready!(self.hold(cx, |bytes| Duration::from_secs(bytes as u64) / rate))?
-            }
-        }
-        if let Some(delay) = &mut self.delay {
-            ready!(delay.as_mut().poll(cx));
-        }
-        let count = self.held.len().min(into.remaining());
-        into.put_slice(&self.held[..count]);
-        self.held.advance(count);
-        Poll::Ready(Ok(()))
-    }
-
-    /// Takes all that has arrived, up to a point, and holds it for a time that its length gives.
-    fn hold(
-        &mut self,
-        cx: &mut Context,
-        delay: impl Fn(usize) -> Duration,
-    ) -> Poll<io::Result<()>> {
-        let mut buffer = [0; 16 << 10];
-        let (mut arrived, mut before) = (ReadBuf::new(&mut buffer), 0);
-        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut arrived))?;
-        while std::mem::replace(&mut before, arrived.filled().len()) < before
-            && arrived.remaining() > 0
-        {
-            if !matches!(
-                Pin::new(&mut self.stream).poll_read(cx, &mut arrived),
-                Poll::Ready(Ok(()))
-            ) {
-                break;
-            }
-        }
-        self.held = Bytes::copy_from_slice(arrived.filled());
-        self.delay = Some(Box::pin(tokio::time::sleep(delay(self.held.len()))))
-            .filter(|_| !self.held.is_empty());
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncRead for End {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        into: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let before = into.filled().len();
-        let read = self.poll_bytes(cx, into);
-        if read.is_ready() {
-            TRACE
-                .lock()
-                .absorb([&[self.link.0 as u8, self.link.1 as u8], &into.filled()[before..]]);
-        } else if !self.reader.lock().as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
-            *self.reader.lock() = Some(cx.waker().clone());
-        }
-        read
-    }
-}
-
-impl AsyncWrite for End {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        std::future::pending().await
     }
 }

@@ -11,13 +11,12 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
+use crate::links::TICK;
 use crate::machines::Park;
 use crate::trace::{TRACE, now};
 
 /// How long the storms of one seed go on.
-pub const SEED_HOURS: f64 = 0.1;
-/// Messages cross between machines only at ticks, and each tick has a cost of its own.
-const TICK: Duration = Duration::from_millis(10);
+pub const SEED_HOURS: f64 = 0.25;
 /// The start of 2030.
 const EPOCH: Duration = Duration::from_secs(1_893_456_000);
 const WORKLOAD: &str = "clients";
@@ -42,10 +41,6 @@ pub fn run(seed: u64, dir: &Path) -> Verdict {
         .epoch(UNIX_EPOCH + EPOCH)
         .simulation_duration(Duration::MAX)
         .tick_duration(TICK)
-        .min_message_latency(Duration::from_millis(1))
-        .max_message_latency(TICK * 3)
-        .ephemeral_ports(10_000..=u16::MAX)
-        .tcp_capacity(4096)
         .build();
     for (machine, name) in NAMES.into_iter().enumerate() {
         let park = park.clone();
@@ -58,14 +53,14 @@ pub fn run(seed: u64, dir: &Path) -> Verdict {
         result.replace(Some(trial.run(machines).await));
         Ok(())
     });
-    let addresses = NAMES.into_iter().chain([WORKLOAD]).map(|name| simulation.lookup(name));
-    park.wires.0.lock().addresses = addresses.collect();
+    park.wires.links.lock().luck = seeds.random();
     while !simulation.step().unwrap() && TRACE.lock().violations.is_empty() {
         for (machine, name) in NAMES.into_iter().enumerate() {
             if std::mem::take(&mut park.at(machine).must_restart) {
                 simulation.bounce(name);
             }
         }
+        park.wires.deliver();
     }
     // Ending every task in good order would only take time.
     std::mem::forget(simulation);

@@ -1,4 +1,4 @@
-//! The record of a run. Its hash covers every log event, every byte that a socket delivers and every
+//! The record of a run. Its hash covers every log event, every message that is sent and every
 //! batch that a store commits, each with its time.
 
 use std::fmt::{Arguments, Write};

@@ -9,8 +9,11 @@ const FAILURES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/failed-seeds");
 #[test]
 fn a_seed_replays_exactly() {
     let start = |run: &str| {
-        let mut seed = Command::new(env!("CARGO_BIN_EXE_sim-seed"));
-        seed.args(["1", &format!("{FAILURES}/{run}")]).stdout(Stdio::piped()).spawn().unwrap()
+        let mut seed = Command::new(env!("CARGO_BIN_EXE_sim"));
+        seed.args(["--here", "--out", &format!("{FAILURES}/{run}")])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
     };
     let [first, second] = ["first", "second"].map(start).map(|run| {
         serde_json::from_slice::<Verdict>(&run.wait_with_output().unwrap().stdout).unwrap()
@@ -25,7 +28,7 @@ fn a_seed_replays_exactly() {
 fn fresh_seeds_find_no_violation() {
     let seed = rand::random::<u32>().to_string();
     let mut sim = Command::new(env!("CARGO_BIN_EXE_sim"));
-    let output = sim.args(["--seed", &seed, "--hours", "0.2", "--out", FAILURES]).output().unwrap();
+    let output = sim.args(["--seed", &seed, "--hours", "0.5", "--out", FAILURES]).output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && printed.contains("2 of 2 seeds passed"), "{printed}");
 }

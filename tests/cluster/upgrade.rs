@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use ebb_tests::*;
-use kv_rpc::{Listener, Protocol};
+use kv_rpc::{Channel, Listener, Network, Protocol, Tcp};
 use proto::v1::{self, JobState, ReplicaState};
 use tokio::task::JoinSet;
 
@@ -21,7 +21,7 @@ async fn earlier_release_at(address: &str) -> JoinSet<()> {
     let mut listener = Listener::new(Box::new(socket), None, Protocol::Grpc);
     JoinSet::from_iter([async move {
         let (routes, never) = (tonic::service::Routes::default(), Default::default());
-        kv_rpc::serve(&mut listener, routes, &never).await.unwrap();
+        Tcp.serve(&mut listener, Channel::to(routes), &never).await.unwrap();
     }])
 }
 

@@ -43,7 +43,7 @@ impl Interceptor for Token {
     }
 }
 
-type Channel = InterceptedService<tonic::transport::Channel, Token>;
+type Channel = InterceptedService<kv_rpc::Channel, Token>;
 
 #[derive(Clone)]
 pub struct Client(pub Channel);
@@ -54,10 +54,10 @@ impl Client {
     }
 
     pub fn over(endpoint: &Endpoint, token: Option<&str>) -> Self {
-        Self::on(endpoint.connect_lazy(), token)
+        Self::on(kv_rpc::Channel::to(endpoint.connect_lazy()), token)
     }
 
-    pub fn on(channel: tonic::transport::Channel, token: Option<&str>) -> Self {
+    pub fn on(channel: kv_rpc::Channel, token: Option<&str>) -> Self {
         Self(Channel::new(channel, Token(token.map(str::to_owned))))
     }
 

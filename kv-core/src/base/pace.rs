@@ -22,6 +22,11 @@ pub fn rest(work: Work, took: Duration, is_busy: bool) -> Duration {
     (took * factor).max(Duration::from_secs(least_seconds))
 }
 
+/// When work that waits for others asks them again: the longer it has waited, the more seldom.
+pub fn until_next_look(waited: Duration) -> Duration {
+    (waited / 2).clamp(Duration::from_millis(200), Duration::from_secs(2))
+}
+
 /// How many keys of a page to write at once. A client's write waits behind them.
 pub fn turn_keys(is_busy: bool) -> usize {
     if is_busy { 96 } else { usize::MAX }

@@ -188,6 +188,9 @@ pub struct Job {
     /// Rises whenever the job changes hands; only the current lease may save progress.
     pub lease: u64,
     pub progress: Progress,
+    /// The version of the view that it last changed in. Format 1 did not say.
+    #[serde(default)]
+    pub changed_at: Option<u64>,
 }
 
 impl Job {

@@ -75,8 +75,34 @@ pub struct ViewUpdate {
     pub version: u64,
     pub topology: Option<Section<Topology>>,
     pub catalog: Option<Section<Catalog>>,
-    pub jobs: Option<Section<BTreeMap<JobId, Arc<Job>>>>,
+    pub jobs: Option<JobsUpdate>,
     pub times: Times,
+}
+
+/// Jobs save their progress every second, so each is sent only when it has changed itself.
+#[derive(Clone, Debug)]
+pub struct JobsUpdate {
+    pub changed_at: u64,
+    pub changed: Vec<Arc<Job>>,
+    pub unchanged: Vec<JobId>,
+}
+
+impl Section<BTreeMap<JobId, Arc<Job>>> {
+    fn changes_since(&self, version: u64) -> Option<JobsUpdate> {
+        (self.changed_at > version).then(|| {
+            let is_known = |job: &Arc<Job>| job.changed_at.is_some_and(|at| at <= version);
+            let (known, changed): (Vec<_>, _) = self.values().cloned().partition(is_known);
+            let unchanged = known.iter().map(|job| job.id).collect();
+            JobsUpdate { changed_at: self.changed_at, changed, unchanged }
+        })
+    }
+
+    fn with(&self, JobsUpdate { changed_at, changed, unchanged }: JobsUpdate) -> Option<Self> {
+        let kept = unchanged.iter().map(|id| self.get(id).cloned());
+        let jobs =
+            kept.chain(changed.into_iter().map(Some)).map(|job| job.map(|job| (job.id, job)));
+        Some(Self { changed_at, value: Arc::new(jobs.collect::<Option<_>>()?) })
+    }
 }
 
 impl View {
@@ -124,18 +150,23 @@ impl View {
             version: self.version,
             topology: self.topology.since(since),
             catalog: self.catalog.since(since),
-            jobs: self.jobs.since(since),
+            jobs: self.jobs.changes_since(since),
             times: self.times.clone(),
         })
     }
 
     /// The later view, unless the update is old news or starts beyond this one.
     pub fn updated(&self, update: ViewUpdate) -> Option<Self> {
-        (update.since..update.version).contains(&self.version).then(|| Self {
+        if !(update.since..update.version).contains(&self.version) {
+            return None;
+        }
+        Some(Self {
             version: update.version,
             topology: update.topology.unwrap_or_else(|| self.topology.clone()),
             catalog: update.catalog.unwrap_or_else(|| self.catalog.clone()),
-            jobs: update.jobs.unwrap_or_else(|| self.jobs.clone()),
+            jobs: update
+                .jobs
+                .map_or_else(|| Some(self.jobs.clone()), |jobs| self.jobs.with(jobs))?,
             times: update.times,
         })
     }

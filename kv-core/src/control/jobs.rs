@@ -82,7 +82,16 @@ impl State {
         );
         let id = self.view.version;
         let (state, updated_at, progress) = (JobState::Running, spec.start, Progress::default());
-        self.store_job(Job { id, spec, state, updated_at, holder: None, lease: 0, progress });
+        self.store_job(Job {
+            id,
+            spec,
+            state,
+            updated_at,
+            holder: None,
+            lease: 0,
+            progress,
+            changed_at: None,
+        });
         Ok(id)
     }
 
@@ -147,6 +156,7 @@ impl State {
         if job.state != JobState::Blocked {
             job.progress.blockers.clear();
         }
+        job.changed_at = Some(self.view.version);
         let active = self.view.jobs.edit(self.view.version);
         if !job.state.has_ended() {
             active.insert(job.id, Arc::new(job));

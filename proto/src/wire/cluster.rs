@@ -12,7 +12,7 @@ use kv_core::cluster::peer::{Backlog, LinkReport, Links, Outgoing, Peer, Types};
 use kv_core::cluster::plan::Plan;
 use kv_core::cluster::report::{Report, StoreReport};
 use kv_core::cluster::topology::{Phase, Rewind, Store, Topology, Transfer};
-use kv_core::cluster::view::{Section, Times, View, ViewUpdate};
+use kv_core::cluster::view::{JobsUpdate, Section, Times, View, ViewUpdate};
 use kv_core::layout::ring::Ring;
 use kv_core::policy::catalog::Catalog;
 use kv_core::replication::debt::{Debts, Slices};
@@ -46,6 +46,7 @@ messages! {
     Section<Catalog> => CatalogSection { changed_at, value }
     Section<BTreeMap<JobId, Arc<Job>>> => JobsSection { changed_at, value }
     View => View { version, topology, catalog, jobs, times }
+    JobsUpdate => JobsUpdate { changed_at, changed, unchanged }
     ViewUpdate => ViewUpdate { since, version, topology, catalog, jobs, times }
     Backlog => Backlog { bytes, delivered, is_resending }
     LinkReport => LinkReport { checked_at, up, settled, differing, blockers, at_peer }

@@ -18,7 +18,7 @@ messages! {
     Option<Position> => Lane { next } as [next]
     Cursor => Cursor { layout, partial, part, rank, lanes }
     Progress => Progress { counts, cursor, rounds, covered, clean, written_since, blockers, error }
-    Job => Job { id, spec, state, updated_at, holder, lease, progress }
+    Job => Job { id, spec, state, updated_at, holder, lease, progress, changed_at }
     JobQuery => JobQuery { id, request_id, before, active_only, limit }
     Sweep => Sweep { task, scope, sweeper, period, last, next, backlog, examined, job, caught_up }
 }

@@ -24,7 +24,7 @@ const IDLE_TRIES: usize = 5;
 pub async fn check(world: &mut World) -> Result<(), String> {
     cleaning_needs_no_repair(world).await?;
     idle_sweeps_read_nothing(world).await?;
-    if world.machines.has_sick_disks() {
+    if world.machines.is_simulated() {
         a_stalled_disk_is_gone_round(world).await?;
     }
     Ok(())

@@ -53,8 +53,8 @@ pub struct Exit {
 
 /// Machines go by their places in [`NAMES`]. An empty store's name means the whole data directory.
 pub trait Machines: Send {
-    /// Whether a disk can be [`DiskState::Stalled`] or [`DiskState::Failing`].
-    fn has_sick_disks(&self) -> bool;
+    /// Only then can a disk be [`DiskState::Stalled`] or [`DiskState::Failing`].
+    fn is_simulated(&self) -> bool;
     fn client(&self, machine: usize) -> Client;
     /// Where another cluster reaches it.
     fn address_for_peers(&self, machine: usize) -> String;

@@ -58,7 +58,7 @@ impl Processes {
 }
 
 impl Machines for Processes {
-    fn has_sick_disks(&self) -> bool {
+    fn is_simulated(&self) -> bool {
         false
     }
 

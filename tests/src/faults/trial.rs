@@ -13,7 +13,7 @@ use super::machines::Machines;
 use super::nemesis::World;
 use super::processes::Processes;
 use super::schedule::{self, Storm};
-use super::workload::Workload;
+use super::workload::{Pace, Workload};
 use super::{calm, checker, healing};
 
 /// What a run that passed has been through.
@@ -52,8 +52,9 @@ async fn exercise(
     machines: Box<dyn Machines>,
     history: Arc<History>,
 ) -> Result<Coverage, String> {
+    let pace = if machines.is_simulated() { Pace::SPARSE } else { Pace::STEADY };
     let mut world = World::start(machines).await?;
-    let workload = Workload::start(seed, world.gateways(&history), history.clone()).await;
+    let workload = Workload::start(seed, pace, world.gateways(&history), history.clone()).await;
     let began = Instant::now();
     for storm in &storms {
         world.endure(storm, &workload).await?;
@@ -87,7 +88,7 @@ impl Trial {
     }
 
     pub async fn run(&self, machines: Box<dyn Machines>) -> Result<Coverage, String> {
-        let storms = schedule::draw(self.seed, self.length, machines.has_sick_disks());
+        let storms = schedule::draw(self.seed, self.length, machines.is_simulated());
         let (dir, history) = (&self.dir, Arc::new(History::default()));
         let exercised =
             tokio::spawn(exercise(self.seed, storms.clone(), machines, history.clone())).await;

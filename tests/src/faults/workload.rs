@@ -20,8 +20,35 @@ use crate::{Client, at, eventually, now, seconds};
 
 const CALLERS: u64 = 12;
 const PAUSE: Duration = Duration::from_millis(150);
-/// The keys in use move on, so that the old ones lie undisturbed until they are checked.
-const KEYS_MOVE_EVERY: Duration = Duration::from_secs(4);
+const VOLLEY: Duration = Duration::from_millis(50);
+
+/// How hard the clients work.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Stretches every rest.
+    slowdown: u32,
+    /// Calls begin in the first [`VOLLEY`] of each of these, so that even a few of them collide.
+    beat: Duration,
+    keys_in_group: u32,
+    /// The keys in use move on, so that the old ones lie undisturbed until they are checked.
+    keys_move_every: Duration,
+}
+
+impl Pace {
+    pub const STEADY: Self = Self {
+        slowdown: 1,
+        beat: VOLLEY,
+        keys_in_group: 3,
+        keys_move_every: Duration::from_secs(4),
+    };
+    /// A key gets about as many calls, and more of them fall on both sides of a fault.
+    pub const SPARSE: Self = Self {
+        slowdown: 6,
+        beat: Duration::from_secs(1),
+        keys_in_group: 1,
+        keys_move_every: Duration::from_secs(10),
+    };
+}
 
 fn ttl_props((length, is_backend): (u64, bool)) -> Props {
     let (sweeper, backend) = if is_backend { (0, length) } else { (length, 0) };
@@ -33,6 +60,7 @@ fn ttl_props((length, is_backend): (u64, bool)) -> Props {
 }
 
 struct Shared {
+    pace: Pace,
     history: Arc<History>,
     gateways: Vec<Gateway>,
     began: Instant,
@@ -47,7 +75,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub async fn start(seed: u64, gateways: Vec<Gateway>, history: Arc<History>) -> Self {
+    pub async fn start(
+        seed: u64,
+        pace: Pace,
+        gateways: Vec<Gateway>,
+        history: Arc<History>,
+    ) -> Self {
         let mirror = gateways.iter().find(|gateway| gateway.site == Site::Mirror).unwrap();
         for kind in &KINDS {
             let props = Props {
@@ -67,7 +100,7 @@ impl Workload {
         let (began, next_value, (is_held, is_stopping)) =
             (Instant::now(), AtomicU64::new(1), Default::default());
         let shared =
-            Arc::new(Shared { history, gateways, began, next_value, is_held, is_stopping });
+            Arc::new(Shared { pace, history, gateways, began, next_value, is_held, is_stopping });
         let (mut actors, mut seeds) = (JoinSet::new(), StdRng::seed_from_u64(seed));
         let mut actor =
             || Actor { shared: shared.clone(), rng: StdRng::seed_from_u64(seeds.random()) };
@@ -105,10 +138,14 @@ struct Actor {
 impl Actor {
     /// Returns whether to go on.
     async fn rest(&mut self, about: Duration) -> bool {
-        let until = Instant::now() + about.mul_f64(self.rng.random_range(0.5..1.5));
+        let Shared { pace, began, .. } = *self.shared;
+        let rest = about.mul_f64(self.rng.random_range(0.5..1.5)) * pace.slowdown;
+        let beats = (began.elapsed() + rest).div_duration_f64(pace.beat).ceil();
+        let until = began + pace.beat.mul_f64(beats) + VOLLEY.mul_f64(self.rng.random());
         let goes_on = || !self.shared.is_stopping.load(Ordering::Relaxed);
         while goes_on() && Instant::now() < until {
-            tokio::time::sleep(until.duration_since(Instant::now()).min(PAUSE)).await;
+            tokio::time::sleep(until.duration_since(Instant::now()).min(PAUSE * pace.slowdown))
+                .await;
         }
         while goes_on() && self.shared.is_held.load(Ordering::Relaxed) {
             tokio::time::sleep(PAUSE).await;
@@ -125,9 +162,9 @@ impl Actor {
             let (rng, shared) = (&mut self.rng, self.shared.clone());
             let (kind, gateway) =
                 (KINDS.choose(rng).unwrap(), shared.gateways.choose(rng).unwrap());
-            let group = shared.began.elapsed().as_secs() / KEYS_MOVE_EVERY.as_secs()
+            let group = shared.began.elapsed().as_secs() / shared.pace.keys_move_every.as_secs()
                 + rng.random_range(0..3);
-            let key = format!("k{group:04}-{}", rng.random_range(0..3));
+            let key = format!("k{group:04}-{}", rng.random_range(0..shared.pace.keys_in_group));
             let place = Place { bucket_type: kind.name, bucket: BUCKETS.choose(rng).unwrap(), key };
             let quorum = if gateway.site == Site::Main && rng.random() {
                 Quorum::Strict

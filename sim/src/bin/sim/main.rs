@@ -1,8 +1,9 @@
 //! Runs seeds of the simulator, and exits with 1 if any finds a violation.
 
+mod seed;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -10,6 +11,11 @@ use ebb_sim::{SEED_HOURS, Verdict};
 use ebb_tests::faults::Coverage;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use kv_cluster::Fsync;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PLANTED: [&str; 8] = [
     "rewriting-touch",
@@ -27,7 +33,7 @@ struct Args {
     /// The first seed
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How long to simulate faults for; each seed has a tenth of an hour
+    /// How long to simulate faults for; each seed has a quarter of an hour
     #[arg(long, default_value_t = SEED_HOURS)]
     hours: f64,
     /// How many seeds run side by side [default: one for each core]
@@ -39,6 +45,9 @@ struct Args {
     /// Switch each planted bug on in turn, or those named, and fail unless some seed catches it
     #[arg(long, num_args = 0..)]
     planted: Option<Vec<String>>,
+    /// Run the first seed in this process, with `out` as its own directory
+    #[arg(long, hide = true)]
+    here: bool,
 }
 
 impl Args {
@@ -55,31 +64,27 @@ impl Args {
     }
 
     async fn run(&self, seed: u64, bug: Option<&str>) -> Result<Verdict> {
-        let mut command =
-            tokio::process::Command::new(std::env::current_exe()?.with_file_name("sim-seed"));
-        let output =
-            command.arg(seed.to_string()).arg(self.dir(seed, bug)).args(bug).output().await?;
+        let mut command = tokio::process::Command::new(std::env::current_exe()?);
+        command.args(["--here", "--seed", &seed.to_string(), "--out"]).arg(self.dir(seed, bug));
+        let output = command.args(bug.map(|bug| format!("--planted={bug}"))).output().await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         serde_json::from_slice(&output.stdout)
             .with_context(|| format!("seed {seed} ended with {}: {errors}", output.status))
     }
 
     async fn all_pass(&self) -> Result<bool> {
-        let timed = async |seed| {
-            let began = Instant::now();
-            anyhow::Ok((seed, self.run(seed, None).await?, began.elapsed()))
-        };
-        let mut runs = stream::iter(self.seeds()).map(timed).buffer_unordered(self.at_once()?);
-        let (mut passed, mut totals, mut spent) = (0, Coverage::default(), Duration::ZERO);
-        while let Some((seed, Verdict { outcome, trace_hash }, took)) = runs.try_next().await? {
+        let run = async |seed| anyhow::Ok((seed, self.run(seed, None).await?));
+        let mut runs = stream::iter(self.seeds()).map(run).buffer_unordered(self.at_once()?);
+        let (mut passed, mut totals) = (0, Coverage::default());
+        while let Some((seed, Verdict { outcome, trace_hash })) = runs.try_next().await? {
             match outcome {
                 Ok(seen) => {
                     println!(
-                        "seed {seed} passed: {} s of faults in {took:.1?}, trace {trace_hash}",
+                        "seed {seed} passed: {} s of faults, trace {trace_hash}",
                         seen.stormy_seconds
                     );
                     totals.add(seen);
-                    (passed, spent) = (passed + 1, spent + took);
+                    passed += 1;
                 }
                 Err(violation) => println!(
                     "seed {seed} FAILED: {violation:.600}\n  see {}; to repeat it: make sim SEED={seed}",
@@ -87,12 +92,14 @@ impl Args {
                 ),
             }
         }
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+        let spent = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
         let (count, seconds) = (self.seeds().count(), totals.stormy_seconds as f64);
         println!("{passed} of {count} seeds passed, with {totals:?}");
         println!(
             "{:.1} hours of faults, {:.0} minutes of them a minute on each core",
             seconds / 3600.0,
-            seconds / spent.as_secs_f64().max(1e-9)
+            seconds / spent
         );
         Ok(passed == count)
     }
@@ -127,12 +134,23 @@ impl Args {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<ExitCode> {
+fn main() -> Result<ExitCode> {
     let args = Args::parse();
+    anyhow::ensure!(
+        cfg!(feature = "planted-bugs") || args.planted.is_none(),
+        "build with the planted-bugs feature"
+    );
+    if args.here {
+        #[cfg(feature = "planted-bugs")]
+        if let Some(bug) = args.planted.iter().flatten().next() {
+            kv_cluster::planted::CHOSEN.get_or_init(|| bug.clone());
+        }
+        seed::run(args.seed, &args.out);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let is_well = match &args.planted {
-        None => args.all_pass().await?,
-        Some(named) => args.all_are_caught(named).await?,
+        None => runtime.block_on(args.all_pass())?,
+        Some(named) => runtime.block_on(args.all_are_caught(named))?,
     };
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
