@@ -22,6 +22,7 @@ use kv_core::{Name, Reason, Result};
 use kv_store::{Disk, on_disk};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
+use tokio::time::Instant;
 
 use crate::control::{Control, Raft, Running, Settings};
 use crate::leader::{Ticker, Voters};
@@ -199,11 +200,7 @@ impl Control {
         }
         loop {
             let view = self.node.view();
-            let applied = view.times.applied.get(&log.raft_id);
-            let replaced =
-                view.topology.members.get(&self.node.name).and_then(|member| member.raft_id);
-            let was_replaced = replaced.is_some_and(|id| id != log.raft_id);
-            if applied.is_some_and(|&applied| applied >= log.durable_len()) || was_replaced {
+            if view.outdates_log(&self.node.name, log.raft_id, log.durable_len()) {
                 return true;
             }
             let controls: Vec<_> = view.topology.with_role(Role::Control).collect();
@@ -226,8 +223,10 @@ impl Control {
                 .to_owned(),
             "start the other control members; if all are old copies, set storage.if_restored=keep",
         );
-        let stale = self.node.view().times.agreed;
-        self.node.view_where(|view| view.times.agreed > stale).await;
+        // A later view than this member's own may still be from before the others lost their quorum.
+        let (stale, began) = (self.node.view().times.agreed, Instant::now());
+        let since = || stale.max(self.node.clock.unchecked().minus(began.elapsed()));
+        self.node.view_where(|view| view.times.agreed > since()).await;
         self.node.clear_trouble("control");
         tracing::warn!("replacing a control store that is an old copy or corrupt");
         *self.log.lock() = None;

@@ -79,7 +79,7 @@ impl Txn<'_> {
         assert!(object.has_bodies(), "a record is stored with all of its values");
         let nothing = Object::default();
         let before = old.map_or(&nothing, |old| &old.object);
-        debug_assert!(object.vector.descends(&before.vector), "a record never forgets a dot");
+        assert!(object.vector.descends(&before.vector), "a record never forgets a dot");
         match &slot.hint_for {
             Some(member) => {
                 self.state.hints.add(member, &slot.address, self.now, hint_date(&object))

@@ -7,7 +7,7 @@ use crate::cluster::plan::Plan;
 use crate::cluster::topology::{Phase, Transfer};
 use crate::layout::ring::Ring;
 use crate::replication::reap::{self, Answer};
-use crate::{Name, Reason, Result, ensure};
+use crate::{Name, Reason, Result, View, ensure};
 
 const VOTERS_MAX: usize = 5;
 
@@ -15,6 +15,16 @@ const VOTERS_MAX: usize = 5;
 /// cluster which is waiting for its third voter does not put its metadata on a single disk.
 pub fn voter_count(members: usize, able: usize) -> usize {
     if members >= 3 && able == 2 { 2 } else { (able.clamp(1, VOTERS_MAX) - 1) | 1 }
+}
+
+impl View {
+    /// Whether a member's Raft log of this length is an old copy. A view from before the log's end,
+    /// such as the member's own snapshot, may name the id that this log has replaced.
+    pub fn outdates_log(&self, name: &str, raft_id: u64, length: u64) -> bool {
+        let registered = self.topology.members.get(name).and_then(|member| member.raft_id);
+        let was_replaced = registered.is_some_and(|id| id != raft_id) && self.version >= length;
+        was_replaced || self.times.applied.get(&raft_id).is_some_and(|&applied| applied >= length)
+    }
 }
 
 impl State {
@@ -121,5 +131,21 @@ impl State {
         let version = self.view.version;
         let topology = self.topology();
         (topology.transfer, topology.layout) = (transfer, version);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_is_not_outdated_by_the_id_that_it_replaced() {
+        let mut view = View { version: 500, ..View::default() };
+        let member = Member { raft_id: Some(1), ..Member::default() };
+        view.topology.edit(1).members.insert("n1".into(), member);
+        view.times.applied.insert(1, 490);
+        let outdates = |(raft_id, length)| view.outdates_log("n1", raft_id, length);
+        assert_eq!([(2, 600), (1, 491)].map(outdates), [false; 2]);
+        assert_eq!([(2, 400), (1, 490)].map(outdates), [true; 2]);
     }
 }

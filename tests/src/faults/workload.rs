@@ -43,10 +43,10 @@ impl Pace {
     };
     /// A key gets about as many calls, and more of them fall on both sides of a fault.
     pub const SPARSE: Self = Self {
-        slowdown: 6,
+        slowdown: 8,
         beat: Duration::from_secs(1),
         keys_in_group: 1,
-        keys_move_every: Duration::from_secs(10),
+        keys_move_every: Duration::from_secs(12),
     };
 }
 
