@@ -50,6 +50,7 @@ impl Heads {
             FamilySpec::named(BY_TIME),
         ];
         let db = Arc::new(Db::open(disk, path, &specs, LogDamage::LosesTheRest)?);
+        db.check_files()?;
         let wear = Wear { commits: 0, removed: db.meta(REMOVED)?.unwrap_or(0) };
         Ok(Self { db, trees: BTreeMap::new(), unloaded: Some(Vec::new()), wear })
     }

@@ -39,7 +39,8 @@ fn explain(status: &Status, endpoint: &str) -> (Code, String) {
             let start = "start a node with `ebb serve` or `ebb dev`, or name one with --endpoint";
             return (Code::Unavailable, format!("cannot reach {endpoint}: {error}; {start}"));
         }
-        Reason::NoAnswer if status.code() != Code::OutOfRange => {
+        // With details, it is the gateway that says so of another member.
+        Reason::NoAnswer if status.code() != Code::OutOfRange && status.details().is_empty() => {
             return (
                 Code::Unavailable,
                 format!(

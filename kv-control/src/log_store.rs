@@ -54,6 +54,7 @@ impl LogStore {
         let damage = if keeps { LogDamage::LosesTheRest } else { LogDamage::IsCorruption };
         let (mut db, mut batch) =
             (Db::open(disk, path, &[FamilySpec::named(LOG)], damage)?, Batch::default());
+        db.check_files()?;
         let raft_id = db.meta("raft id")?.unwrap_or(new_id);
         batch.set_meta("raft id", &raft_id);
         db.prepare(&batch)?;

@@ -135,12 +135,11 @@ impl Gateway {
         stopping.iter().try_for_each(|name| view.topology.member(name).map(drop))?;
         let is_settled = |debts: &Debts| debts.owed.keys().all(|name| !self.node.is_storing(name));
         let debts = self.node.replicas().debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?;
-        let is_healthy = |name: &Name| {
-            self.node.contact(name).current().is_some_and(Report::is_ready)
-                && (!view.topology.is_storage_node(name) || view.topology.is_filled(name))
-                && !debts.owed.contains_key(name)
-        };
-        let mut reasons = plan::objections_to_stopping(&view, &stopping, is_healthy);
+        let is_ready =
+            |name: &Name| self.node.contact(name).current().is_some_and(Report::is_ready);
+        let is_current =
+            |name: &Name| view.topology.is_filled(name) && !debts.owed.contains_key(name);
+        let mut reasons = plan::objections_to_stopping(&view, &stopping, is_ready, is_current);
         if !reasons.is_empty() {
             let owed = debts.owed.keys().filter(|name| !stopping.contains(*name));
             reasons.extend(owed.map(|name| format!("{name} is owed writes that it has missed")));

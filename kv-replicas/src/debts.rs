@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kv_core::replication::debt::Debts;
-use kv_core::{Result, Stamp, View};
+use kv_core::{Reason, Result, Stamp, View};
 use proto::Wire;
 use proto::internal::DebtsRequest;
 use tokio::time::Instant;
@@ -32,8 +32,8 @@ impl Replicas<'_> {
         Ok(debts)
     }
 
-    /// Also says whether every store that is up has told. One that is down is left out: the others
-    /// that have its writes have its notes too.
+    /// Also says whether every store that is up has told. One that is down or corrupt is left out:
+    /// the others that have its writes have its notes too.
     async fn debts_noted_by(self, view: &View, time: Stamp) -> Result<(Debts, bool)> {
         let request = DebtsRequest { noted_by: time.0 };
         let ask =
@@ -41,7 +41,9 @@ impl Replicas<'_> {
         let asks: Vec<_> = view.topology.storage_nodes().map(ask).collect();
         let (mut debts, mut have_all_told) = (Debts::default(), true);
         for (name, answer) in view.topology.storage_nodes().zip(join_all(asks).await) {
-            have_all_told &= answer.is_ok() || !self.node.is_storing(name);
+            have_all_told &= !answer
+                .as_ref()
+                .is_err_and(|error| error.reason != Reason::Corrupt && self.node.is_storing(name));
             match answer {
                 Ok(answer) => debts.join(&Debts::from_wire(answer)?),
                 Err(error) => tracing::debug!(%error, "a store did not tell its debts"),

@@ -13,6 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use proto::internal::{Origin, Outcome, Read, ReadRequest, Write, WriteRequest};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
 
 use crate::confirmations::Confirmations;
 use crate::pipe::Pipe;
@@ -66,14 +67,15 @@ impl Item for Read {
 impl Item for Write {
     async fn send(writes: Vec<Self>, end: &mut End) -> Result<Vec<Outcome>> {
         let (origin, view_version) = (Origin::Client.into(), end.node.view().rules_version());
-        let request = WriteRequest {
-            writes,
-            origin,
-            sync: end.sync,
-            view_version,
-            ..WriteRequest::default()
-        };
-        Ok(end.node.replicas().write_some(&end.name, request, Some(&mut end.pipe)).await?.outcomes)
+        let (sync, asked) = (end.sync && Fsync::Write.is_made(), Instant::now());
+        let request =
+            WriteRequest { writes, origin, sync, view_version, ..WriteRequest::default() };
+        let response =
+            end.node.replicas().write_some(&end.name, request, Some(&mut end.pipe)).await?;
+        if end.sync {
+            Fsync::Write.relied_on(&end.name, asked);
+        }
+        Ok(response.outcomes)
     }
 }
 
@@ -170,7 +172,7 @@ impl Lanes {
         submit(stores.entry(name.clone()).or_insert_with(|| ToStore {
             reads: Lane::spawn(node, name, false),
             writes: Lane::spawn(node, name, false),
-            synced_writes: Lane::spawn(node, name, Fsync::Write.is_made()),
+            synced_writes: Lane::spawn(node, name, true),
         }))
     }
 

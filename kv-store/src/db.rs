@@ -189,8 +189,12 @@ impl Db {
         self.engine.bytes_in(family, range)
     }
 
+    pub fn check_files(&self) -> Result<()> {
+        self.note_damage(self.engine.check_files())
+    }
+
     pub fn checkpoint(&self, into: &Path) -> Result<()> {
-        self.note_damage(self.engine.checkpoint(into))
+        self.check_files().and_then(|()| self.note_damage(self.engine.checkpoint(into)))
     }
 
     pub(crate) fn halt(&self) {

@@ -54,6 +54,8 @@ pub trait Disk: Send + Sync {
     /// Removes a file, if it is there.
     fn remove(&self, directory: &Path, name: &str) -> io::Result<()>;
 
+    fn has_store(&self, path: &Path) -> Result<bool>;
+
     /// Removes a store, if it is there.
     fn remove_store(&self, path: &Path) -> Result<()>;
 

@@ -92,6 +92,9 @@ pub trait Engine: Send + Sync {
     /// Roughly what the flushed part of a range takes.
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64;
 
+    /// Fails if a file is gone, which reads may not notice for a long time.
+    fn check_files(&self) -> Result<()>;
+
     /// Writes a copy that can be opened.
     fn checkpoint(&self, into: &Path) -> Result<()>;
 

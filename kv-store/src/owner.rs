@@ -195,10 +195,7 @@ impl<S: State> Owner<S> {
             bytes += command.0;
             commands.push(command);
         }
-        let refusal = inbox
-            .broken
-            .as_ref()
-            .map(|cause| Reason::NotReady.because(format!("its store is broken: {cause}")));
+        let refusal = inbox.broken.as_ref().map(refusal);
         drop(inbox);
         let mut ready = Ready::default();
         for (_, command) in commands {
@@ -281,6 +278,12 @@ impl<S: State> Owner<S> {
         });
         halted.await.and(synced)
     }
+}
+
+/// It says that nothing was done, and whether that will last.
+fn refusal(cause: &Error) -> Error {
+    let reason = if cause.reason == Reason::Corrupt { Reason::Corrupt } else { Reason::NotReady };
+    reason.because(format!("its store is broken: {cause}"))
 }
 
 struct Close;

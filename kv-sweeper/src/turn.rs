@@ -114,8 +114,10 @@ impl Run {
         tally: &mut Tally,
     ) -> Result<()> {
         let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
+        // Or a power cut would have the job erase, and count, the same keys again.
+        let sync = matches!(self.spec.task, Task::Erase { .. });
         let request =
-            WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
+            WriteRequest { writes, sync, origin: Origin::Job.into(), ..WriteRequest::default() };
         for (name, share, response) in self.node.replicas().write_primaries(view, request).await? {
             let response = match response {
                 Ok(response) => response,

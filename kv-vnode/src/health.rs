@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
+use kv_core::control::IfRestored;
 use kv_core::{Reason, Result};
 
 use crate::store::Store;
@@ -10,13 +11,16 @@ impl Store {
     /// A node with a broken store stops, so that the others go round it and a restart mends it.
     pub fn check_faults(&self) -> Result<()> {
         let (node, Some(fault)) = (&self.node, self.db.fault()) else { return Ok(()) };
-        if fault.reason == Reason::Corrupt && !node.view().others_can_refill(&node.name) {
+        let may_go = self.settings.if_restored == IfRestored::Discard
+            || node.view().others_can_refill(&node.name);
+        if fault.reason == Reason::Corrupt && !may_go {
             let reason =
                 format!("its store is corrupt, and no other node can replace all of it: {fault}");
             node.report_trouble(
                 "corruption",
                 reason,
-                "bring the other replicas back, or restore a backup",
+                "bring back any replica that is away; a type with n_val 1 has none. Or restore a backup; \
+                 or restart it with storage.if_restored=discard, which loses what only it holds",
             );
             return Ok(());
         }

@@ -59,23 +59,23 @@ impl Heartbeat {
 
     /// A type that gets a tombstone during the look adds itself again.
     async fn forget_reaped_types(&self) -> Result<()> {
-        let listed = self.handle.owner.ask(UnlistTypes).await?;
-        if listed.is_empty() {
+        if !self.handle.owner.submit(Queue::Clients, DoubtTypes).await? {
             return Ok(());
         }
-        let found = self.handle.read(|store| types_with_tombstones(&store.db)).await;
-        let relisted = ListTypes(found.clone().unwrap_or(listed));
-        self.handle.owner.submit(Queue::Clients, relisted).await.and(found.map(drop))
+        let found = self.handle.read(|store| types_with_tombstones(&store.db)).await?;
+        self.handle.owner.submit(Queue::Clients, ListTypes(found)).await
     }
 }
 
-struct UnlistTypes;
+/// Says whether there is any to look for.
+struct DoubtTypes;
 
-impl Command<State> for UnlistTypes {
-    type Reply = BTreeSet<String>;
+impl Command<State> for DoubtTypes {
+    type Reply = bool;
 
-    fn apply(self, state: &mut State, _: &mut Batch) -> Result<Self::Reply> {
-        Ok(std::mem::take(&mut state.types_with_tombstones))
+    fn apply(self, state: &mut State, _: &mut Batch) -> Result<bool> {
+        state.doubted_types.append(&mut state.types_with_tombstones);
+        Ok(!state.doubted_types.is_empty())
     }
 }
 
@@ -86,6 +86,7 @@ impl Command<State> for ListTypes {
 
     fn apply(self, state: &mut State, _: &mut Batch) -> Result<()> {
         state.types_with_tombstones.extend(self.0);
+        state.doubted_types.clear();
         Ok(())
     }
 }
@@ -135,7 +136,7 @@ impl Command<State> for AdvanceMarks {
             notes,
             rewind_version: store.rewind_version.load(Ordering::Acquire),
             backlogs: outboxes.backlogs(log),
-            types_with_tombstones: state.types_with_tombstones.clone(),
+            types_with_tombstones: &state.types_with_tombstones | &state.doubted_types,
         })
     }
 }

@@ -32,6 +32,14 @@ use crate::state::State;
 use crate::vnode::Vnode;
 
 const RETRY: Duration = Duration::from_secs(1);
+const FOR_AN_OLD_COPY: &str = "put the current disk back; or restart it with storage.if_restored=keep, \
+    which may bring deleted data back, or =discard, which loses what only it holds";
+const FOR_DAMAGE: &str = "put the damaged file back, or restore a backup; or restart it with \
+    storage.if_restored=keep, which serves what is left if it can be opened at all, or =discard, \
+    which loses what only it holds";
+
+/// A store, or the damage that keeps it from being used.
+type Opened = Result<State>;
 
 impl Vnode {
     /// Opens the store, which serves once the control plane has confirmed it.
@@ -52,17 +60,16 @@ impl Vnode {
         Ok(vnode)
     }
 
-    /// `None` if the store is corrupt.
-    fn open(&self) -> Result<Option<State>> {
+    fn open(&self) -> Result<Opened> {
         if self.settings.if_restored == IfRestored::Keep {
             kv_store::pardon(&*self.disk, &self.path)?;
         }
         let state = match State::open(&self.node, &self.disk, &self.path, &self.settings) {
             Err(error) if error.reason == Reason::Corrupt => {
                 tracing::error!(%error, "the store cannot be used");
-                None
+                Err(error)
             }
-            opened => Some(opened?),
+            opened => Ok(opened?),
         };
         let (id, epoch) =
             state.as_ref().map(|State { store, .. }| (store.id, store.epoch)).unwrap_or_default();
@@ -89,14 +96,16 @@ impl Vnode {
         Opening { node, id: store.id, epoch: store.epoch, durable, if_restored }
     }
 
-    async fn confirm(self: &Arc<Self>, mut store: Option<State>) -> Result<()> {
+    async fn confirm(self: &Arc<Self>, mut store: Opened) -> Result<()> {
         let node = &self.node;
         let store = loop {
             node.until_serving().await;
-            let what = if store.is_some() { "an old copy" } else { "corrupt" };
-            match node.propose(Command::OpenStore(self.opening(store.as_ref()))).await {
-                Ok(Applied::Store(StoreVerdict::Serve)) if let Some(store) = store.take() => {
-                    break store;
+            let what = store
+                .as_ref()
+                .map_or_else(|damage| format!("corrupt ({damage})"), |_| "an old copy".to_owned());
+            match node.propose(Command::OpenStore(self.opening(store.as_ref().ok()))).await {
+                Ok(Applied::Store(StoreVerdict::Serve)) if store.is_ok() => {
+                    break store?;
                 }
                 Ok(Applied::Store(StoreVerdict::SetAside)) => {
                     tracing::warn!("the store is {what}; setting it aside, to be refilled");
@@ -109,8 +118,7 @@ impl Vnode {
                     format!(
                         "its store is {what}, and some of its data has no other current replica"
                     ),
-                    "put the current disk back; or restart it with storage.if_restored=keep, which \
-                     may bring deleted data back, or =discard, which loses what only it holds",
+                    if store.is_ok() { FOR_AN_OLD_COPY } else { FOR_DAMAGE },
                 ),
                 Err(error) => tracing::warn!(%error, "waiting to have the store confirmed"),
             }
@@ -158,7 +166,7 @@ impl Vnode {
         self.path.with_extension("aside")
     }
 
-    fn set_aside(&self, state: Option<State>) -> Result<Option<State>> {
+    fn set_aside(&self, state: Opened) -> Result<Opened> {
         drop(state);
         self.disk.remove_store(&self.aside_path())?;
         self.disk.move_store(&self.path, &self.aside_path())?;

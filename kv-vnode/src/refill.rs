@@ -6,6 +6,7 @@
 //! 3. Fsync, and have the control plane list the store as filled.
 //!
 //! Invariant: until then the store takes writes but counts in no read, and nothing is reaped.
+//! An old copy is deleted unasked only if current replicas have made up for all of it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kv_cluster::{Fsync, Worker};
 use kv_core::base::pace::{Work, rest};
-use kv_core::control::Command;
+use kv_core::control::{Command, IfRestored};
 use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
 use kv_store::Batch;
@@ -24,6 +25,9 @@ use tokio::time::Instant;
 
 use crate::handle::Handle;
 use crate::state::State;
+use crate::store::Store;
+
+const RECHECK: Duration = Duration::from_secs(1);
 
 /// Makes all that has been copied durable.
 struct Secure;
@@ -65,6 +69,14 @@ impl Worker for Refill {
         if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
             return self.copy_page(source, &view).await;
         }
+        if self.has_a_last_copy().await? {
+            let reason = "what it has set aside may be the last copy of some data".to_owned();
+            let remedy = "stop it, rename vnode.aside to vnode and start it with storage.if_restored=keep, \
+                          which may bring deleted data back; or with =discard, which deletes that copy";
+            node.report_trouble("old copy", reason, remedy);
+            return Ok(RECHECK);
+        }
+        node.clear_trouble("old copy");
         self.handle.note_what_no_tree_covers().await?;
         let asked = Instant::now();
         self.handle.owner.ask(Secure).await?;
@@ -86,6 +98,21 @@ impl Worker for Refill {
 impl Refill {
     pub fn new(handle: Handle, aside: PathBuf) -> Self {
         Self { handle, aside, cursors: BTreeMap::new() }
+    }
+
+    async fn has_a_last_copy(&self) -> Result<bool> {
+        let (store, aside) = (&self.handle.store, self.aside.clone());
+        let is_orphan = store
+            .node
+            .view()
+            .topology
+            .stores
+            .get(&store.node.name)
+            .is_some_and(|own| own.is_orphan);
+        let look = move |store: &Store| store.db.disk().has_store(&aside);
+        Ok(is_orphan
+            && store.settings.if_restored != IfRestored::Discard
+            && self.handle.read(look).await?)
     }
 
     async fn remove_the_old_copy(&self) -> Result<()> {

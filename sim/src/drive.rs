@@ -172,6 +172,10 @@ impl Disk for Drive {
         Ok(())
     }
 
+    fn has_store(&self, path: &Path) -> Result<bool> {
+        Ok(self.0.contents().stores.contains_key(path))
+    }
+
     fn remove_store(&self, path: &Path) -> Result<()> {
         self.wipe(path);
         Ok(())

@@ -138,6 +138,11 @@ impl Engine for Memory {
             .sum()
     }
 
+    /// It has no files, and its damage shows as it is opened or read.
+    fn check_files(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn checkpoint(&self, into: &Path) -> Result<()> {
         self.flush()?;
         self.platter

@@ -215,6 +215,7 @@ fn stores_and_files_can_be_moved_and_removed(rig: &Rig) {
     drop(engine);
     disk.write(&rig.path("a"), "mark", b"1").unwrap();
     disk.move_store(&rig.path("a"), &rig.path("b")).unwrap();
+    assert_eq!(["a", "b"].map(|name| disk.has_store(&rig.path(name))), [Ok(false), Ok(true)]);
     assert_eq!(disk.first_content(root).unwrap().as_deref(), Some("b"));
     assert_eq!(disk.read(&rig.path("b"), "mark").unwrap(), Some(b"1".into()));
     assert_eq!(all_keys(&*rig.open("b"), PLAIN), ["k"]);

@@ -52,23 +52,6 @@ async fn a_corrupt_store_of_any_kind_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_store_that_has_lost_a_table_file_is_replaced() {
-    let mut cluster = Cluster::of(3).start().await;
-    let bucket = cluster.client().create("t", Props::default()).await;
-    bucket.load_with(0..2000, |_, put| on_all_replicas(put)).await;
-    cluster[2].kill();
-    cluster.start_all().await;
-    cluster[2].kill();
-    let files = std::fs::read_dir(cluster[2].dir.join("vnode")).unwrap().map(|f| f.unwrap().path());
-    let tables = files.filter(|path| path.extension().is_some_and(|extension| extension == "sst"));
-    std::fs::remove_file(tables.max_by_key(|path| path.metadata().unwrap().len()).unwrap())
-        .unwrap();
-    cluster.start_all().await;
-    assert!(cluster[2].log().contains("cannot be used"));
-    eventually_eq!(bucket.agreeing(0..2000, ReplicaState::Live).await, 2000);
-}
-
-#[tokio::test]
 async fn a_power_cut_takes_only_what_was_written_without_sync() {
     let mut cluster = Cluster::of(1).stopped();
     cluster[0].set("testing.power_cuts", "true");

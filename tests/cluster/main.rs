@@ -20,6 +20,7 @@ mod indexes;
 mod key_epochs;
 mod layers;
 mod links;
+mod lost_files;
 mod manual;
 mod membership;
 mod moving_in;

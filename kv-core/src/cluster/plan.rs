@@ -94,9 +94,11 @@ impl Plan {
 pub fn objections_to_stopping(
     view: &View,
     stopping: &BTreeSet<Name>,
-    is_healthy: impl Fn(&Name) -> bool,
+    is_ready: impl Fn(&Name) -> bool,
+    is_current: impl Fn(&Name) -> bool,
 ) -> Vec<String> {
-    let remains = |name: &&Name| !stopping.contains(*name) && is_healthy(name);
+    let remains = |name: &&Name| !stopping.contains(*name) && is_ready(name);
+    let stores = |name: &&Name| remains(name) && is_current(name);
     let (voters, mut objections) = (&view.times.voters, Vec::new());
     let voting = voters.iter().filter(remains).count();
     if !voters.is_disjoint(stopping) && voting < Quorum::Majority.of(voters.len()) {
@@ -110,7 +112,7 @@ pub fn objections_to_stopping(
         let is_short = |&partition: &u16| {
             let owners = ring.primaries(partition, n_val);
             owners.iter().any(|name| stopping.contains(name))
-                && owners.iter().filter(remains).count() < Quorum::Majority.of(owners.len())
+                && owners.iter().filter(stores).count() < Quorum::Majority.of(owners.len())
         };
         let short = ring.partitions().filter(is_short).count();
         if short > 0 {

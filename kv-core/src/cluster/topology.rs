@@ -22,6 +22,10 @@ pub struct Store {
     pub epoch: u64,
     /// Since when it has been waiting to be refilled. Until then it counts in no read.
     pub unfilled_since: Option<Stamp>,
+    /// Whether, while it waited, some of its data lost its last current replica. A refill then
+    /// cannot make up for what it has set aside.
+    #[serde(default)]
+    pub is_orphan: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -101,7 +101,7 @@ impl State {
                 manifest.ring
             }
         };
-        let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None };
+        let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None, is_orphan: false };
         let stores = store_ids.into_iter().map(|(name, id)| (name, filled(id))).collect();
         *self.topology() = Topology {
             cluster_id: Some(cluster_id),

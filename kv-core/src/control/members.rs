@@ -84,6 +84,7 @@ impl State {
             self.end_job(old, JobState::Cancelled);
         }
         plan.evicted.iter().for_each(|name| self.remove_member(name));
+        self.mark_orphans();
         let (other, leaving) = (plan.ring, plan.leaving);
         let phase = Phase::Copy;
         self.set_transfer(Some(Transfer {

@@ -61,6 +61,7 @@ impl State {
         let is_current =
             known.is_some_and(|store| store.id == Some(id)) && durable >= committed.durable;
         let was_unfilled = known.and_then(|store| store.unfilled_since);
+        let is_orphan = known.is_some_and(|store| store.is_orphan);
         let now_unfilled = was_unfilled
             .or(Some(self.view.times.agreed))
             .filter(|_| self.view.topology.is_storage_node(&node));
@@ -69,7 +70,9 @@ impl State {
             (StoreVerdict::Serve, Some(id), was_unfilled)
         } else if durable.known().is_none() {
             (StoreVerdict::Serve, Some(id), now_unfilled)
-        } else if self.view.others_can_refill(&node) || if_restored == IfRestored::Discard {
+        } else if (self.view.others_can_refill(&node) && !is_orphan)
+            || if_restored == IfRestored::Discard
+        {
             (StoreVerdict::SetAside, None, now_unfilled)
         } else if if_restored == IfRestored::Keep {
             (StoreVerdict::Serve, Some(id), was_unfilled)
@@ -79,8 +82,17 @@ impl State {
         if !is_current {
             self.view.times.marks.insert(node.clone(), Marks { durable, ..committed });
         }
-        self.topology().stores.insert(node, Store { id, epoch, unfilled_since });
+        self.topology().stores.insert(node, Store { id, epoch, unfilled_since, is_orphan });
+        self.mark_orphans();
         verdict
+    }
+
+    pub(super) fn mark_orphans(&mut self) {
+        for node in Vec::from_iter(self.view.topology.storage_nodes().cloned()) {
+            if !self.view.topology.is_filled(&node) && !self.view.others_can_refill(&node) {
+                self.topology().stores.entry(node).and_modify(|store| store.is_orphan = true);
+            }
+        }
     }
 
     fn check_epoch(&self, node: &str, epoch: u64) -> Result<()> {
@@ -92,7 +104,7 @@ impl State {
     pub(super) fn store_filled(&mut self, node: &str, epoch: u64) -> Result<()> {
         self.check_epoch(node, epoch)?;
         if let Some(store) = self.topology().stores.get_mut(node) {
-            store.unfilled_since = None;
+            (store.unfilled_since, store.is_orphan) = (None, false);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use kv_core::{Reason, Result, ensure};
+use kv_core::{Reason, Result};
 use rocksdb::{ColumnFamilyDescriptor, DB};
 use tokio::runtime::Runtime;
 
@@ -65,19 +65,7 @@ impl Disk for LocalDisk {
         files::create_dir(path).map_err(|error| files::failed(path, &error))?;
         let db =
             DB::open_cf_descriptors(&options, path, specs.iter().map(family)).map_err(failed)?;
-        let rocks = Rocks::new(db, specs.iter().map(|spec| spec.name).collect());
-        // RocksDB opens most tables only when it first reads them.
-        for table in rocks.live_files(|_| true)? {
-            let is_there = table.try_exists().map_err(|error| files::failed(&table, &error))?;
-            // A compaction may have replaced it since it was listed.
-            ensure!(
-                is_there || !rocks.live_files(|_| true)?.contains(&table),
-                Corrupt,
-                "{} is missing",
-                table.display()
-            );
-        }
-        Ok(Box::new(rocks))
+        Ok(Box::new(Rocks::new(db, specs.iter().map(|spec| spec.name).collect())))
     }
 
     fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>> {
@@ -116,6 +104,10 @@ impl Disk for LocalDisk {
 
     fn remove(&self, directory: &Path, name: &str) -> io::Result<()> {
         files::remove(directory, name)
+    }
+
+    fn has_store(&self, path: &Path) -> Result<bool> {
+        path.try_exists().map_err(|error| files::failed(path, &error))
     }
 
     fn remove_store(&self, path: &Path) -> Result<()> {

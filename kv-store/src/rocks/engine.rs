@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use kv_core::Result;
 use kv_core::layout::keys::KeyRange;
+use kv_core::{Result, ensure};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{DBRawIterator, ReadOptions, WriteBatch};
 
@@ -12,6 +12,7 @@ use super::failure::{failed, read_failed};
 use super::handle::Rocks;
 use crate::batch::{Batch, Change};
 use crate::engine::{Engine, Family, Flow, Thoroughness, Visit};
+use crate::files;
 
 /// At most what a change takes in a `WriteBatch`, besides its key and value.
 const CHANGE_BYTES: usize = 16;
@@ -95,6 +96,16 @@ impl Engine for Rocks {
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {
         let range = rocksdb::Range::new(&range.start, &range.end);
         self.db.get_approximate_sizes_cf(self.family(family), &[range]).iter().sum()
+    }
+
+    fn check_files(&self) -> Result<()> {
+        for table in self.live_files(|_| true)? {
+            let is_there = table.try_exists().map_err(|error| files::failed(&table, &error))?;
+            // A compaction may have replaced it since it was listed.
+            let is_lost = !is_there && self.live_files(|_| true)?.contains(&table);
+            ensure!(!is_lost, Corrupt, "{} is missing", table.display());
+        }
+        Ok(())
     }
 
     /// It shares the store's files where it is on the same file system.

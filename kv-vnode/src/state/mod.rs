@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering;
 
 use kv_cluster::Node;
 use kv_core::Result;
+use kv_core::control::IfRestored;
 use kv_core::layout::keys;
 use kv_core::replication::reap::Marks;
 use kv_store::{Batch, Db, Disk, LogDamage};
@@ -38,8 +39,9 @@ pub struct State {
     pub has_handed_over: bool,
     pub notes: Notes,
     pub ledgers: Ledgers,
-    /// Every type that has a tombstone is in here.
+    /// Every type that has a tombstone is in one of these.
     pub types_with_tombstones: BTreeSet<String>,
+    pub doubted_types: BTreeSet<String>,
     /// The records that the step in hand has written so far.
     pub staged: HashMap<Slot, Option<Record>>,
     announced_log_end: u64,
@@ -63,6 +65,9 @@ impl State {
         settings: &Settings,
     ) -> Result<Self> {
         let mut db = Db::open(disk, path, &schema::families(node), LogDamage::LosesTheRest)?;
+        if settings.if_restored != IfRestored::Keep {
+            db.check_files()?;
+        }
         let (random, mut batch) = (|| node.random.number(), Batch::default());
         let (id, epoch) = (db.meta("id")?.unwrap_or_else(random), random());
         batch.set_meta("id", &id);
@@ -78,6 +83,7 @@ impl State {
             notes: Notes::load(&db, random())?,
             ledgers: Ledgers::load(&db)?,
             types_with_tombstones: types_with_tombstones(&db)?,
+            doubted_types: BTreeSet::new(),
             staged: HashMap::new(),
             store: Arc::new(Store::new(node, settings, db, id, epoch)?),
         })

@@ -34,7 +34,7 @@ messages! {
     (Name, Types) => Target { name, types } as [(name, types)]
     Outgoing => Outgoing { version, to }
     Links => Links { by_cluster } as [by_cluster]
-    Store => Store { id, epoch, unfilled_since }
+    Store => Store { id, epoch, unfilled_since, is_orphan }
     Transfer => Transfer { job, phase, since, other, leaving, lasts_until }
     Rewind => Rewind { version, to, catalog }
     Topology => Topology {

@@ -200,21 +200,22 @@ impl Gateway {
         }
     }
 
+    pub async fn are_all_ready(&self) -> Result<bool, Status> {
+        let status = in_time(self.client.cluster().get_status(v1::GetStatusRequest {})).await?;
+        Ok(status.members.iter().all(|member| member.ready))
+    }
+
     /// Lists a bucket's live keys. That is judged only if all members were ready: like a read, a
     /// fold cannot know what was written on the far side of a partition.
     pub async fn fold(&self, place: &Place) -> Result<(), Status> {
-        let are_all_ready = async || {
-            let status = in_time(self.client.cluster().get_status(v1::GetStatusRequest {})).await?;
-            Ok::<_, Status>(status.members.iter().all(|member| member.ready))
-        };
-        let (began, were_all_ready, mut keys) = (now(), are_all_ready().await?, Vec::new());
+        let (began, were_all_ready, mut keys) = (now(), self.are_all_ready().await?, Vec::new());
         let request =
             v1::FindKeysRequest { filter: Some(self.bucket(place).filter()), ..Default::default() };
         let mut pages = in_time(self.client.folds().find_keys(request)).await?;
         while let Some(page) = pages.message().await? {
             keys.extend(page.keys.into_iter().map(|info| info.key));
         }
-        if were_all_ready && are_all_ready().await? {
+        if were_all_ready && self.are_all_ready().await? {
             self.record_done(place, Op::Found { keys }, Quorum::Fold, began);
         }
         Ok(())

@@ -9,6 +9,7 @@ use proto::v1::{self, ChangeMethod, DeleteMode, JobState, Props};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tonic::Status;
@@ -16,6 +17,7 @@ use tonic::Status;
 use super::gateway::{CALL_LIMIT, Gateway, Read};
 use super::history::{Event, History, Op, Outcome, Place, Quorum, Site, Value};
 use super::kinds::{BUCKETS, KINDS, Kind};
+use super::machines::AAE;
 use crate::{Client, at, eventually, now, seconds};
 
 const CALLERS: u64 = 12;
@@ -67,6 +69,7 @@ struct Shared {
     next_value: AtomicU64,
     is_held: AtomicBool,
     is_stopping: AtomicBool,
+    faults_passed: Notify,
 }
 
 pub struct Workload {
@@ -97,10 +100,18 @@ impl Workload {
                 gateways[0].record_done(&place, Op::SetTtl { seconds }, Quorum::Sloppy, now());
             }
         }
-        let (began, next_value, (is_held, is_stopping)) =
+        let (began, next_value, (is_held, is_stopping, faults_passed)) =
             (Instant::now(), AtomicU64::new(1), Default::default());
-        let shared =
-            Arc::new(Shared { pace, history, gateways, began, next_value, is_held, is_stopping });
+        let shared = Arc::new(Shared {
+            pace,
+            history,
+            gateways,
+            began,
+            next_value,
+            is_held,
+            is_stopping,
+            faults_passed,
+        });
         let (mut actors, mut seeds) = (JoinSet::new(), StdRng::seed_from_u64(seed));
         let mut actor =
             || Actor { shared: shared.clone(), rng: StdRng::seed_from_u64(seeds.random()) };
@@ -111,6 +122,7 @@ impl Workload {
             actors.spawn(actor().run_jobs(kind));
         }
         actors.spawn(actor().race());
+        actors.spawn(actor().fold_after_faults());
         actors.spawn(actor().tidy_the_mirror());
         for gateway in shared.gateways.iter().filter(|gateway| gateway.site == Site::Main) {
             actors.spawn(actor().fold(gateway.clone()));
@@ -123,9 +135,15 @@ impl Workload {
         self.shared.is_held.store(is_held, Ordering::Relaxed);
     }
 
+    /// Says that no passing fault is active any more.
+    pub fn note_lull(&self) {
+        self.shared.faults_passed.notify_waiters();
+    }
+
     /// Returns when every job that it started is done.
     pub async fn stop(self) {
         self.shared.is_stopping.store(true, Ordering::Relaxed);
+        self.shared.faults_passed.notify_one();
         self.actors.join_all().await;
     }
 }
@@ -225,12 +243,38 @@ impl Actor {
     }
 
     async fn fold(mut self, gateway: Gateway) {
-        while self.rest(6 * PAUSE).await {
+        while self.rest(20 * PAUSE).await {
             let (kind, bucket) =
                 (KINDS.choose(&mut self.rng).unwrap(), BUCKETS.choose(&mut self.rng).unwrap());
             let place = Place { bucket_type: kind.name, bucket, key: String::new() };
             // One that fails has shown nothing.
             tokio::time::timeout(2 * CALL_LIMIT, gateway.fold(&place)).await.ok();
+        }
+    }
+
+    /// A member that is just back is ready for a moment before it has what it missed.
+    async fn fold_after_faults(mut self) {
+        let shared = self.shared.clone();
+        while !shared.is_stopping.load(Ordering::Relaxed) {
+            shared.faults_passed.notified().await;
+            let gateway = &shared.gateways[self.rng.random_range(0..AAE)];
+            let fold_all = async {
+                while !gateway.are_all_ready().await? {
+                    tokio::time::sleep(VOLLEY).await;
+                }
+                let place = |kind: &Kind| Place {
+                    bucket_type: kind.name,
+                    bucket: BUCKETS[0],
+                    key: String::new(),
+                };
+                let places = KINDS.each_ref().map(place);
+                futures::future::try_join_all(Vec::from_iter(
+                    places.iter().map(|place| gateway.fold(place)),
+                ))
+                .await
+            };
+            // One that fails has shown nothing.
+            tokio::time::timeout(CALL_LIMIT, fold_all).await.ok();
         }
     }
 
