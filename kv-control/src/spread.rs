@@ -1,4 +1,5 @@
-//! The leader's part of [`kv_core::replication::spread`]: it samples the shared time of every connected cluster.
+//! The leader's part of [`kv_core::replication::spread`]: it samples the shared time of every
+//! connected cluster.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The senders' side of [`kv_core::replication::debt`]: telling the stores that noted a write where it is.
+//! The senders' side of [`kv_core::replication::debt`]: telling the stores that noted a write where
+//! it is.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

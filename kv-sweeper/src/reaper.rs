@@ -1,5 +1,5 @@
-//! The reaper: it carries the messages of the protocol in [`kv_core::replication::reap`], to this cluster's
-//! primaries and to every cluster that the type is connected to.
+//! The reaper: it carries the messages of the protocol in [`kv_core::replication::reap`], to this
+//! cluster's primaries and to every cluster that the type is connected to.
 //!
 //! A tombstone that is spent is simply removed wherever it can be. Any other is removed only
 //! after every primary of every cluster has fsynced it, and each has committed the fence. A cluster

@@ -1,4 +1,5 @@
-//! Makes notes, strikes them out, and tells what a store owes; [`kv_core::replication::debt`] has the protocol.
+//! Makes notes, strikes them out, and tells what a store owes; [`kv_core::replication::debt`] has
+//! the protocol.
 
 use std::collections::BTreeSet;
 

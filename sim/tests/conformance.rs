@@ -259,3 +259,30 @@ on_both! {
     a_checkpoint_holds_all_before_it_and_nothing_after,
     stores_and_files_can_be_moved_and_removed,
 }
+
+/// It opens only its first few tables by itself.
+#[test]
+fn rocksdb_notices_a_missing_table_that_it_has_not_opened() {
+    let (dir, disk) = (TempDir::new().unwrap(), LocalDisk::shared(16 << 20, false));
+    let families = Vec::from_iter((0..24).map(|number| &*number.to_string().leak()));
+    let specs = Vec::from_iter(
+        families.iter().chain([&kv_store::META]).map(|name| FamilySpec::named(name)),
+    );
+    let open = || disk.open(dir.path(), &specs, LogDamage::LosesTheRest);
+    let engine = open().unwrap();
+    families.iter().for_each(|family| put(&*engine, family, &[("k", "")]));
+    engine.flush().unwrap();
+    drop(engine);
+    let files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
+    let mut opened_without = 0;
+    for table in Vec::from_iter(files.filter(|path| path.extension() == Some("sst".as_ref()))) {
+        let bytes = std::fs::read(&table).unwrap();
+        std::fs::remove_file(&table).unwrap();
+        let checked =
+            open().inspect(|_| opened_without += 1).and_then(|engine| engine.check_files());
+        assert_eq!(checked.unwrap_err().reason, Reason::Corrupt);
+        std::fs::write(table, bytes).unwrap();
+    }
+    assert!(opened_without > 0);
+    assert_eq!(open().unwrap().check_files(), Ok(()));
+}

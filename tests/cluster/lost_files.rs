@@ -33,7 +33,7 @@ async fn a_loss_is_found_at_the_start_or_by_a_backup_and_the_store_is_replaced()
     cluster[2].kill();
     lose_a_table(&cluster[2]);
     cluster.start_all().await;
-    assert!(cluster[2].log().contains("is missing"));
+    assert!(cluster[2].log().contains("cannot be used"));
     eventually_eq!(bucket.agreeing(0..2000, ReplicaState::Live).await, 2000);
     cluster.await_views().await;
 
@@ -46,18 +46,18 @@ async fn a_loss_is_found_at_the_start_or_by_a_backup_and_the_store_is_replaced()
 }
 
 #[tokio::test]
-async fn a_lone_node_names_the_file_and_serves_the_rest_if_told_to() {
-    let (mut cluster, _) = with_tables(1).await;
+async fn a_lone_node_waits_for_the_file_that_it_names() {
+    let (mut cluster, bucket) = with_tables(1).await;
     cluster[0].kill();
-    let (table, _) = lose_a_table(&cluster[0]);
+    let (table, bytes) = lose_a_table(&cluster[0]);
     cluster[0].spawn();
-    let missing = format!("{} is missing", table.file_name().unwrap().display());
+    let name = table.file_name().unwrap().to_str().unwrap();
     eventually!(cluster[0].log().contains("no other current replica"));
-    eventually!(cluster[0].client().is_blocked_by("n1", &missing).await);
+    eventually!(cluster[0].client().is_blocked_by("n1", name).await);
     cluster[0].kill();
-    cluster[0].set("storage.if_restored", "keep");
+    std::fs::write(table, bytes).unwrap();
     cluster.start_all().await;
-    assert!(cluster[0].is_ready().await);
+    assert_eq!(bucket.via(cluster.client()).census().await, [2000, 0, 0]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! What a coordinator does under its store's write lock: Put and Touch.
+//! What a coordinator does in one step of its store's owner: Put and Touch.
 //!
 //! 1. Take in what the client and any quorum read have seen.
 //! 2. Check the condition, and for an import its date.
