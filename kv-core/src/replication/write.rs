@@ -180,7 +180,7 @@ impl Coordinator<'_> {
         let dot = new.dot;
         debug_assert!(!stored.vector.covers(dot), "a dot is never reused");
         debug_assert!(
-            stamps.written_at > object.reach().written_at,
+            stamps.written_at >= object.reach().written_at.next(),
             "a write follows all that it has seen"
         );
         object.stamps.raise(stamps);
