@@ -38,7 +38,7 @@ pub struct Heads {
     trees: BTreeMap<u32, Tree>,
     /// The first key that is not in them yet.
     unloaded: Option<Vec<u8>>,
-    wear: Wear,
+    pub wear: Wear,
 }
 
 impl kv_store::State for Heads {}
@@ -148,18 +148,16 @@ impl Command<Heads> for Hash {
     }
 }
 
-/// Takes off the removals that a compaction has dealt with, and gives the wear that is left.
+/// Takes off the removals that a compaction has dealt with.
 pub struct Compacted(pub u64);
 
 impl Command<Heads> for Compacted {
-    type Reply = Wear;
+    type Reply = ();
 
-    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<Wear> {
-        if self.0 > 0 {
-            heads.wear.removed -= self.0;
-            batch.set_meta(REMOVED, &heads.wear.removed);
-        }
-        Ok(heads.wear)
+    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<()> {
+        heads.wear.removed -= self.0;
+        batch.set_meta(REMOVED, &heads.wear.removed);
+        Ok(())
     }
 }
 

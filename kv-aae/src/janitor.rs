@@ -36,7 +36,7 @@ impl Worker for Janitor {
         if let Some(fault) = db.fault() {
             node.fail(fault.and("the node stops, and recovers when it is started again"));
         }
-        let wear = owner.ask(Compacted(0)).await?;
+        let wear = owner.look(|heads| heads.wear).await?;
         let tidy = |_| async move {
             if owner.chore(move |db| compact(db, wear.removed)).await? {
                 owner.ask(Compacted(wear.removed)).await?;

@@ -90,7 +90,7 @@ impl Node {
 
     /// The report of whatever answers at an address. It learns nothing of this node.
     pub(crate) async fn report_at(&self, address: &str) -> Result<Report> {
-        let link = Link::remote(self.dialer().dial(address)?, self.cluster.get().cloned(), 0);
+        let link = Link::new(self.dialer().dial(address)?, self.cluster.get().cloned(), 0);
         let anonymous = Greeting { report: Report::default().to_wire(), view: None };
         Ok(Self::exchange(link, anonymous).await?.0)
     }

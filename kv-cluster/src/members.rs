@@ -71,7 +71,7 @@ impl Node {
     pub(crate) fn link(&self, name: &Name, for_pings: bool) -> Result<Link> {
         if *name == self.name {
             let starting = || Reason::NotReady.because("the node is starting");
-            return Ok(Link::local(self.local_routes.get().ok_or_else(starting)?.clone()));
+            return Ok(Link::new(self.local_routes.get().ok_or_else(starting)?.clone(), None, 0));
         }
         let unknown = || Reason::Unreachable.because(format!("the address of {name} is unknown"));
         let address = self.address_of(name).ok_or_else(unknown)?;
@@ -88,7 +88,7 @@ impl Node {
             },
         };
         let channel = if for_pings { channels.pings.clone() } else { channels.data.clone() };
-        Ok(Link::remote(channel, self.cluster.get().cloned(), slot.insert(channels).id))
+        Ok(Link::new(channel, self.cluster.get().cloned(), slot.insert(channels).id))
     }
 
     /// Calls a member, giving up when the time is over or the member is found to be down.

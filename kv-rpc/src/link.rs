@@ -80,17 +80,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn local(channel: Channel) -> Self {
-        Self { channel, cluster: None, connection: 0 }
-    }
-
-    pub fn remote(channel: Channel, cluster: Option<HeaderValue>, connection: u64) -> Self {
+    pub fn new(channel: Channel, cluster: Option<HeaderValue>, connection: u64) -> Self {
         Self { channel, cluster, connection }
     }
 
     /// To a member of another cluster, whose id may be empty at first contact.
     pub fn to_cluster(channel: Channel, id: &str) -> Self {
-        Self::remote(channel, HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()), 0)
+        Self::new(channel, HeaderValue::from_str(id).ok().filter(|id| !id.is_empty()), 0)
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use kv_cluster::{Node, Worker};
 use kv_gateway::Tokens;
 use kv_rpc::{Reloading, Tls};
-use kv_store::{Disk, on_disk};
+use kv_store::{Disk, Duty, Pool};
 
 use crate::settings::{Settings, bad_input};
 
@@ -79,20 +79,22 @@ impl Security {
         )))
     }
 
-    pub fn follow_files(&self, node: &Arc<Node>, disk: &Arc<dyn Disk>) {
+    pub fn follow_files(&self, node: &Arc<Node>, disk: &dyn Disk) -> Result<()> {
+        let pool = Arc::new(Pool::new(disk, Duty::Chore)?);
         for files in self.tls.iter().chain(&self.cluster_tls).cloned() {
-            node.spawn_worker(Follower { files, node: node.clone(), disk: disk.clone() });
+            node.spawn_worker(Follower { files, node: node.clone(), pool: pool.clone() });
         }
         if let Some(files) = self.tokens.clone() {
-            node.spawn_worker(Follower { files, node: node.clone(), disk: disk.clone() });
+            node.spawn_worker(Follower { files, node: node.clone(), pool: pool.clone() });
         }
+        Ok(())
     }
 }
 
 struct Follower<T> {
     files: Arc<Reloading<T>>,
     node: Arc<Node>,
-    disk: Arc<dyn Disk>,
+    pool: Arc<Pool>,
 }
 
 impl<T: Send + Sync + 'static> Worker for Follower<T> {
@@ -100,7 +102,7 @@ impl<T: Send + Sync + 'static> Worker for Follower<T> {
 
     async fn step(&mut self) -> kv_core::Result<Duration> {
         let (files, topic) = (self.files.clone(), self.files.names());
-        match on_disk(&*self.disk, move || files.reload()).await {
+        match self.pool.run(move || files.reload()).await {
             Ok(()) => self.node.clear_trouble(&topic),
             Err(error) => {
                 let remedy = "correct it; the last good version is in use meanwhile";

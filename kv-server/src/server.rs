@@ -113,7 +113,7 @@ impl Server {
         surroundings.clock.set_offset(settings.clock_offset_micros()?);
         let (cluster_id, tls) = (dir.cluster_id(), security.cluster_tls.clone());
         let node = Node::new(Identity { cluster_id, tls, ..identity }, surroundings);
-        security.follow_files(&node, &dir.disk);
+        security.follow_files(&node, &*dir.disk)?;
         let gateway = kv_gateway::Settings {
             tokens: security.tokens,
             calls_max: settings.gateway.max_calls.try_into()?,

@@ -17,5 +17,5 @@ pub use disk::{Disk, Duty, Threads, Work};
 pub use engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Thoroughness, Visit};
 pub use owner::{Command, Owner, Queue, State};
 pub use page::{Seen, clipped};
-pub use pool::on_disk;
+pub use pool::{Pool, on_disk};
 pub use rocks::{LocalDisk, inspect};

@@ -268,9 +268,22 @@ impl<S: State> Owner<S> {
         move || owner.upgrade().map(|of| [&of.commits, &of.syncs, &of.reads].map(Pool::busy_at))
     }
 
-    /// Fsyncs whatever has been submitted, and ends the engine's background work.
+    /// Reads the state between two commands.
+    pub async fn look<T: Send + 'static>(
+        self: &Arc<Self>,
+        at: impl FnOnce(&S) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.ask(Look(at)).await
+    }
+
+    /// Returns once all that has been committed is durable.
+    pub async fn secure(self: &Arc<Self>) -> Result<()> {
+        self.ask(Secure).await
+    }
+
+    /// Fsyncs what has been committed, and ends the engine's background work.
     pub async fn close(self: &Arc<Self>) -> Result<()> {
-        let synced = self.ask(Close).await;
+        let synced = self.secure().await;
         // Not as a chore, since it is what ends a chore that is running.
         let halted = self.read(|db| {
             db.halt();
@@ -286,9 +299,19 @@ fn refusal(cause: &Error) -> Error {
     reason.because(format!("its store is broken: {cause}"))
 }
 
-struct Close;
+struct Look<F>(F);
 
-impl<S> Command<S> for Close {
+impl<S, T: Send + 'static, F: FnOnce(&S) -> T + Send + 'static> Command<S> for Look<F> {
+    type Reply = T;
+
+    fn apply(self, state: &mut S, _: &mut Batch) -> Result<T> {
+        Ok(self.0(state))
+    }
+}
+
+struct Secure;
+
+impl<S> Command<S> for Secure {
     type Reply = ();
 
     fn must_sync(&self) -> bool {

@@ -14,7 +14,7 @@ struct Counts {
     finished: AtomicU64,
 }
 
-pub(crate) struct Pool {
+pub struct Pool {
     duty: Duty,
     threads: Box<dyn Threads>,
     counts: Arc<Counts>,
@@ -29,7 +29,7 @@ impl Pool {
         Ok(Self { duty, threads: disk.threads(duty)?, counts: Arc::default() })
     }
 
-    pub fn start(&self, work: impl FnOnce() + Send + 'static) {
+    pub(crate) fn start(&self, work: impl FnOnce() + Send + 'static) {
         let counts = self.counts.clone();
         counts.given.fetch_add(1, Ordering::Relaxed);
         self.threads.run(Box::new(move || {
@@ -53,7 +53,7 @@ impl Pool {
     }
 
     /// How much it has finished, if all of its threads are in use.
-    pub fn busy_at(&self) -> Option<u64> {
+    pub(crate) fn busy_at(&self) -> Option<u64> {
         let finished = self.counts.finished.load(Ordering::Relaxed);
         let waiting = self.counts.given.load(Ordering::Relaxed).saturating_sub(finished);
         (waiting >= self.duty.threads() as u64).then_some(finished)

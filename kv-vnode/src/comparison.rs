@@ -6,7 +6,6 @@
 //!
 //! Invariant: a missed write has a note before its store is off the list.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_cluster::Worker;
@@ -24,18 +23,17 @@ const SEGMENTS_PER_STEP: usize = 8;
 
 pub struct Comparison(pub Handle);
 
-/// Strikes a member off the list, if one is given, and gives the rest.
-struct StrikeOff(Option<Name>);
+/// Takes a member off the list of those still to be compared.
+struct StrikeOff(Name);
 
 impl Command<State> for StrikeOff {
-    type Reply = BTreeSet<Name>;
+    type Reply = ();
 
-    fn apply(self, State { notes, .. }: &mut State, batch: &mut Batch) -> Result<Self::Reply> {
+    fn apply(self, State { notes, .. }: &mut State, batch: &mut Batch) -> Result<()> {
         let mut members = notes.uncompared.clone();
-        if self.0.is_some_and(|member| members.remove(&member)) {
-            notes.set_uncompared(members.clone(), batch);
-        }
-        Ok(members)
+        members.remove(&self.0);
+        notes.set_uncompared(members, batch);
+        Ok(())
     }
 }
 
@@ -43,7 +41,7 @@ impl Worker for Comparison {
     const NAME: &'static str = "comparison";
 
     async fn step(&mut self) -> Result<Duration> {
-        let members = self.0.owner.ask(StrikeOff(None)).await?;
+        let members = self.0.owner.look(|state| state.notes.uncompared.clone()).await?;
         if members.is_empty() {
             return std::future::pending().await;
         }
@@ -71,6 +69,6 @@ impl Comparison {
                 }
             }
         }
-        owner.ask(StrikeOff(Some(member.clone()))).await.map(drop)
+        owner.ask(StrikeOff(member.clone())).await
     }
 }

@@ -10,7 +10,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,30 +18,13 @@ use kv_core::base::pace::{Work, rest};
 use kv_core::control::{Command, IfRestored};
 use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
-use kv_store::Batch;
 use proto::internal::{ExportRequest, Origin, Write};
 use tokio::time::Instant;
 
 use crate::handle::Handle;
-use crate::state::State;
 use crate::store::Store;
 
 const RECHECK: Duration = Duration::from_secs(1);
-
-/// Makes all that has been copied durable.
-struct Secure;
-
-impl kv_store::Command<State> for Secure {
-    type Reply = ();
-
-    fn must_sync(&self) -> bool {
-        Fsync::Refill.is_made()
-    }
-
-    fn apply(self, _: &mut State, _: &mut Batch) -> Result<()> {
-        Ok(())
-    }
-}
 
 pub struct Refill {
     handle: Handle,
@@ -79,7 +61,9 @@ impl Worker for Refill {
         node.clear_trouble("old copy");
         self.handle.note_what_no_tree_covers().await?;
         let asked = Instant::now();
-        self.handle.owner.ask(Secure).await?;
+        if Fsync::Refill.is_made() {
+            self.handle.owner.secure().await?;
+        }
         Fsync::Refill.relied_on(&node.name, asked);
         // The old copy may hold purged values, so it goes before a purge can count this node.
         self.remove_the_old_copy().await?;

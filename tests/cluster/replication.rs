@@ -42,7 +42,9 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
         for job in [&erase, &reap] {
             here.client.await_blocked(job, "y").await;
         }
-        assert!(here.client.is_blocked_by("y", "no address").await && there.census().await[0] > 0);
+        // A job can run into the cut before the link's watcher does.
+        eventually!(here.client.is_blocked_by("y", "no address").await);
+        assert!(there.census().await[0] > 0);
         set_link(LinkState::Open);
         for job in [&erase, &reap] {
             here.client.await_done(job).await;

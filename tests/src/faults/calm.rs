@@ -53,8 +53,8 @@ async fn await_rise(world: &mut World, metric: &'static str, by: u64) -> Result<
 
 async fn cleaning_needs_no_repair(world: &mut World) -> Result<(), String> {
     // Enough for each pair of stores to have begun and ended one.
-    let exchanges = 2 * (AAE * AAE) as u64;
-    await_rise(world, "ebb_exchanges_total", exchanges / 2).await?;
+    let exchanges = (AAE * AAE) as u64;
+    await_rise(world, "ebb_exchanges_total", exchanges).await?;
     let (client, before) = (&world.client(), world.machines.count("ebb_repairs_total").await);
     for bucket_type in TYPES {
         world.attend(put_all(client, bucket_type, "all")).await??;
@@ -76,7 +76,7 @@ async fn cleaning_needs_no_repair(world: &mut World) -> Result<(), String> {
     );
     in_the_end(world, || check_replicas(client, places)).await?;
     world.calm().await?;
-    await_rise(world, "ebb_exchanges_total", exchanges / 2).await?;
+    await_rise(world, "ebb_exchanges_total", exchanges).await?;
     match world.machines.count("ebb_repairs_total").await - before {
         0 => Ok(()),
         repairs => {

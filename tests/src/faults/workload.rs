@@ -34,6 +34,8 @@ pub struct Pace {
     keys_in_group: u32,
     /// The keys in use move on, so that the old ones lie undisturbed until they are checked.
     keys_move_every: Duration,
+    /// A fold costs as much as hundreds of other calls.
+    fold_rest: Duration,
 }
 
 impl Pace {
@@ -42,6 +44,7 @@ impl Pace {
         beat: VOLLEY,
         keys_in_group: 3,
         keys_move_every: Duration::from_secs(4),
+        fold_rest: Duration::from_millis(900),
     };
     /// A key gets about as many calls, and more of them fall on both sides of a fault.
     pub const SPARSE: Self = Self {
@@ -49,6 +52,7 @@ impl Pace {
         beat: Duration::from_secs(1),
         keys_in_group: 1,
         keys_move_every: Duration::from_secs(12),
+        fold_rest: Duration::from_secs(3),
     };
 }
 
@@ -243,7 +247,7 @@ impl Actor {
     }
 
     async fn fold(mut self, gateway: Gateway) {
-        while self.rest(20 * PAUSE).await {
+        while self.rest(self.shared.pace.fold_rest).await {
             let (kind, bucket) =
                 (KINDS.choose(&mut self.rng).unwrap(), BUCKETS.choose(&mut self.rng).unwrap());
             let place = Place { bucket_type: kind.name, bucket, key: String::new() };
