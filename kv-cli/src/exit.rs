@@ -90,3 +90,16 @@ pub fn report(error: &anyhow::Error, endpoint: &str) -> ExitCode {
     eprintln!("error: {}", crate::output::plain(&clauses.join(": ")));
     ExitCode::from(exit_code(code))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gateway_is_not_blamed_for_a_member_that_does_not_answer() {
+        let relayed = proto::to_status(Reason::NoAnswer.because("n2 did not answer"));
+        assert_eq!(explain(&relayed, "gateway:7700").1, "n2 did not answer");
+        let (_, own) = explain(&Status::cancelled("Timeout expired"), "gateway:7700");
+        assert!(own.starts_with("gateway:7700 did not answer"), "{own}");
+    }
+}

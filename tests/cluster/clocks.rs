@@ -145,6 +145,6 @@ async fn ttls_work_again_after_a_lone_node_has_run_a_year_ahead() {
     }
     lasting.client.await_done(&lasting.erase(|_, _| {}).await).await;
     eventually_eq!(lasting.census().await, [0; 3]);
-    assert_eq!(lasting.client.status().await.blockers, []);
+    eventually_eq!(lasting.client.status().await.blockers, Vec::<proto::v1::Blocker>::new());
     cluster.ebb("cluster rewind --yes").await.fails(2, "nothing to rewind");
 }

@@ -39,6 +39,9 @@ async fn a_node_gets_what_it_missed_and_no_fold_trusts_it_before() {
     assert!(
         !bucket.client.is_safe_to_stop("n1").await && bucket.client.is_safe_to_stop("n3").await
     );
+    let request = proto::v1::SafeToStopRequest { members: vec!["n1".into()] };
+    let reasons = bucket.client.cluster().safe_to_stop(request).await.unwrap().into_inner().reasons;
+    assert!(reasons.iter().all(|reason| !reason.contains("voters")), "n3 votes: {reasons:?}");
 
     cluster[2].kill();
     cluster[2].set("storage.reserve", "1MiB");

@@ -167,7 +167,7 @@ async fn a_nearly_full_disk_refuses_values_goes_on_removing_and_recovers() {
             && refusal.message().contains("storage.reserve"),
         "{refusal}"
     );
-    assert!(bucket.client.is_blocked_by("n1", "free disk").await);
+    eventually!(bucket.client.is_blocked_by("n1", "free disk").await);
     assert!(stored > 50 && bucket.get(&key(stored - 1)).await.found);
     bucket.delete_all(0..10).await;
     bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;

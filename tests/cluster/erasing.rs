@@ -245,3 +245,20 @@ async fn a_job_that_cannot_reach_a_store_returns_when_every_clock_is_past_its_st
     let started = at(bucket.client.job(&job).await.started_at);
     assert!(returned.since(started) >= std::time::Duration::from_millis(500));
 }
+
+#[tokio::test]
+async fn what_an_erase_has_counted_outlasts_a_power_cut() {
+    const KEYS: usize = 3000;
+    let mut cluster = Cluster::of(1).set("testing.power_cuts", "true").start().await;
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Keep)).await;
+    bucket.load(0..KEYS).await;
+    let job = bucket.erase(|erase, _| erase.rate_limit = Some(300)).await;
+    for cut_at in [300, 900, 1500] {
+        eventually!(cluster.client().job(&job).await.changed > cut_at);
+        cluster[0].kill();
+        cluster.start_all().await;
+    }
+    let job = cluster.client().await_done(&job).await;
+    assert!(job.changed <= KEYS as u64, "{job:?}");
+    assert_eq!(bucket.via(cluster.client()).census().await, [0, 0, KEYS as u64]);
+}

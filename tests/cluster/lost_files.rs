@@ -83,3 +83,20 @@ async fn what_was_set_aside_stays_if_the_replica_that_was_to_refill_it_is_lost_t
     cluster.start_all().await;
     eventually_eq!(bucket.agreeing(0..2000, ReplicaState::Live).await, 2000);
 }
+
+#[tokio::test]
+async fn a_corrupt_store_with_a_last_copy_is_gone_round_until_it_is_discarded() {
+    let (mut cluster, bucket) = with_tables(3).await;
+    bucket.client.create("single", Props { n_val: Some(1), ..Props::default() }).await;
+    cluster.await_views().await;
+    lose_a_table(&cluster[1]);
+    cluster.ebb("backup create backup").await.ok();
+    eventually!(bucket.client.is_blocked_by("n2", "no other node can replace").await);
+    bucket.load(2000..2100).await;
+    assert_eq!(bucket.count(|_| {}).await.count, 2100);
+
+    cluster[1].kill();
+    cluster[1].set("storage.if_restored", "discard");
+    cluster.start_all().await;
+    eventually_eq!(bucket.agreeing(0..2100, ReplicaState::Live).await, 2100);
+}

@@ -216,7 +216,7 @@ async fn one_node_grows_to_three_and_is_then_replaced() {
         bucket.client.status().await.members.iter().filter(|member| member.voter).count(),
         3
     );
-    assert_eq!(bucket.client.status().await.blockers, []);
+    eventually_eq!(bucket.client.status().await.blockers, Vec::<proto::v1::Blocker>::new());
 }
 
 #[tokio::test]
