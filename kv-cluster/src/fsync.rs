@@ -21,7 +21,9 @@ pub enum Fsync {
     Note,
     /// A store's, before it is listed as filled.
     Refill,
-    /// A new owner's, before the old one removes its records.
+    /// A new owner's, before a page of a transfer counts as sent.
+    Transfer,
+    /// A former owner's, before a page of a transfer counts as removed.
     Drain,
     /// A primary's, before a peer is told that its changes have arrived.
     Delivery,
@@ -35,13 +37,14 @@ impl Fsync {
     /// The target of the events that [`Fsync::relied_on`] makes.
     pub const TARGET: &str = "ebb::fsync";
 
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Write,
         Self::Marks,
         Self::Attest,
         Self::Handoff,
         Self::Note,
         Self::Refill,
+        Self::Transfer,
         Self::Drain,
         Self::Delivery,
         Self::RaftLog,

@@ -2,6 +2,9 @@
 //!
 //! Heads are sent first and values only where they are lacking, so a value crosses the network
 //! once, however many old owners hold it.
+//!
+//! Invariant: a page is durable at both ends before it is answered, since the job's cursor outlasts
+//! a power cut. A record left on a former owner would miss its delete, and come back from there.
 
 use std::collections::BTreeMap;
 
@@ -52,7 +55,7 @@ impl Handle {
         let page = self.read(move |store| store.moving_records(&seen, &request)).await?;
         let template = WriteRequest {
             origin: Origin::Transfer.into(),
-            sync: drains && Fsync::Drain.is_made(),
+            sync: Fsync::Transfer.is_made(),
             // Peers would never get a change whose record has gone from here.
             relay: drains && is_behind,
             view_version: view.topology.layout,
@@ -74,12 +77,12 @@ impl Handle {
                 })
             });
             sent.map_err(|error| error.reason.because(format!("sending to {target}: {error}")))?;
-            if drains {
-                Fsync::Drain.relied_on(target, asked);
-            }
+            Fsync::Transfer.relied_on(target, asked);
         }
         if drains {
+            let asked = Instant::now();
             self.owner.ask(RemoveDrained(page.records)).await?;
+            Fsync::Drain.relied_on(&store.node.name, asked);
         }
         Ok(response)
     }
@@ -135,6 +138,10 @@ impl Command<State> for RemoveDrained {
 
     fn bytes(&self) -> usize {
         self.0.iter().map(|(_, sent)| sent.object.body_bytes()).sum()
+    }
+
+    fn must_sync(&self) -> bool {
+        Fsync::Drain.is_made()
     }
 
     fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {

@@ -4,7 +4,7 @@
 //!    new, and every old owner sends the new ones what it holds.
 //! 2. Switch: the new owners answer reads. Writes still go to both, until every store knows.
 //! 3. Drain: a former owner refuses the partition, offers each record to the new owners once more,
-//!    and removes it when they have all fsynced it.
+//!    and removes it, durably, when they have all fsynced it.
 //!
 //! Each step has a layout of its own. A store's answer names its layout, and a gateway that is
 //! behind does the work again before it answers. Nothing is reaped meanwhile.

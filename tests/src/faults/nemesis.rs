@@ -363,9 +363,7 @@ impl World {
                     .filter(|fault| !before.contains(fault))
                     .for_each(|fault| self.count(schedule::name(fault)));
                 self.apply();
-                if due.is_empty() {
-                    workload.note_lull();
-                }
+                workload.note_faults(&due);
             }
             self.supervise()?;
             tokio::time::sleep(STEP).await;
