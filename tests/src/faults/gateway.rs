@@ -205,8 +205,8 @@ impl Gateway {
         Ok(status.members.iter().all(|member| member.ready))
     }
 
-    /// Lists a bucket's live keys. That is judged only if all members were ready and could reach
-    /// each other: like a read, a fold cannot know what was written on the far side of a partition.
+    /// Lists a bucket's live keys. That is judged only if all members were ready: like a read, a
+    /// fold cannot know what was written on the far side of a partition.
     pub async fn fold(&self, place: &Place) -> Result<(), Status> {
         let (began, were_all_ready, mut keys) = (now(), self.are_all_ready().await?, Vec::new());
         let request =
@@ -215,7 +215,7 @@ impl Gateway {
         while let Some(page) = pages.message().await? {
             keys.extend(page.keys.into_iter().map(|info| info.key));
         }
-        if were_all_ready && self.are_all_ready().await? && !self.history.was_split_since(began) {
+        if were_all_ready && self.are_all_ready().await? {
             self.record_done(place, Op::Found { keys }, Quorum::Fold, began);
         }
         Ok(())

@@ -120,35 +120,22 @@ impl Event {
 }
 
 #[derive(Default)]
-pub struct History {
-    events: Mutex<Vec<Event>>,
-    /// When the main cluster's network was last split.
-    split_until: Mutex<Stamp>,
-}
+pub struct History(Mutex<Vec<Event>>);
 
 impl History {
     /// Returns the event's number.
     pub fn record(&self, event: Event) -> usize {
-        let mut events = self.events.lock();
+        let mut events = self.0.lock();
         events.push(event);
         events.len() - 1
     }
 
     pub fn amend(&self, number: usize, edit: impl FnOnce(&mut Event)) {
-        edit(&mut self.events.lock()[number]);
-    }
-
-    pub fn set_split(&self, is_split: bool, now: Stamp) {
-        let until = &mut *self.split_until.lock();
-        *until = if is_split { Stamp::MAX } else { now.min(*until) };
-    }
-
-    pub fn was_split_since(&self, time: Stamp) -> bool {
-        *self.split_until.lock() >= time
+        edit(&mut self.0.lock()[number]);
     }
 
     pub fn events(&self) -> Vec<Event> {
-        self.events.lock().clone()
+        self.0.lock().clone()
     }
 }
 

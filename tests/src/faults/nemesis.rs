@@ -363,7 +363,9 @@ impl World {
                     .filter(|fault| !before.contains(fault))
                     .for_each(|fault| self.count(schedule::name(fault)));
                 self.apply();
-                workload.note_faults(&due);
+                if due.is_empty() {
+                    workload.note_lull();
+                }
             }
             self.supervise()?;
             tokio::time::sleep(STEP).await;

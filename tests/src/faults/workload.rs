@@ -18,7 +18,6 @@ use super::gateway::{CALL_LIMIT, Gateway, Read};
 use super::history::{Event, History, Op, Outcome, Place, Quorum, Site, Value};
 use super::kinds::{BUCKETS, KINDS, Kind};
 use super::machines::AAE;
-use super::schedule::Fault;
 use crate::{Client, at, eventually, now, seconds};
 
 const CALLERS: u64 = 12;
@@ -140,13 +139,9 @@ impl Workload {
         self.shared.is_held.store(is_held, Ordering::Relaxed);
     }
 
-    /// Says which passing faults are active from now on.
-    pub fn note_faults(&self, active: &[Fault]) {
-        let splits = |fault| matches!(fault, &Fault::Partition(..) | &Fault::OneWay { .. });
-        self.shared.history.set_split(active.iter().any(splits), now());
-        if active.is_empty() {
-            self.shared.faults_passed.notify_waiters();
-        }
+    /// Says that no passing fault is active any more.
+    pub fn note_lull(&self) {
+        self.shared.faults_passed.notify_waiters();
     }
 
     /// Returns when every job that it started is done.
