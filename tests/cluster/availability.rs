@@ -112,7 +112,8 @@ async fn pr_and_pw_count_primaries_only() {
 
     cluster[primaries[2]].pause();
     let (quorum, all, read_all) = tokio::join!(put("quorum"), put("all"), get("all"));
-    assert!(quorum.is_ok() && read_all.is_err());
+    quorum.unwrap();
+    read_all.unwrap_err();
     assert!(all.unwrap_err().message().contains("pw needs 3 primaries and has 2"));
     cluster.kill(&[primaries[2]]).await;
     let refusal = put("all").await.unwrap_err();

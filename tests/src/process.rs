@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -133,8 +134,11 @@ impl Process {
         self.child.take().unwrap().wait().unwrap()
     }
 
+    /// Returns once every thread has stopped; until then the process can still answer.
     pub fn pause(&self) {
         self.signal(Signal::SIGSTOP);
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(Pid::from_raw(self.pid().cast_signed())), flags).unwrap();
     }
 
     pub fn resume(&self) {
