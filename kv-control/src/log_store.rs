@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use kv_cluster::Fsync;
 use kv_core::control::IfRestored;
 use kv_core::{Name, Result};
-use kv_store::{Batch, Db, Disk, FamilySpec, Flow, LogDamage, Owner};
+use kv_store::{Batch, Db, Disk, FamilySpec, Flow, LogDamage, META, Owner};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, OptionalSend, RaftLogReader};
@@ -55,6 +55,10 @@ impl LogStore {
         let (mut db, mut batch) =
             (Db::open(disk, path, &[FamilySpec::named(LOG)], damage)?, Batch::default());
         db.check_files()?;
+        if !keeps {
+            // Or a member that cannot give its log to another would count towards the majority.
+            [LOG, META].into_iter().try_for_each(|family| db.check_blocks(family))?;
+        }
         let raft_id = db.meta("raft id")?.unwrap_or(new_id);
         batch.set_meta("raft id", &raft_id);
         db.prepare(&batch)?;
@@ -156,5 +160,36 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn purge(&mut self, up_to: LogIdOf<Types>) -> io::Result<()> {
         self.write(Write::Purge(up_to)).await
+    }
+}
+
+#[cfg(test)]
+#[expect(clippy::disallowed_methods, reason = "it damages a file of the real engine")]
+mod tests {
+    use openraft::testing::blank_ent;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn damage_to_old_entries_is_found_as_the_store_opens() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let disk = kv_store::LocalDisk::shared(16 << 20, false);
+        let open = |if_restored| LogStore::open(&disk, dir.path(), &"n1".into(), 1, if_restored);
+        let log = open(IfRestored::default()).unwrap();
+        let entries = (0..5000).map(|index| blank_ent::<Types>(1, 1, index));
+        log.write(Write::Append(entries.collect())).await.unwrap();
+        log.owner.chore(Db::flush).await.unwrap();
+        log.owner.close().await.unwrap();
+        drop(log);
+
+        let files = std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().path());
+        let tables = files.filter(|path| path.extension() == Some("sst".as_ref()));
+        let table = tables.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+        let mut bytes = std::fs::read(&table).unwrap();
+        bytes[12] ^= 1;
+        std::fs::write(table, bytes).unwrap();
+
+        assert_eq!(open(IfRestored::default()).err().unwrap().reason, kv_core::Reason::Corrupt);
+        assert_eq!(open(IfRestored::Keep).unwrap().durable_len(), 5000);
     }
 }

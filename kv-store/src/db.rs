@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use kv_core::layout::keys::KeyRange;
+use kv_core::layout::keys::{self, KeyRange};
 use kv_core::records::encoding::is_readable;
 use kv_core::{Error, Reason, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -191,6 +191,11 @@ impl Db {
 
     pub fn check_files(&self) -> Result<()> {
         self.note_damage(self.engine.check_files())
+    }
+
+    /// Reads a family to its end, to meet any damage in it now.
+    pub fn check_blocks(&self, family: Family) -> Result<()> {
+        self.scan(&[family], &keys::everything(), |_, _| Ok(Flow::Continue)).map(drop)
     }
 
     pub fn checkpoint(&self, into: &Path) -> Result<()> {

@@ -75,7 +75,7 @@ impl Drive {
         contents.stores.retain(|path, _| !path.starts_with(under));
     }
 
-    /// The damage is found as the store opens, or by one of its first reads after that.
+    /// The damage is found as the store opens, by one of its first reads, or by a scan of everything.
     pub(crate) fn corrupt(&self, store: &Path) {
         let reads = if self.0.chance(0.3) { 0 } else { self.0.below(200) as u32 };
         self.0

@@ -15,6 +15,7 @@ use crate::trace::TRACE;
 
 /// The chance that a sync is followed by a compaction of one family.
 const COMPACTION_CHANCE: f64 = 0.01;
+const GARBLED: &str = "storage failed: a block is garbled";
 
 pub struct Memory {
     pub platter: Arc<Platter>,
@@ -30,11 +31,7 @@ impl Memory {
         {
             tables.damage_after = tables.damage_after.map(|reads| reads.saturating_sub(1));
         }
-        ensure!(
-            self.tables.read().damage_after != Some(0),
-            Corrupt,
-            "storage failed: a block is garbled"
-        );
+        ensure!(self.tables.read().damage_after != Some(0), Corrupt, "{GARBLED}");
         self.platter.check_read()
     }
 }
@@ -55,6 +52,7 @@ impl Engine for Memory {
     ) -> Result<Flow> {
         self.check_read()?;
         let tables = self.tables.read();
+        let meets_damage = tables.damage_after.is_some() && ranges == [keys::everything()];
         let each = ranges
             .iter()
             .flat_map(|range| families.iter().map(|family| tables.range(family, range).peekable()));
@@ -66,6 +64,7 @@ impl Engine for Memory {
             let Some((key, value)) =
                 heads.min_by_key(|(key, _)| *key).and_then(|(_, least)| least.next())
             else {
+                ensure!(!meets_damage, Corrupt, "{GARBLED}");
                 return Ok(Flow::Continue);
             };
             if visit(key, value)? == Flow::Stop {
