@@ -134,7 +134,7 @@ impl Gateway {
         }
         stopping.iter().try_for_each(|name| view.topology.member(name).map(drop))?;
         let is_settled = |debts: &Debts| debts.owed.keys().all(|name| !self.node.is_storing(name));
-        let debts = self.node.replicas().debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?;
+        let debts = self.node.replicas().debts(&view, IN_FLIGHT_PATIENCE, is_settled).await?.debts;
         let is_ready =
             |name: &Name| self.node.contact(name).current().is_some_and(Report::is_ready);
         let is_current =

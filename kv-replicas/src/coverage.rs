@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use kv_core::layout::ring::Partition;
-use kv_core::replication::debt::Debts;
+use kv_core::replication::debt::{Debts, check_heard};
 use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Order, Output, Page, Position, Select};
 use kv_core::{Error, Name, Reason, Result, View};
 use proto::Wire;
 use proto::internal::FoldRequest;
 
+use crate::debts::Told;
 use crate::replicas::Replicas;
 
 /// How long a fold waits for some primary of each partition to be given what it has missed.
@@ -47,7 +48,8 @@ impl Replicas<'_> {
                 || readable.any(|name| debts.is_current(name, partition, ring))
         };
         let covers_all = |debts: &Debts| ring.partitions().all(|p| is_covered(debts, p));
-        let debts = self.debts(view, CATCH_UP_PATIENCE, covers_all).await?;
+        let Told { debts, silent, .. } = self.debts(view, CATCH_UP_PATIENCE, covers_all).await?;
+        check_heard(&silent, |name| view.topology.is_filled(name), ring, n_val)?;
         Ok(Exclusions { debts, ..Exclusions::default() })
     }
 

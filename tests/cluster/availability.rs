@@ -228,8 +228,8 @@ async fn handoff_keeps_the_deadline_and_the_index_entries() {
     let mut cluster = Cluster::of(4).without_exchanges().start().await;
     let bucket = cluster.client().create("t", Ttl::Backend.of(HOUR)).await;
     let primaries = primaries(&cluster, &bucket, "k").await;
-    let bucket = bucket.via(cluster.client_at(primaries[0]));
-    cluster.kill(&primaries[2..]).await;
+    let bucket = bucket.via(cluster.client_at(primaries[1]));
+    cluster.kill(&primaries[..1]).await;
     let indexed = |put: &mut v1::PutRequest| {
         (put.indexes, put.w) = (vec![entry("i", number(7))], Some("all".into()))
     };
@@ -240,12 +240,16 @@ async fn handoff_keeps_the_deadline_and_the_index_entries() {
     eventually_eq!(bucket.inspect("k").await.len(), 3);
     eventually_eq!(bucket.states("k").await, [ReplicaState::Live; 3]);
 
-    let bucket = bucket.via(cluster.client_at(primaries[2]));
-    cluster.kill(&primaries[..2]).await;
+    // A fold reads the first primary, once that is owed nothing.
+    eventually!(bucket.client.status().await.members.iter().all(|member| member.owes.is_empty()));
+    let index = Some(v1::IndexFilter { name: "i".into(), equals: number(7) });
+    assert_eq!(bucket.count(|filter| filter.index = index).await.count, 1);
+
+    let bucket = bucket.via(cluster.client_at(primaries[0]));
+    cluster.kill(&primaries[1..]).await;
     let alone = bucket.try_get("k", |get| get.r = Some("1".into())).await.unwrap();
     assert_eq!(
         (values(&alone.siblings), alone.siblings[0].expires_at),
         (vec!["v".to_owned()], deadline)
     );
-    assert_eq!(bucket.query("i", |query| query.equals = number(7)).await, ["k"]);
 }

@@ -164,6 +164,27 @@ async fn every_filter_gives_the_same_on_any_bucket_and_with_a_node_down() {
 }
 
 #[tokio::test]
+async fn a_fold_fails_while_a_write_may_be_known_only_to_nodes_that_are_down() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client_at(1).create("t", Props::default()).await;
+    cluster[0].pause();
+    for node in [1, 2] {
+        eventually!(!cluster.client_at(node).member("n1").await.up);
+    }
+    bucket.put("k", "v").await;
+    cluster[1].kill();
+    cluster[2].kill();
+    cluster[0].resume();
+
+    let bucket = bucket.via(cluster.client_at(0));
+    let count = async || bucket.try_erase(ChangeMethod::Count, |_, _| {}).await;
+    eventually_eq!(reason(count().await), "COVERAGE_INCOMPLETE");
+    assert!(count().await.unwrap_err().message().contains("known only to n2, n3"));
+    cluster.start_all().await;
+    assert_eq!(bucket.census().await, [1, 0, 0]);
+}
+
+#[tokio::test]
 async fn bad_filters_are_refused() {
     let cluster = Cluster::of(1).start().await;
     let bucket = cluster.client().bucket("", "b");

@@ -121,7 +121,7 @@ async fn the_page_turns_through_the_buckets_and_needs_no_quorum() {
     eventually!(cluster.client().is_blocked_by("n1", "no control quorum").await);
     assert_reads(
         &browse(&cluster, "", "status-page-without-quorum").await,
-        &["no control quorum", "a/10", "1 live"],
+        &["no control quorum", "a/*", "Not counted: a write may be known only to n2, n3"],
     );
 }
 

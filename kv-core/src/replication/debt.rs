@@ -7,11 +7,12 @@
 //! A note holds no value, so it revives nothing, and it has no time limit. A hint counts as a debt
 //! as well. Invariant: while a replica lacks an acknowledged write, each store that has it says so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::quorum::Quorum;
 use crate::layout::ring::{Partition, Ring};
 use crate::layout::tree;
-use crate::{Address, Name, Stamp};
+use crate::{Address, Name, Result, Stamp, ensure};
 
 /// As many as the largest ring has partitions, so a slice lies in one partition of any.
 const SLICES: u32 = 1024;
@@ -64,4 +65,26 @@ impl Debts {
     pub fn is_current(&self, store: &str, partition: Partition, ring: &Ring) -> bool {
         self.owed.get(store).is_none_or(|slices| !slices.touch(partition, ring))
     }
+}
+
+/// Fails if a write that a majority acknowledged may be on none of the stores that told their
+/// debts. Fallbacks count in a quorum, so any stores will do, and so will one that has lost its copy.
+pub fn check_heard(
+    silent: &BTreeSet<Name>,
+    is_filled: impl Fn(&Name) -> bool,
+    ring: &Ring,
+    n_val: u32,
+) -> Result<()> {
+    let unfilled = ring.nodes().iter().filter(|name| !is_filled(name));
+    let unheard: BTreeSet<_> = silent.iter().chain(unfilled).map(|name| &**name).collect();
+    // A lone replica is read itself, so it need not tell.
+    let majority = Quorum::Majority.of(ring.replicas(n_val)).max(2);
+    ensure!(
+        silent.is_empty() || unheard.len() < majority,
+        CoverageIncomplete,
+        "a write may be known only to {}, which cannot be asked or are being refilled; \
+         bring them back, or evict those that are lost",
+        Vec::from_iter(unheard).join(", ")
+    );
+    Ok(())
 }

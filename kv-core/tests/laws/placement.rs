@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kv_core::layout::placement::place;
 use kv_core::layout::ring::Ring;
+use kv_core::replication::debt::check_heard;
 use kv_core::replication::reap::{Fence, PROOF_LEASE, proof};
 use kv_core::{Name, Stamp};
 
@@ -65,4 +66,18 @@ fn a_store_that_is_cut_off_cannot_vouch_beyond_its_lease() {
     let reap_without_it = Fence { clock: agreed.plus(PROOF_LEASE), settled: agreed };
     assert!(reap_without_it.refuses(proof(later, agreed, Fence::default()), agreed.previous()));
     assert!(!reap_without_it.refuses(proof(later, agreed, reap_without_it), agreed.previous()));
+}
+
+#[test]
+fn a_fold_needs_to_hear_from_some_store_of_every_write_quorum() {
+    let ring = next(&Ring::default(), &nodes(7, 1));
+    let may_fold = |n_val, silent: &[&str], unfilled: &[&str]| {
+        let silent = silent.iter().copied().map(Name::from).collect();
+        check_heard(&silent, |name| !unfilled.contains(&&**name), &ring, n_val).is_ok()
+    };
+    assert!(may_fold(3, &["n1"], &[]) && may_fold(3, &["n1"], &["n1"]));
+    assert!(!may_fold(3, &["n1", "n5"], &[]) && !may_fold(3, &["n1"], &["n5"]));
+    assert!(may_fold(3, &[], &["n1", "n5"]), "what both have lost, nobody has");
+    assert!(may_fold(5, &["n1", "n5"], &[]) && !may_fold(5, &["n1", "n2", "n5"], &[]));
+    assert!(may_fold(1, &["n1"], &[]));
 }
