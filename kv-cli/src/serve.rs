@@ -4,10 +4,11 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kv_cluster::{Clock, Node, Random, Surroundings, system_time};
-use kv_server::{LogFormat, LogSettings, Server, Settings, Sources};
+use kv_server::{Descriptors, LogFormat, LogSettings, Server, Settings, Sources};
 use kv_store::LocalDisk;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -84,13 +85,21 @@ impl Flags {
 pub async fn serve(flags: Flags) -> Result<()> {
     let settings = flags.settings()?;
     start_logging(&settings.log)?;
-    let disk =
-        LocalDisk::shared(settings.storage.memory.0.try_into()?, settings.testing.power_cuts);
+    let (memory, descriptors) = (settings.storage.memory.0.try_into()?, claim_descriptors()?);
+    let disk = LocalDisk::within(memory, descriptors.tables(), settings.testing.power_cuts);
     let (clock, random) = (Clock::new(system_time), Random::from_system());
     let surroundings = Surroundings { clock, random, network: Arc::new(kv_rpc::Tcp) };
-    let server = Server::open(settings, surroundings, disk).await?;
+    let server = Server::open(settings, surroundings, disk, descriptors).await?;
     watch_signals(&server.node, flags)?;
     server.run().await
+}
+
+fn claim_descriptors() -> Result<Descriptors> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let limit = hard.min(Descriptors::AMPLE.0);
+    setrlimit(Resource::RLIMIT_NOFILE, limit, hard)
+        .context("cannot raise the limit on open files")?;
+    Ok(Descriptors(limit))
 }
 
 fn start_logging(settings: &LogSettings) -> Result<()> {

@@ -27,6 +27,8 @@ pub struct Contact {
 
     /// Its last report, which outlives it.
     pub report: Option<Arc<Report>>,
+    /// Whether it has reached this process, by whatever it knows as its address.
+    pub has_called: bool,
     pub(crate) sample: Option<ClockSample>,
 }
 

@@ -239,6 +239,7 @@ impl node_server::Node for PingService {
         let their_version = report.view_version;
         if node.others().contains(&report.name) {
             let remote = node.remote(&report.name);
+            remote.contact.lock().has_called = true;
             let known = remote.contact.lock().current().map(|known| known.member.address.clone());
             // Only our own pings show that we can reach it, unless it has moved: then its call
             // is how we find it.

@@ -32,7 +32,13 @@ impl Node {
         let sample =
             ClockSample { at: Instant::now(), clock: report.clock, uncertainty: Duration::ZERO };
         let since = report.clock.minus(self.clock.uptime());
-        Contact { up: true, since, report: Some(Arc::new(report)), sample: Some(sample) }
+        Contact {
+            up: true,
+            has_called: true,
+            since,
+            report: Some(Arc::new(report)),
+            sample: Some(sample),
+        }
     }
 
     fn is(&self, name: &Name, test: impl Fn(&Report) -> bool) -> bool {
@@ -106,6 +112,7 @@ impl Node {
         if *name != self.name && !remote.contact.lock().up {
             return Err(Reason::Unreachable.because(format!("{name} is down")));
         }
+        self.metrics.member_calls.inc();
         let link = self.link(name, false)?;
         let error = tokio::select! {
             answer = call(link) => match answer {

@@ -41,6 +41,7 @@ metrics! {
     request_seconds: Labelled<Histogram> = Family::new_with_constructor(latency),
         "Time taken by KeyValue calls, by call";
     request_errors: Labelled<Counter>, "KeyValue requests that failed, by reason";
+    member_calls: Counter, "Calls that this process has made to members, itself included";
     repairs: Counter, "Objects that this store lacked and got by repair";
     handoffs: Counter, "Hints that this store has handed to their primary";
     notes_settled: Counter, "Notes of missed writes that this store has seen through";

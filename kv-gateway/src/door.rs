@@ -1,5 +1,5 @@
 //! What every public call passes first: its token, its role, and the bounds on calls in progress
-//! and on the bytes of their requests. Nothing queues here; past a bound, a call is refused.
+//! and on the bytes that they hold. Nothing queues here; past a bound, a call is refused.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
 use crate::Gateway;
+use crate::budget::CHARGE;
 use crate::deadline::{self, Call};
 use crate::rooms::needs_no_token;
 use crate::tokens::{self, CALLER};
@@ -71,19 +72,23 @@ impl Door {
         };
         let room = gateway.rooms.enter(service, method)?;
         let is_fold = service == proto::v1::aae_fold_server::SERVICE_NAME;
-        let charge = gateway.rooms.charge();
+        let (is_open, may_refuse) =
+            (needs_no_token(service), Need::of(method).role == Role::Reader);
+        let charge = Arc::new(gateway.budget.charge());
         let request = request.map(|body| charge.clone().meter(body));
-        let Ok(response) = CALLER.scope(caller, routes.clone().oneshot(request)).await;
+        let call = CHARGE.scope(charge, routes.clone().oneshot(request));
+        let Ok(response) = CALLER.scope(caller, call).await;
         check_size(&response)?;
-        if !is_fold {
+        // An error has no body, and a health watch is idle by design.
+        if is_open || response.headers().contains_key(Status::GRPC_STATUS) {
             return Ok(response);
         }
-        // A streamed fold does its work as its response is read.
-        let keep_room = move |frame| {
-            let _kept = &room;
-            frame
+        let (head, body) = response.into_parts();
+        let body = match is_fold {
+            true => gateway.deliver_fold(body, room),
+            false => gateway.deliver(body, may_refuse).await?,
         };
-        Ok(response.map(|body| Body::new(http_body_util::BodyExt::map_frame(body, keep_room))))
+        Ok(http::Response::from_parts(head, body))
     }
 }
 

@@ -9,6 +9,7 @@ use kv_replicas::Lanes;
 use kv_rpc::Reloading;
 use tokio::sync::Semaphore;
 
+use crate::budget::Budget;
 use crate::read_repair::RepairQueue;
 use crate::rooms::Rooms;
 use crate::tokens::Tokens;
@@ -23,7 +24,7 @@ pub struct Settings {
     pub tokens: Option<Arc<Reloading<Tokens>>>,
     /// KeyValue calls in progress.
     pub calls_max: usize,
-    /// The bytes of all requests in progress.
+    /// The bytes of all requests and replies in progress.
     pub request_bytes_max: usize,
 }
 
@@ -31,6 +32,7 @@ pub struct Settings {
 pub struct Gateway {
     pub(crate) tokens: Option<Arc<Reloading<Tokens>>>,
     pub(crate) rooms: Arc<Rooms>,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) node: Arc<Node>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) repairs: RepairQueue,
@@ -41,7 +43,8 @@ impl Gateway {
     pub fn start(node: &Arc<Node>, settings: Settings) -> Self {
         register_series(&node.metrics);
         Self {
-            rooms: Arc::new(Rooms::new(settings.calls_max, settings.request_bytes_max)),
+            rooms: Arc::new(Rooms::new(settings.calls_max)),
+            budget: Budget::new(settings.request_bytes_max),
             tokens: settings.tokens,
             node: node.clone(),
             lanes: Lanes::start(node),

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use kv_core::base::limits;
 use kv_core::{Reason, Result};
 use prost::Message;
@@ -54,21 +55,29 @@ impl Gateway {
         within(REQUEST_LIMIT, "try again", self.get_one(request)).await
     }
 
+    /// Reads no further once a value does not fit in the reply, or in the budget.
     async fn get_batch(&self, requests: Vec<v1::GetRequest>) -> Result<v1::BatchGetResponse> {
         use v1::batch_get_result::Result::{Error, Response};
-        let (mut results, room) = (Vec::with_capacity(requests.len()), ReplyRoom::default());
-        let get = async |request: &v1::GetRequest| {
-            room.take(self.get_in_time(request.clone()).await?, "read this key in another")
-        };
-        for chunk in requests.chunks(GETS_AT_ONCE) {
-            let found = join_all(chunk.iter().map(get).collect::<Vec<_>>()).await.into_iter();
-            results.extend(
-                found.map(|result| v1::BatchGetResult {
-                    result: self.item(result, Response, Error),
-                }),
-            );
+        const OTHERWISE: &str = "read this key in another";
+        let (mut found, room) = (vec![None; requests.len()], ReplyRoom::default());
+        let get = |(at, request)| async move { (at, self.get_in_time(request).await) };
+        let mut gets =
+            stream::iter(requests.into_iter().enumerate()).map(get).buffer_unordered(GETS_AT_ONCE);
+        let mut of_the_rest = no_room(OTHERWISE);
+        while let Some((at, result)) = gets.next().await {
+            match result.map(|response| room.take(response, OTHERWISE)) {
+                Ok(Err(_full)) => break,
+                Err(error) if error.reason == Reason::Overloaded => {
+                    of_the_rest = error;
+                    break;
+                }
+                result => found[at] = Some(result.flatten()),
+            }
         }
-        Ok(v1::BatchGetResponse { results })
+        let item = |found: Option<_>| v1::BatchGetResult {
+            result: self.item(found.unwrap_or_else(|| Err(of_the_rest.clone())), Response, Error),
+        };
+        Ok(v1::BatchGetResponse { results: found.into_iter().map(item).collect() })
     }
 }
 
@@ -80,14 +89,15 @@ impl ReplyRoom {
     fn take<T: Message>(&self, response: T, otherwise: &str) -> Result<T> {
         let bytes = response.encoded_len();
         let charge = |used: usize| Some(used + bytes).filter(|&used| used <= limits::BATCH_BYTES);
-        let full = |_| {
-            Reason::ObjectTooLarge.because(format!("the batch's reply passes 32 MiB; {otherwise}"))
-        };
         self.0
             .try_update(Ordering::Relaxed, Ordering::Relaxed, charge)
             .map(|_| response)
-            .map_err(full)
+            .map_err(|_| no_room(otherwise))
     }
+}
+
+fn no_room(otherwise: &str) -> kv_core::Error {
+    Reason::ObjectTooLarge.because(format!("the batch's reply passes 32 MiB; {otherwise}"))
 }
 
 async fn within<T>(

@@ -1,8 +1,10 @@
 //! The public services. A gateway holds no data: it turns each call into calls on replicas.
 
 mod buckets;
+mod budget;
 mod deadline;
 mod delete;
+mod delivery;
 mod door;
 mod folds;
 mod gateway;

@@ -13,6 +13,7 @@ use kv_core::replication::replica::Replica;
 use kv_core::{Error, Reason, Result};
 
 use crate::Gateway;
+use crate::budget::hold;
 use crate::route::{Key, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,7 @@ impl Key {
                     Err(error) => cause = error,
                 }
                 if fetched {
+                    hold(copy.object.body_bytes())?;
                     break;
                 }
             }
@@ -115,6 +117,7 @@ impl Gateway {
         {
             match answer {
                 Ok(copy) => {
+                    hold(copy.as_ref().map_or(0, |copy| copy.object.body_bytes()))?;
                     tally.answer(target.is_primary(), copy.is_some());
                     copies.push((target, copy.unwrap_or_default()));
                 }

@@ -17,7 +17,6 @@ use tonic::transport::server::Connected;
 use crate::reload::Reloading;
 use crate::tls::Tls;
 
-const CONNECTIONS_MAX: usize = 4096;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Accepting fails when file descriptors run out, and would then spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -52,8 +51,9 @@ impl Listener {
         socket: Box<dyn Socket>,
         tls: Option<Arc<Reloading<Tls>>>,
         protocol: Protocol,
+        connections_max: usize,
     ) -> Self {
-        let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let room = Arc::new(Semaphore::new(connections_max));
         Self { socket, tls, protocol, room, handshakes: JoinSet::new() }
     }
 
@@ -80,13 +80,14 @@ impl Listener {
     }
 
     fn greet(&mut self, stream: Pin<Box<dyn Stream>>, caller: SocketAddr) {
-        let room = self.room.clone().try_acquire_owned();
+        let Ok(_room) = self.room.clone().try_acquire_owned() else {
+            return tracing::debug!(%caller, "there are too many connections");
+        };
         let acceptor: Option<TlsAcceptor> = self.tls.as_ref().map(|tls| match self.protocol {
             Protocol::Grpc => tls.get().grpc.clone(),
             Protocol::Web => tls.get().web.clone(),
         });
         self.handshakes.spawn(async move {
-            let _room = room.map_err(|_| io::Error::other("there are too many connections"))?;
             let stream: Pin<Box<dyn Stream>> = match acceptor {
                 Some(tls) => {
                     Box::pin(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??)

@@ -42,9 +42,22 @@ impl Health {
         }
     }
 
+    /// A name can lead to the process before this one for a while, and to stop another member
+    /// meanwhile could cost a quorum. That may be the one that has called, so one is not enough.
+    fn has_been_reached(&self) -> bool {
+        let (node, view) = (&self.node, self.node.view());
+        let others =
+            view.topology.members.iter().filter(|(name, m)| **name != node.name && m.has_state());
+        let up: Vec<_> = others.map(|(name, _)| node.contact(name)).filter(|c| c.up).collect();
+        up.is_empty() || 2 * up.iter().filter(|contact| contact.has_called).count() > up.len()
+    }
+
     fn judge(&mut self) -> bool {
         let node = &self.node;
         if !node.report().is_ready() || node.draining.is_cancelled() {
+            return false;
+        }
+        if self.able_since.is_none() && !self.has_been_reached() {
             return false;
         }
         let has_company = || node.view().ring().nodes().iter().all(|name| node.is_storing(name));
@@ -79,6 +92,8 @@ async fn readyz(State(health): State<Health>) -> impl IntoResponse {
     let troubles = health.node.report().troubles.into_values();
     let trouble = troubles.map(|trouble| format!("{}; {}", trouble.reason, trouble.remedy)).next();
     let why = trouble.or(health.node.serving().err().map(|error| error.message));
+    let unreached = || "most members have not reached it at its advertised address".to_owned();
+    let why = why.or_else(|| (!health.has_been_reached()).then(unreached));
     let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     (StatusCode::SERVICE_UNAVAILABLE, format!("not ready{why}\n"))
 }

@@ -1,6 +1,7 @@
 //! Assembles the services into a node, for the `ebb` binary and for the simulator alike.
 
 mod data_dir;
+mod descriptors;
 mod health;
 mod security;
 mod server;
@@ -10,5 +11,6 @@ mod upgrade;
 mod web;
 
 pub use data_dir::DataDir;
+pub use descriptors::Descriptors;
 pub use server::Server;
 pub use settings::{LogFormat, LogSettings, Settings, Sources};

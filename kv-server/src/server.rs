@@ -16,6 +16,7 @@ use kv_store::Disk;
 use tonic::service::Routes;
 
 use crate::data_dir::DataDir;
+use crate::descriptors::Descriptors;
 use crate::health::Health;
 use crate::security::{Port, Security};
 use crate::services::Services;
@@ -33,6 +34,7 @@ async fn bind(
     network: &dyn Network,
     settings: &Settings,
     security: &Security,
+    descriptors: Descriptors,
 ) -> Result<Listener> {
     let (node, tls) = (&settings.node, security.tls.clone());
     let (address, flag, tls, protocol) = match port {
@@ -45,7 +47,8 @@ async fn bind(
     let cannot = || format!("cannot listen on {address} (choose another {flag})");
     let resolved = network.resolve(address).await.with_context(cannot)?;
     resolved.iter().try_for_each(|&address| security.check(port, address))?;
-    Ok(Listener::new(network.listen(&resolved).await.with_context(cannot)?, tls, protocol))
+    let socket = network.listen(&resolved).await.with_context(cannot)?;
+    Ok(Listener::new(socket, tls, protocol, descriptors.connections(port)))
 }
 
 fn identity(settings: &Settings, cluster_port: &Listener) -> Result<Identity> {
@@ -99,10 +102,11 @@ impl Server {
         settings: Settings,
         surroundings: Surroundings,
         disk: Arc<dyn Disk>,
+        descriptors: Descriptors,
     ) -> Result<Self> {
         let is_gateway = settings.roles()?.contains(&Role::Gateway);
         let security = Security::load(&settings, is_gateway)?;
-        let bind = |port| bind(port, &*surroundings.network, &settings, &security);
+        let bind = |port| bind(port, &*surroundings.network, &settings, &security, descriptors);
         let ports = Ports {
             public: if is_gateway { Some(bind(Port::Public).await?) } else { None },
             cluster: bind(Port::Cluster).await?,

@@ -18,4 +18,4 @@ pub use engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Tho
 pub use owner::{Command, Owner, Queue, State};
 pub use page::{Seen, clipped};
 pub use pool::{Pool, on_disk};
-pub use rocks::{LocalDisk, inspect};
+pub use rocks::{LocalDisk, OPEN_TABLES_MAX, inspect};

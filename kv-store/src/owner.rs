@@ -188,18 +188,23 @@ impl<S: State> Owner<S> {
 
     fn step(&self, state: &mut S) -> Ready {
         let mut inbox = self.inbox.lock();
-        let (mut commands, mut bytes) = (Vec::from_iter(inbox.background.pop()), 0);
-        while bytes < STEP_BYTES
-            && let Some(command) = inbox.clients.pop()
-        {
-            bytes += command.0;
-            commands.push(command);
-        }
+        let (background, waiting) = (inbox.background.pop(), inbox.clients.commands.len());
         let refusal = inbox.broken.as_ref().map(refusal);
         drop(inbox);
-        let mut ready = Ready::default();
-        for (_, command) in commands {
-            command(refusal.clone().map_or(Ok(&mut *state), Err), &mut ready);
+        let mut run = |command: Waiting<S>, ready: &mut Ready| {
+            command(refusal.clone().map_or(Ok(&mut *state), Err), ready);
+        };
+        let (mut ready, mut asked) = (Ready::default(), 0);
+        background.into_iter().for_each(|(_, command)| run(command, &mut ready));
+        let batched = ready.batch.bytes();
+        for _ in 0..waiting {
+            let Some((bytes, command)) = self.inbox.lock().clients.pop() else { break };
+            run(command, &mut ready);
+            asked += bytes;
+            // A command can write far more than it brought.
+            if asked.max(ready.batch.bytes() - batched) >= STEP_BYTES {
+                break;
+            }
         }
         ready
     }

@@ -10,9 +10,10 @@ use kv_core::cluster::job::{Job, JobId};
 use kv_core::cluster::member::Role;
 use kv_core::control::Command;
 use kv_core::{Reason, Result, View};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 
+use crate::outlook::Outlook;
 use crate::run::Run;
 
 /// How often the health of other jobs' holders is looked at.
@@ -24,11 +25,13 @@ pub struct Dispatcher {
     node: Arc<Node>,
     running: BTreeMap<JobId, JoinHandle<()>>,
     turns: Arc<Semaphore>,
+    outlook: watch::Sender<Outlook>,
 }
 
 impl Dispatcher {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, running: BTreeMap::new(), turns: Arc::new(Semaphore::new(PAGES_AT_ONCE)) }
+        let turns = Arc::new(Semaphore::new(PAGES_AT_ONCE));
+        Self { node, running: BTreeMap::new(), turns, outlook: watch::Sender::default() }
     }
 
     fn should_claim(&self, job: &Job, view: &View) -> bool {
@@ -53,7 +56,7 @@ impl Dispatcher {
             claimed => claimed?,
         };
         if let Some(job) = node.view().jobs.get(&id).filter(|now| now.lease == job.lease + 1) {
-            let run = Run::new(node.clone(), job, self.turns.clone());
+            let run = Run::new(node.clone(), job, self.turns.clone(), self.outlook.subscribe());
             let stopping = node.stopping.clone();
             let task = async move {
                 stopping.run_until_cancelled(run.until_over()).await.unwrap_or_default()
@@ -71,6 +74,8 @@ impl Worker for Dispatcher {
         let node = self.node.clone();
         node.view_where(|view| !view.jobs.is_empty()).await;
         let view = node.serving()?.0;
+        let outlook = Outlook::of(&node);
+        self.outlook.send_if_modified(|known| std::mem::replace(known, outlook) != *known);
         self.running.retain(|_, task| !task.is_finished());
         for job in view.jobs.values() {
             if self.should_claim(job, &view) {

@@ -3,6 +3,7 @@
 mod backup;
 mod dispatch;
 mod eraser;
+mod outlook;
 mod pace;
 mod peer_parts;
 mod purge;

@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use kv_cluster::Node;
+use kv_core::base::pace::{until_blind_retry, until_next_look};
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Progress, Task};
 use kv_core::cluster::peer::ClusterId;
@@ -26,20 +27,19 @@ use parking_lot::Mutex;
 use proto::Wire;
 use proto::internal::ScrubRequest;
 use proto::internal::vnode_client::VnodeClient;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
+use crate::outlook::Outlook;
 use crate::pace::Pace;
 
 pub const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 pub const POLL: Duration = Duration::from_millis(200);
-/// A blocked job tries again after this even if its blockers look the same.
-const BLOCKED_RETRY: Duration = Duration::from_secs(60);
 /// For a call that rewrites or copies a whole store.
 pub const LONG_CALL: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn wait_longer(since: Instant) {
-    tokio::time::sleep(kv_core::base::pace::until_next_look(since.elapsed())).await;
+    tokio::time::sleep(until_next_look(since.elapsed())).await;
 }
 
 pub struct Run {
@@ -55,10 +55,16 @@ pub struct Run {
     /// The keys that its scans have turned up, on any replica.
     pub found: AtomicUsize,
     lease: u64,
+    outlook: watch::Receiver<Outlook>,
 }
 
 impl Run {
-    pub fn new(node: Arc<Node>, job: &Job, turns: Arc<Semaphore>) -> Self {
+    pub fn new(
+        node: Arc<Node>,
+        job: &Job,
+        turns: Arc<Semaphore>,
+        outlook: watch::Receiver<Outlook>,
+    ) -> Self {
         Self {
             node,
             id: job.id,
@@ -69,6 +75,7 @@ impl Run {
             parts: Mutex::default(),
             found: AtomicUsize::new(0),
             lease: job.lease,
+            outlook,
         }
     }
 
@@ -238,7 +245,7 @@ impl Run {
         let failures = std::mem::take(&mut *self.failures.lock());
         let began = Instant::now();
         loop {
-            let now = self.obstacles().await;
+            let (seen, now) = (Outlook::of(&self.node), self.obstacles().await);
             if now.is_empty() {
                 self.block(
                     failures
@@ -254,12 +261,20 @@ impl Run {
                 .await;
             }
             let has_gone = |old: &Blocker| now.iter().all(|blocker| blocker.holder != old.holder);
-            let should_retry = before.iter().any(has_gone) || began.elapsed() >= BLOCKED_RETRY;
+            let retry_at = began + until_blind_retry(self.node.view().jobs.len());
+            let should_retry = before.iter().any(has_gone) || Instant::now() >= retry_at;
             self.block(now);
             if should_retry {
                 return tokio::time::sleep(POLL).await;
             }
             wait_longer(began).await;
+            if seen.lacks_a_store() {
+                let mut outlook = self.outlook.clone();
+                tokio::select! {
+                    _ = outlook.wait_for(|outlook| *outlook != seen) => {}
+                    () = tokio::time::sleep_until(retry_at) => {}
+                }
+            }
         }
     }
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 use kv_cluster::{Tidying, Worker};
 use kv_core::base::limits::Room;
 use kv_core::layout::keys::{self, KeyRange};
-use kv_core::policy::garbage::{AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_compacting};
+use kv_core::policy::garbage::{
+    AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_bridging, is_worth_compacting,
+};
 use kv_core::policy::scope::Scope;
 use kv_core::records::encoding::decode_head;
 use kv_core::{Object, Reason, Result, Rules, View};
@@ -59,6 +61,22 @@ struct Littered {
     prefix: Vec<u8>,
     bytes: u64,
     ledger: Ledger,
+}
+
+impl Littered {
+    fn range(&self) -> KeyRange {
+        keys::starting_with(&self.prefix)
+    }
+
+    fn follows_a_cut(&self) -> bool {
+        self.bytes == AFTER_A_CUT
+    }
+}
+
+/// Buckets that share files, and so are compacted at once.
+struct Stretch {
+    range: KeyRange,
+    buckets: Vec<Littered>,
 }
 
 struct Garbage {
@@ -138,11 +156,7 @@ impl Handle {
         let mut garbage = self.owner.ask(FindGarbage { view: view.clone(), is_busy }).await?;
         let due = self.chore(move |store| {
             garbage.buckets.retain(|bucket| {
-                let range = keys::starting_with(&bucket.prefix);
-                is_worth_compacting(
-                    bucket.bytes,
-                    DATA.iter().map(|family| store.db.bytes_in(family, &range)).sum(),
-                )
+                is_worth_compacting(bucket.bytes, store.data_bytes(&bucket.range()))
             });
             let has_dead_hints = has_shed || garbage.among_the_hints;
             if has_dead_hints || garbage.in_the_log || !garbage.buckets.is_empty() {
@@ -152,25 +166,28 @@ impl Handle {
             if has_dead_hints {
                 store.db.compact(HINTS, &keys::everything(), Usual)?;
             }
-            Ok(garbage.buckets)
+            Ok(store.stretches(garbage.buckets))
         });
-        for bucket in due.await? {
-            self.tidy_bucket(&view, bucket).await?;
+        for Stretch { range, buckets } in due.await? {
+            // A compaction that began before a cut still writes what the cut covers.
+            let follows_a_cut = buckets.iter().any(Littered::follows_a_cut);
+            let thoroughness = if follows_a_cut { EveryFile } else { Usual };
+            self.chore(move |store| {
+                DATA.iter().try_for_each(|family| store.db.compact(family, &range, thoroughness))
+            })
+            .await?;
+            for bucket in buckets {
+                self.settle(&view, bucket).await?;
+            }
             self.store.node.metrics.janitor_compactions.inc();
         }
         Ok(())
     }
 
-    async fn tidy_bucket(&self, view: &Arc<View>, bucket: Littered) -> Result<()> {
-        let (range, follows_a_cut) =
-            (keys::starting_with(&bucket.prefix), bucket.bytes == AFTER_A_CUT);
-        // A compaction that began before a cut still writes what the cut covers.
-        let (thoroughness, whole) = (if follows_a_cut { EveryFile } else { Usual }, range.clone());
-        self.chore(move |store| {
-            DATA.iter().try_for_each(|family| store.db.compact(family, &whole, thoroughness))
-        })
-        .await?;
-        if follows_a_cut || is_spread_stalled(view.agreed()) {
+    /// What is left to do for a bucket that has been compacted.
+    async fn settle(&self, view: &Arc<View>, bucket: Littered) -> Result<()> {
+        let range = bucket.range();
+        if bucket.follows_a_cut() || is_spread_stalled(view.agreed()) {
             // Once a store knows a cut, each write sheds what it covers. Older records must
             // follow, or their trees would differ from a peer's for good.
             let is_due: IsDue = |rules, head, view| {
@@ -224,6 +241,30 @@ impl Handle {
 }
 
 impl Store {
+    fn data_bytes(&self, range: &KeyRange) -> u64 {
+        DATA.iter().map(|family| self.db.bytes_in(family, range)).sum()
+    }
+
+    /// Takes buckets in order. A type's shared ledger spans those of its buckets.
+    fn stretches(&self, buckets: Vec<Littered>) -> Vec<Stretch> {
+        let mut stretches = Vec::<Stretch>::new();
+        for bucket in buckets {
+            let range = bucket.range();
+            let is_near = |last: &&mut Stretch| {
+                let gap = last.range.end.clone()..range.start.clone();
+                gap.is_empty() || is_worth_bridging(self.data_bytes(&gap))
+            };
+            match stretches.last_mut().filter(is_near) {
+                Some(last) => {
+                    last.range.end = range.end.max(std::mem::take(&mut last.range.end));
+                    last.buckets.push(bucket);
+                }
+                None => stretches.push(Stretch { range, buckets: vec![bucket] }),
+            }
+        }
+        stretches
+    }
+
     fn expiries(
         &self,
         view: &View,

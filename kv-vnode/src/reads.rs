@@ -32,7 +32,7 @@ impl Store {
         let view = self.node.view();
         let now = self.stamp(&view)?;
         let read_at = self.proof(&view, now);
-        let read_one = |read: &Read| -> Result<Outcome> {
+        let read_one = |read: &Read| -> Result<(Outcome, usize)> {
             let slot = Slot::parse(&read.address, read.hint_for.as_deref())?;
             if slot.hint_for.is_none() && !request.inspect {
                 self.check_filled(&view)?;
@@ -40,16 +40,19 @@ impl Store {
                 view.check_whole(&self.node.name, slot.address.bucket_type(), &[partition])?;
             }
             let read_at = if slot.hint_for.is_some() { Stamp::MIN } else { read_at };
-            let replica = self
-                .peek(&slot, &view, read.head)?
-                .map(|object| (&Replica { object, read_at }).into());
-            Ok(Outcome { replica, ..Outcome::default() })
+            let object = self.peek(&slot, &view, read.head)?;
+            // The disk reads the values even for a head.
+            let values = object.iter().flat_map(|object| &object.siblings);
+            let value_bytes = values.map(|sibling| sibling.value_bytes as usize).sum();
+            let replica = object.map(|object| (&Replica { object, read_at }).into());
+            Ok((Outcome { replica, ..Outcome::default() }, value_bytes))
         };
         let (mut outcomes, mut room) =
             (Vec::with_capacity(request.reads.len()), Room::new(usize::MAX, BATCH_BYTES));
         for read in &request.reads {
-            let outcome = read_one(read).unwrap_or_else(Outcome::from);
-            room.take(outcome.replica.as_ref().map_or(0, |replica| replica.object.len()));
+            let (outcome, value_bytes) = read_one(read).unwrap_or_else(|error| (error.into(), 0));
+            let sent = outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
+            room.take(sent.max(value_bytes));
             outcomes.push(outcome);
             if room.is_full() {
                 break;

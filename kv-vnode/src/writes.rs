@@ -119,10 +119,13 @@ impl Command<State> for Apply {
             let (mut outcomes, mut room) =
                 (Vec::with_capacity(found.len()), Room::new(usize::MAX, BATCH_BYTES));
             for (write, found) in request.writes.iter().zip(found) {
+                let batched = txn.batch.bytes();
                 let applied = found.and_then(|found| apply(txn, write, found, &request));
                 let outcome =
                     Outcome { ticket: txn.ticket.take(), ..applied.unwrap_or_else(Outcome::from) };
-                room.take(outcome.replica.as_ref().map_or(0, |replica| replica.object.len()));
+                // Each index entry repeats the key, so a record can be a thousand times its request.
+                let answered = outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
+                room.take(answered.max(txn.batch.bytes() - batched));
                 outcomes.push(outcome);
                 if room.is_full() {
                     break;

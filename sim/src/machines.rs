@@ -127,7 +127,9 @@ impl Park {
         };
         let surroundings =
             Surroundings { clock: Clock::new(now), random, network: Arc::new(self.plug(machine)) };
-        let server = Server::open(settings, surroundings, Arc::new(drive)).await?;
+        let server =
+            Server::open(settings, surroundings, Arc::new(drive), kv_server::Descriptors::AMPLE)
+                .await?;
         self.at(machine).node = Some(server.node.clone());
         server.run().await
     }

@@ -2,17 +2,8 @@
 
 use ebb_tests::*;
 use proto::v1::{self, DeleteMode, Props};
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 
 use crate::*;
-
-/// Bytes that do not compress, so they can be found in a file as they are.
-fn noise(seed: usize, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    StdRng::seed_from_u64(seed as u64).fill_bytes(&mut bytes);
-    bytes
-}
 
 fn marker(seed: usize) -> Vec<u8> {
     noise(seed, 32)

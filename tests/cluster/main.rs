@@ -32,6 +32,7 @@ mod restoring;
 mod round_trip;
 mod security;
 mod serving;
+mod shapes;
 mod status_page;
 mod touching;
 mod upgrade;
@@ -41,6 +42,8 @@ use std::time::Duration;
 
 use ebb_tests::{Bucket, Builder, Cluster, Proxy, eventually, now, seconds};
 use proto::v1::{DeleteMode, Props, PutRequest};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -80,6 +83,13 @@ fn deleting(mode: DeleteMode) -> Props {
 fn aged(put: &mut PutRequest, age: i64) {
     put.last_modified =
         proto::time::timestamp(now().minus(Duration::from_secs(age.unsigned_abs())));
+}
+
+/// Bytes that do not compress, so they can be found in a file as they are.
+fn noise(seed: usize, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    StdRng::seed_from_u64(seed as u64).fill_bytes(&mut bytes);
+    bytes
 }
 
 fn on_all_replicas(put: &mut PutRequest) {

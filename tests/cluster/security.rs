@@ -373,21 +373,3 @@ async fn callers_that_wait_for_a_job_leave_room_to_cancel_it() {
     let cancelled = bucket.client.jobs().cancel_job(cancel).await.unwrap();
     assert_eq!(cancelled.get_ref().state(), v1::JobState::Cancelled);
 }
-
-#[tokio::test]
-async fn a_streamed_fold_keeps_its_room_until_it_is_read() {
-    let cluster = Cluster::of(1).start().await;
-    let bucket = cluster.client().bucket("", "b");
-    bucket.load(0..100).await;
-    // With no window to send into, no stream can end.
-    let endpoint = kv_rpc::endpoint(&cluster[0].public).unwrap().initial_stream_window_size(1);
-    let (slow, mut streams) = (Client::over(&endpoint, None), Vec::new());
-    let request =
-        v1::FindKeysRequest { filter: Some(bucket.filter()), page_size: 1, ..Default::default() };
-    for _ in 0..32 {
-        streams.push(slow.folds().find_keys(request.clone()).await.unwrap());
-    }
-    assert_eq!(reason(bucket.client.folds().find_keys(request.clone()).await), "OVERLOADED");
-    drop(streams);
-    eventually!(bucket.client.folds().find_keys(request.clone()).await.is_ok());
-}

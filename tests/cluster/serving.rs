@@ -100,6 +100,21 @@ async fn a_node_that_is_not_an_initial_member_joins_through_them() {
 }
 
 #[tokio::test]
+async fn a_node_is_not_ready_before_the_others_have_reached_it() {
+    let builder = Cluster::of(2).member("front", &[("node.roles", "gateway")]);
+    let (mut cluster, proxy) = crate::with_proxy(builder).await;
+    cluster.kill(&[2]).await;
+    proxy.set_between(0, 2, LinkState::Cut);
+    proxy.spawn(&mut cluster, 2);
+    let says = async |cluster: &Cluster, why| {
+        cluster[2].http_get("/readyz").await.is_some_and(|(_, body)| body.contains(why))
+    };
+    eventually!(says(&cluster, "have not reached it").await);
+    proxy.set(LinkState::default());
+    eventually!(cluster[2].is_ready().await);
+}
+
+#[tokio::test]
 async fn a_node_whose_log_cannot_be_written_serves_and_stops() {
     let cluster = Cluster::of(1).stopped();
     let (reader, log) = std::io::pipe().unwrap();

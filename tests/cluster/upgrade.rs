@@ -18,7 +18,7 @@ fn place(node: &mut Process, host: usize, fixture: &std::path::Path) {
 /// Answers as the earlier release does, which knows no call of the present protocol.
 async fn earlier_release_at(address: &str) -> JoinSet<()> {
     let socket = tokio::net::TcpListener::bind(address).await.unwrap();
-    let mut listener = Listener::new(Box::new(socket), None, Protocol::Grpc);
+    let mut listener = Listener::new(Box::new(socket), None, Protocol::Grpc, 64);
     JoinSet::from_iter([async move {
         let (routes, never) = (tonic::service::Routes::default(), Default::default());
         Tcp.serve(&mut listener, Channel::to(routes), &never).await.unwrap();

@@ -48,6 +48,8 @@ pub struct Process {
     home: PathBuf,
     /// Written to its configuration file at each start.
     pub settings: BTreeMap<String, String>,
+    /// The soft and the hard limit on its open files.
+    pub open_files: Option<(u32, u32)>,
     child: Option<Child>,
 }
 
@@ -72,6 +74,7 @@ impl Process {
             log_path: root.join(format!("{name}.log")),
             home: root.join(name),
             settings: BTreeMap::new(),
+            open_files: None,
             child: None,
         }
     }
@@ -90,6 +93,10 @@ impl Process {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(binary());
+        if let Some((soft, hard)) = self.open_files {
+            command = Command::new("prlimit");
+            command.arg(format!("--nofile={soft}:{hard}")).arg(binary());
+        }
         command.args(["serve", "--name", &self.name, "--listen", &self.public]);
         command.args(["--cluster-listen", &self.cluster, "--http-listen", &self.http]);
         command.arg("--data-dir").arg(&self.dir).arg("--config").arg(self.write_settings());
@@ -248,6 +255,12 @@ impl Process {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
         std::time::Duration::from_millis(10 * ticks.sum::<u64>())
+    }
+
+    /// To files and sockets alike.
+    pub fn bytes_written(&self) -> u64 {
+        let io = std::fs::read_to_string(format!("/proc/{}/io", self.pid())).unwrap();
+        io.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse().unwrap()
     }
 
     pub fn disk_bytes(&self) -> u64 {

@@ -27,6 +27,12 @@ pub fn until_next_look(waited: Duration) -> Duration {
     (waited / 2).clamp(Duration::from_millis(200), Duration::from_secs(2))
 }
 
+/// When a blocked job goes round again although its blockers look the same. However many jobs
+/// there are, that comes to ten rounds a minute.
+pub fn until_blind_retry(active_jobs: usize) -> Duration {
+    Duration::from_secs(6 * active_jobs.max(10) as u64)
+}
+
 /// How many keys of a page to write at once. A client's write waits behind them.
 pub fn turn_keys(is_busy: bool) -> usize {
     if is_busy { 96 } else { usize::MAX }

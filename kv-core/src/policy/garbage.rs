@@ -28,6 +28,12 @@ pub fn is_worth_compacting(garbage_bytes: u64, range_bytes: u64) -> bool {
     garbage_bytes > 0 && (range_bytes <= SMALL_RANGE_BYTES || garbage_bytes >= range_bytes / 10)
 }
 
+/// A compaction rewrites whole files, so two ranges with this little between them would each
+/// rewrite the other.
+pub fn is_worth_bridging(gap_bytes: u64) -> bool {
+    gap_bytes <= SMALL_RANGE_BYTES
+}
+
 /// Bytes that were stored in one stretch of time, taken to be spread evenly over their dates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Intake {

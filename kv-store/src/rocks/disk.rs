@@ -18,8 +18,12 @@ use crate::disk::{Disk, Duty, Threads, Work};
 use crate::engine::{Engine, Family, FamilySpec, LogDamage, META};
 use crate::files;
 
+/// What a store keeps open, if it may.
+pub const OPEN_TABLES_MAX: u32 = 512;
+
 pub struct LocalDisk {
     budget: Budget,
+    open_tables: u32,
     loses_unsynced: bool,
 }
 
@@ -27,7 +31,12 @@ impl LocalDisk {
     /// All the stores that it opens share `memory` bytes. With `loses_unsynced` the end of the
     /// process takes what a loss of power could, which is for tests.
     pub fn shared(memory: usize, loses_unsynced: bool) -> Arc<dyn Disk> {
-        Arc::new(Self { budget: Budget::new(memory), loses_unsynced })
+        Self::within(memory, OPEN_TABLES_MAX, loses_unsynced)
+    }
+
+    /// The same, with a bound on the tables that each store keeps open.
+    pub fn within(memory: usize, open_tables: u32, loses_unsynced: bool) -> Arc<dyn Disk> {
+        Arc::new(Self { budget: Budget::new(memory), open_tables, loses_unsynced })
     }
 }
 
@@ -35,7 +44,7 @@ impl LocalDisk {
 /// that `was_closed`, as a checkpoint is, has no table beyond those that it lists.
 pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db> {
     let mut options = rocksdb::Options::default();
-    options.set_max_open_files(512);
+    options.set_max_open_files(OPEN_TABLES_MAX.cast_signed());
     options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
     let families = [families, &[META]].concat();
     let rocks = Rocks::new(
@@ -57,7 +66,7 @@ impl Disk for LocalDisk {
         specs: &[FamilySpec],
         damage: LogDamage,
     ) -> Result<Box<dyn Engine>> {
-        let mut options = self.budget.db_options(damage).map_err(failed)?;
+        let mut options = self.budget.db_options(damage, self.open_tables).map_err(failed)?;
         options.set_manual_wal_flush(self.loses_unsynced);
         let family = |spec: &FamilySpec| {
             ColumnFamilyDescriptor::new(spec.name, self.budget.family_options(spec))

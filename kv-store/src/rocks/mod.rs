@@ -10,4 +10,4 @@ mod filter;
 mod handle;
 mod options;
 
-pub use disk::{LocalDisk, inspect};
+pub use disk::{LocalDisk, OPEN_TABLES_MAX, inspect};

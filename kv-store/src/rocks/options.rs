@@ -30,7 +30,11 @@ impl Budget {
         Self { cache, write_buffers }
     }
 
-    pub(crate) fn db_options(&self, damage: LogDamage) -> Result<Options, rocksdb::Error> {
+    pub(crate) fn db_options(
+        &self,
+        damage: LogDamage,
+        open_tables: u32,
+    ) -> Result<Options, rocksdb::Error> {
         // Otherwise each write-ahead log holds tens of megabytes, however little is in it.
         let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
         options.set_wal_recovery_mode(match damage {
@@ -42,7 +46,7 @@ impl Budget {
         options.set_write_buffer_manager(&self.write_buffers);
         options.set_max_total_wal_size(256 * MIB as u64);
         options.set_max_background_jobs(4);
-        options.set_max_open_files(512);
+        options.set_max_open_files(open_tables.cast_signed());
         options.set_bytes_per_sync(MIB as u64);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
@@ -64,6 +68,10 @@ impl Budget {
             table.set_partition_filters(true);
             options.set_memtable_whole_key_filtering(true);
             options.set_memtable_prefix_bloom_ratio(0.02);
+        } else {
+            // A table's index is built in memory, and would otherwise hold a whole key for each block.
+            table.set_index_block_restart_interval(16);
+            table.set_metadata_block_size(32 << 10);
         }
         options.set_block_based_table_factory(&table);
         options.set_write_buffer_size(if spec.holds_values { 48 * MIB } else { 12 * MIB });

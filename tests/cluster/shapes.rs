@@ -1,0 +1,184 @@
+//! Legal loads of awkward shapes. Each test counts work or memory, never time.
+
+use std::time::Duration;
+
+use ebb_tests::*;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use proto::v1::{self, DeleteMode, Props};
+use tokio::net::TcpStream;
+use tonic::{Status, Streaming};
+
+use crate::*;
+
+const MIB: usize = 1 << 20;
+const CALLS: &str = "ebb_member_calls_total";
+
+/// A client that gives the gateway no window to send its replies into.
+fn deaf_client(node: &Process) -> Client {
+    Client::over(&kv_rpc::endpoint(&node.public).unwrap().initial_stream_window_size(1), None)
+}
+
+/// Returns at the reply's headers.
+async fn begin_get(bucket: &Bucket, key: &str) -> Result<Streaming<v1::GetResponse>, Status> {
+    let mut grpc = tonic::client::Grpc::new(bucket.client.0.clone());
+    grpc.ready().await.unwrap();
+    let (request, path) = (bucket.get_request(key), "/ebb.v1.KeyValue/Get".parse().unwrap());
+    let codec = tonic_prost::ProstCodec::default();
+    Ok(grpc.server_streaming(tonic::Request::new(request), path, codec).await?.into_inner())
+}
+
+#[tokio::test]
+async fn replies_that_nobody_reads_are_bounded_and_then_dropped() {
+    let cluster = Cluster::of(1).start().await;
+    let (bucket, value) = (cluster.client().bucket("", "b"), noise(0, 16 * MIB));
+    bucket.client.key_value().put(bucket.put_request("large", &value)).await.unwrap();
+    bucket.put("small", "v").await;
+
+    let deaf = bucket.via(deaf_client(&cluster[0]));
+    let gets = futures::future::join_all((0..100).map(|_| begin_get(&deaf, "large"))).await;
+    let (unread, refused): (Vec<_>, Vec<_>) = gets.into_iter().partition(Result::is_ok);
+    assert!(!unread.is_empty() && refused.len() >= 50, "{} were taken", unread.len());
+    assert!(refused.into_iter().all(|refusal| reason(refusal) == "OVERLOADED"));
+    assert_eq!(bucket.values("small").await, ["v"]);
+    let peak = cluster[0].memory("VmHWM");
+    assert!(peak < 800, "{peak} MiB");
+
+    let is_whole = |got: v1::GetResponse| got.siblings[0].value == value;
+    eventually!(bucket.try_get("large", |_| {}).await.is_ok_and(is_whole));
+    drop(unread);
+}
+
+#[tokio::test]
+async fn a_batch_get_stops_reading_when_its_reply_is_full() {
+    use v1::batch_get_result::Result::{Error, Response};
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    bucket.client.key_value().put(bucket.put_request("k", noise(0, 8 * MIB))).await.unwrap();
+
+    let before = cluster[0].metric(CALLS).await;
+    let batch = v1::BatchGetRequest { requests: vec![bucket.get_request("k"); 500] };
+    let results = bucket.client.key_value().batch_get(batch).await.unwrap().into_inner().results;
+    // A value of this size takes a call of its own.
+    let calls = cluster[0].metric(CALLS).await - before;
+    assert!(calls < 100.0, "{calls} calls");
+    let count =
+        |is_it: fn(&_) -> bool| results.iter().flat_map(|r| &r.result).filter(|r| is_it(r)).count();
+    assert_eq!(count(|result| matches!(result, Response(got) if got.found)), 3);
+    assert_eq!(count(|result| matches!(result, Error(e) if e.reason == "OBJECT_TOO_LARGE")), 497);
+}
+
+#[tokio::test]
+async fn streams_that_nobody_reads_keep_out_no_job_and_give_their_room_up() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    bucket.load(0..100).await;
+    let (deaf, mut streams) = (deaf_client(&cluster[0]), Vec::new());
+    let request =
+        v1::FindKeysRequest { filter: Some(bucket.filter()), page_size: 1, ..Default::default() };
+    let refusal = loop {
+        match deaf.folds().find_keys(request.clone()).await {
+            Ok(stream) => streams.push(stream.into_inner()),
+            refusal => break refusal,
+        }
+        assert!(streams.len() < 100, "a stream holds no room");
+    };
+    assert_eq!(reason(refusal), "OVERLOADED");
+    assert!(streams.len() >= 32);
+    bucket.sibling("other").erase(|_, _| {}).await;
+    eventually!(bucket.client.folds().find_keys(request.clone()).await.is_ok());
+
+    // One that was ended must not look complete.
+    let mut failures = Vec::new();
+    for stream in streams {
+        match futures::TryStreamExt::try_collect::<Vec<_>>(stream).await {
+            Ok(pages) => assert_eq!(pages.iter().flat_map(|page| &page.keys).count(), 100),
+            failure => failures.push(reason(failure)),
+        }
+        if !failures.is_empty() {
+            break;
+        }
+    }
+    assert_eq!(failures, ["DEADLINE_EXCEEDED"]);
+}
+
+#[tokio::test]
+async fn idle_connections_take_no_descriptor_that_a_store_needs() {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    for (hard_limit, has_room) in [(1024, false), (8192, true)] {
+        let mut cluster = Cluster::of(1).stopped();
+        cluster[0].open_files = Some((1024, hard_limit));
+        cluster.start_all().await;
+        let bucket = cluster.client().bucket("", "b");
+        bucket.load(0..10).await;
+        let mut idle = Vec::new();
+        for _ in 0..1100 {
+            idle.push(TcpStream::connect(&cluster[0].public).await.unwrap());
+        }
+        assert_eq!(bucket.via(cluster.client()).try_get("k", |_| {}).await.is_ok(), has_room);
+        // A purge makes the store open new files.
+        bucket.client.await_done(&bucket.erase(|erase, _| erase.purge = true).await).await;
+        assert!(cluster[0].is_ready().await);
+    }
+}
+
+#[tokio::test]
+async fn index_entries_that_repeat_long_keys_are_written_a_little_at_a_time() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let long_key = |at: usize| format!("{at:04000}");
+    let put = |at| v1::PutRequest {
+        indexes: (0..1000).map(|term| entry("i", number(term))).collect(),
+        ..bucket.put_request(&long_key(at), "v")
+    };
+    let batch = v1::BatchPutRequest { requests: (0..300).map(put).collect() };
+    bucket.client.key_value().batch_put(batch).await.unwrap();
+    let [stored, ..] = bucket.census().await;
+    assert!(stored > 0);
+    bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
+    let peak = cluster[0].memory("VmHWM");
+    assert!(peak < 600, "{peak} MiB");
+}
+
+#[tokio::test]
+async fn garbage_in_many_buckets_costs_about_one_rewrite() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Keep)).await;
+    let spread = |at: usize, put: &mut v1::PutRequest| {
+        (put.bucket, put.key) = ((at / 2).to_string(), ["kept", "lost"][at % 2].to_owned());
+        put.value = noise(at, 10_000).into();
+    };
+    bucket.load_with(0..4000, spread).await;
+
+    let before = cluster[0].bytes_written();
+    let erase = bucket.sibling("").erase(|_, filter| filter.key_prefix = Some("lost".into())).await;
+    bucket.client.await_done(&erase).await;
+    eventually!(cluster[0].disk_bytes() < 30 * MIB as u64);
+    let written = (cluster[0].bytes_written() - before) / MIB as u64;
+    assert!(written < 200, "{written} MiB");
+    assert_eq!(bucket.sibling("").census().await, [2000, 0, 2000]);
+}
+
+#[tokio::test]
+async fn jobs_that_wait_for_a_node_ask_nobody() {
+    let mut cluster = Cluster::of(3).set("cluster.ring_size", "8").start().await;
+    let (client, mut jobs) = (cluster.client(), Vec::new());
+    cluster.kill(&[2]).await;
+    let erase = async |at: usize| client.bucket("", &at.to_string()).erase(|_, _| {}).await;
+    for first in (0..600).step_by(20) {
+        jobs.extend(futures::future::join_all((first..first + 20).map(erase)).await);
+    }
+    for job in &jobs {
+        client.await_blocked(job, "n3").await;
+    }
+    // To look at the stores every two seconds would take 6,000 calls.
+    let before = cluster.sum(CALLS).await;
+    client.await_agreed(now().plus(Duration::from_secs(10))).await;
+    let calls = cluster.sum(CALLS).await - before;
+    assert!(calls < 1200.0, "{calls} calls");
+
+    cluster.start_all().await;
+    for job in &jobs {
+        client.await_done(job).await;
+    }
+}
