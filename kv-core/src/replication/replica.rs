@@ -99,8 +99,9 @@ pub fn accept(
             });
         }
     }
-    let dead_on_arrival =
-        stored.is_none() && !copy.object.is_tombstone() && rules.is_spent(&after, agreed);
+    // No reap takes a dropped tombstone, and the drop's compaction may be over.
+    let dead_on_arrival = rules.expiry.is_dropped(after.stamps)
+        || (stored.is_none() && !copy.object.is_tombstone() && rules.is_spent(&after, agreed));
     Ok((after != *before && !dead_on_arrival).then_some(after))
 }
 

@@ -9,6 +9,7 @@ use kv_core::policy::expiry::{Agreed, Cut, Cuts};
 use kv_core::policy::garbage::Ledger;
 use kv_core::policy::props::Props;
 use kv_core::records::object::Stamps;
+use kv_core::replication::replica::{Guard, Replica, accept};
 use kv_core::{Name, Object, Rules, Sibling, Stamp};
 use proptest::prelude::*;
 
@@ -145,4 +146,24 @@ fn the_janitor_sheds_only_the_cut_siblings_that_nothing_else_would() {
     }
     // A later delete raised the record's stamps. No sweep follows a drop.
     assert!(is_shed(dropping, &[5], 15) && !is_shed(expiring, &[5], 15));
+}
+
+#[test]
+fn a_tombstone_from_before_a_drop_is_not_stored_again() {
+    let none = Props::default();
+    let rules = Rules::new(&none, &none, Cuts(vec![Cut::dropping(Stamp(100))]));
+    let tombstone = |at, actor| {
+        let mut tombstone = Object { stamps: Stamps::at(Stamp(at)), ..Object::default() };
+        tombstone.vector.mint(actor);
+        tombstone
+    };
+    let is_stored = |stored: Option<&Object>, copy| {
+        let guard = Guard::Primary { reaped: Default::default(), spread: Default::default() };
+        let agreed = Agreed { time: Stamp(200), spread: Stamp(200) };
+        accept(stored, &Replica::unproven(copy), guard, &rules, agreed).unwrap().is_some()
+    };
+    assert!(!is_stored(None, tombstone(99, 1)));
+    assert!(!is_stored(Some(&tombstone(98, 2)), tombstone(99, 1)));
+    assert!(is_stored(None, tombstone(100, 1)));
+    assert!(is_stored(Some(&tombstone(98, 2)), tombstone(100, 1)));
 }
