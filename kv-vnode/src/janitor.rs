@@ -178,8 +178,8 @@ impl Handle {
             .await?;
             for bucket in buckets {
                 self.settle(&view, bucket).await?;
+                self.store.node.metrics.janitor_compactions.inc();
             }
-            self.store.node.metrics.janitor_compactions.inc();
         }
         Ok(())
     }

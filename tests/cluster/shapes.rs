@@ -1,5 +1,6 @@
 //! Legal loads of awkward shapes. Each test counts work or memory, never time.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ebb_tests::*;
@@ -38,7 +39,10 @@ async fn replies_that_nobody_reads_are_bounded_and_then_dropped() {
     let gets = futures::future::join_all((0..100).map(|_| begin_get(&deaf, "large"))).await;
     let (unread, refused): (Vec<_>, Vec<_>) = gets.into_iter().partition(Result::is_ok);
     assert!(!unread.is_empty() && refused.len() >= 50, "{} were taken", unread.len());
-    assert!(refused.into_iter().all(|refusal| reason(refusal) == "OVERLOADED"));
+    // A value's size is known only when it has been read, which the last may not live to see.
+    let mut reasons = BTreeSet::from_iter(refused.into_iter().map(reason));
+    reasons.remove("DEADLINE_EXCEEDED");
+    assert_eq!(reasons, ["OVERLOADED"].into());
     assert_eq!(bucket.values("small").await, ["v"]);
     let peak = cluster[0].memory("VmHWM");
     assert!(peak < 800, "{peak} MiB");
@@ -61,8 +65,8 @@ async fn a_batch_get_stops_reading_when_its_reply_is_full() {
     // A value of this size takes a call of its own.
     let calls = cluster[0].metric(CALLS).await - before;
     assert!(calls < 100.0, "{calls} calls");
-    let count =
-        |is_it: fn(&_) -> bool| results.iter().flat_map(|r| &r.result).filter(|r| is_it(r)).count();
+    let results = Vec::from_iter(results.into_iter().flat_map(|result| result.result));
+    let count = |is_it: fn(&&_) -> bool| results.iter().filter(is_it).count();
     assert_eq!(count(|result| matches!(result, Response(got) if got.found)), 3);
     assert_eq!(count(|result| matches!(result, Error(e) if e.reason == "OBJECT_TOO_LARGE")), 497);
 }
