@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - services.yaml
   - network-policy.yaml
+  - rollout-policy.yaml
 # The name gets a hash of the content, so that a changed setting restarts the pods.
 configMapGenerator:
   - name: ebb

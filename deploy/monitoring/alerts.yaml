@@ -60,7 +60,7 @@ groups:
 
       - alert: EbbDiskFilling
         expr: >-
-          ebb_disk_free_bytes < 4 * ebb_disk_reserve_bytes
+          ebb_disk_free_bytes < 2 * ebb_disk_reserve_bytes
           or predict_linear(ebb_disk_free_bytes[6h], 86400) < ebb_disk_reserve_bytes
         for: 30m
         labels: {severity: warning}

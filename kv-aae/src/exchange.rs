@@ -13,13 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_cluster::Worker;
-use kv_core::base::pace::{Work, rest};
 use kv_core::{Address, Name, Result, View};
 use kv_replicas::HasReplicas;
 use kv_replicas::trees::{BRANCHES_PER_STEP, Differ};
 use proto::internal::write::Action;
 use proto::internal::{Origin, Write, WriteRequest};
-use tokio::time::Instant;
 
 use crate::aae::Aae;
 
@@ -84,22 +82,19 @@ impl Exchanges {
         let first = node.random.number() as usize % branches.len().max(1);
         branches.rotate_left(first);
         for branches in branches.chunks(BRANCHES_PER_STEP) {
-            let began = Instant::now();
             let keys = differ.keys(&differ.segments(branches).await?, |_, _| {}).await?;
             node.metrics.exchange_differences.inc_by(keys.len() as u64);
-            let (mut mended, mut busy) = (false, false);
+            let mut mended = false;
             for keys in keys.chunks(KEYS_PER_REPAIR) {
                 let reconciled = node.replicas().reconcile(keys).await?;
                 self.relog(&reconciled.agreed, [me, partner]).await?;
                 mended |= !reconciled.changed.is_empty();
-                busy |= reconciled.busy;
             }
             // Under load most branches differ for a moment. If a random stretch of them held
             // nothing real, the next exchange can try another.
             if !mended && branches.len() == BRANCHES_PER_STEP {
                 break;
             }
-            tokio::time::sleep(rest(Work::Page, began.elapsed(), busy)).await;
         }
         node.metrics.exchanges.inc();
         Ok(())

@@ -27,6 +27,8 @@ use crate::heads::{self, Heads, LoadTrees};
 const LONG_POLL_MILLIS: u32 = 2000;
 /// Lets changes gather, so that they are applied in fewer and larger batches.
 const GATHER: Duration = Duration::from_millis(100);
+/// A large catalog is not stored whole for each bucket that changes.
+const UNSTORED_CHANGES_MAX: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Chore {
@@ -66,13 +68,13 @@ impl Command<Heads> for Advance {
 }
 
 /// Stores the rules to follow from now on, with the chores that they bring.
-struct AdoptRules((u64, Catalog), Saved);
+struct AdoptRules(Option<(u64, Catalog)>, Saved);
 
 impl Command<Heads> for AdoptRules {
     type Reply = ();
 
     fn apply(self, _: &mut Heads, batch: &mut Batch) -> Result<()> {
-        batch.set_meta("catalog", &self.0);
+        self.0.iter().for_each(|catalog| batch.set_meta("catalog", catalog));
         batch.set_meta("follower", &self.1);
         Ok(())
     }
@@ -95,6 +97,8 @@ pub struct Follower {
     saved: Saved,
     /// The rules that the store follows, and their version.
     catalog: Option<(u64, Catalog)>,
+    /// How often those have changed since they were stored.
+    unstored_changes: usize,
     trees_loaded: bool,
     scans: u64,
 }
@@ -134,7 +138,7 @@ impl Follower {
     pub fn open(aae: Arc<Aae>) -> Result<Self> {
         let db = &aae.db;
         let (saved, catalog) = (db.meta("follower")?.unwrap_or_default(), db.meta("catalog")?);
-        Ok(Self { aae, saved, catalog, trees_loaded: false, scans: 0 })
+        Ok(Self { aae, saved, catalog, unstored_changes: 0, trees_loaded: false, scans: 0 })
     }
 
     fn is_at_rest(&self) -> bool {
@@ -191,12 +195,18 @@ impl Follower {
             return Ok(());
         }
         let mut saved = self.saved.clone();
+        // From older rules, a restart only prunes again. But it could overlook a new type, or a
+        // bucket that was excluded for a while.
+        let knows_each_type = |(_, old): &(_, Catalog)| old.types.len() == view.catalog.types.len();
+        let mut must_store = self.unstored_changes >= UNSTORED_CHANGES_MAX
+            || !self.catalog.as_ref().is_some_and(knows_each_type);
         for (scope, old, new) in
             self.catalog.iter().flat_map(|(_, old)| old.differences(&view.catalog))
         {
             let (was_excluded, is_excluded) =
                 (old.props.aae_tree_exclude, new.props.aae_tree_exclude);
             let was_dropped = old.expiry.cuts.dropped_before() != new.expiry.cuts.dropped_before();
+            must_store |= was_excluded != is_excluded;
             if was_excluded && !is_excluded {
                 saved.chores.push_back((Chore::Scan, scope.prefix(), Vec::new()));
                 self.scans += 1;
@@ -205,7 +215,8 @@ impl Follower {
             }
         }
         let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));
-        self.aae.owner.ask(AdoptRules(catalog.clone(), saved.clone())).await?;
+        self.aae.owner.ask(AdoptRules(must_store.then(|| catalog.clone()), saved.clone())).await?;
+        self.unstored_changes = if must_store { 0 } else { self.unstored_changes + 1 };
         (self.saved, self.catalog) = (saved, Some(catalog));
         self.publish();
         Ok(())

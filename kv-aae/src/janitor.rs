@@ -52,7 +52,7 @@ impl Worker for Janitor {
 fn compact(db: &Db, removed: u64) -> Result<bool> {
     let all = keys::everything();
     let bytes = db.bytes_in(BY_SEGMENT, &all) + db.bytes_in(BY_TIME, &all);
-    if !is_worth_compacting(removed.saturating_mul(HEAD_BYTES), bytes) {
+    if !is_worth_compacting(removed.saturating_mul(HEAD_BYTES), bytes, false) {
         return Ok(false);
     }
     db.flush()?;

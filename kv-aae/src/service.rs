@@ -7,13 +7,15 @@ use std::time::Duration;
 use kv_replicas::HasReplicas;
 
 use kv_core::cluster::member::Role;
-use kv_core::{Reason, Result, ensure};
+use kv_core::{Reason, Result, View, ensure};
 use kv_rpc::unlimited;
-use kv_store::fold::Scan;
+use kv_store::Db;
+use kv_store::fold::{Scan, glance};
+use proto::Wire;
 use proto::internal::aae_server::AaeServer;
 use proto::internal::{
-    ClocksRequest, ClocksResponse, FoldRequest, FoldResponse, HashesRequest, HashesResponse,
-    ReadLogRequest, aae_server,
+    ClocksRequest, ClocksResponse, FoldRequest, FoldResponse, GlanceRequest, GlanceResponse,
+    HashesRequest, HashesResponse, ReadLogRequest, aae_server,
 };
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -72,6 +74,19 @@ impl Aae {
         if is_whole { Ok(()) } else { Err(self.behind()) }
     }
 
+    fn filled_view(&self) -> Result<Arc<View>> {
+        let (view, vnode) = (self.node.serving()?.0, &self.settings.vnode);
+        ensure!(view.topology.is_filled(vnode), NotReady, "the store of {vnode} is being refilled");
+        Ok(view)
+    }
+
+    async fn scan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.node.background.spend(self.owner.read(work)).await
+    }
+
     async fn fold(&self, request: FoldRequest) -> Result<FoldResponse> {
         self.node.view_from(request.view_version).await?;
         let (fold, partitions, position) = request.parts()?;
@@ -79,10 +94,9 @@ impl Aae {
             true => self.caught_up(|standing| standing.has_all_heads).await?,
             false => *self.standing.borrow(),
         };
-        let (view, vnode) = (self.node.serving()?.0, &self.settings.vnode);
-        ensure!(view.topology.is_filled(vnode), NotReady, "the store of {vnode} is being refilled");
+        let (view, vnode) = (self.filled_view()?, &self.settings.vnode);
         let (scope, covered) = (fold.filter.scope.clone(), partitions.clone());
-        let page = self.owner.read(move |db| {
+        let page = self.scan(move |db| {
             let (view, fold, position) = (&*view, &fold, &position);
             Scan { db, families: &[BY_TIME], view, fold, partitions: &partitions, position }.page()
         });
@@ -104,6 +118,14 @@ impl Aae {
         Ok(page.into())
     }
 
+    async fn glance(&self, request: GlanceRequest) -> Result<GlanceResponse> {
+        self.node.view_from(request.view_version).await?;
+        let standing = self.caught_up(|standing| standing.has_all_heads).await?;
+        let (view, folds) = (self.filled_view()?, Wire::from_wire(request.folds)?);
+        let has_any = self.scan(move |db| glance(db, BY_TIME, &view, folds)).await?;
+        self.check_whole(standing).map(|()| GlanceResponse { has_any })
+    }
+
     async fn hashes(&self, request: HashesRequest) -> Result<HashesResponse> {
         self.node.view_from(request.catalog_version).await?;
         let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
@@ -119,7 +141,7 @@ impl Aae {
 
     async fn clocks(&self, request: ClocksRequest) -> Result<ClocksResponse> {
         let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
-        let page = self.owner.read(move |db| heads::clocks(db, &request)).await?;
+        let page = self.scan(move |db| heads::clocks(db, &request)).await?;
         self.check_whole(standing).map(|()| page)
     }
 }
@@ -130,6 +152,13 @@ struct Service(Arc<Aae>);
 impl aae_server::Aae for Service {
     async fn fold(&self, request: Request<FoldRequest>) -> Result<Response<FoldResponse>, Status> {
         self.0.respond(self.0.fold(request.into_inner())).await
+    }
+
+    async fn glance(
+        &self,
+        request: Request<GlanceRequest>,
+    ) -> Result<Response<GlanceResponse>, Status> {
+        self.0.respond(self.0.glance(request.into_inner())).await
     }
 
     async fn hashes(

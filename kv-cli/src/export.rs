@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::commands::filter::FilterFlags;
 use crate::exported::Row;
 use crate::output;
-use crate::pages::Pages;
+use crate::pages::{Pages, each_streamed};
 use crate::parse::Bucket;
 
 const PAGE_KEYS: u32 = 500;
@@ -104,11 +104,14 @@ impl<W: Write> Export<'_, W> {
             page_size: PAGE_KEYS,
             ..Default::default()
         };
-        let mut pages = self.client.folds().find_keys(request).await?.into_inner();
-        while let Some(page) = pages.message().await? {
-            self.add(page.keys.into_iter().map(|found| (found.bucket, found.key))).await?;
-        }
-        Ok(())
+        let mut folds = self.client.folds();
+        let open = async |page_token| {
+            folds.find_keys(v1::FindKeysRequest { page_token, ..request.clone() }).await
+        };
+        let take = async |page: v1::FindKeysResponse| {
+            self.add(page.keys.into_iter().map(|found| (found.bucket, found.key))).await
+        };
+        each_streamed(open, take).await
     }
 
     /// Takes buckets and keys.

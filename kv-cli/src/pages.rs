@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use proto::v1;
+use tonic::{Code, Response, Streaming};
 
 pub trait Page {
     fn next_token(&self) -> &str;
@@ -17,6 +18,7 @@ macro_rules! pages {
     )*};
 }
 
+pages!(FindKeysResponse, FindTombsResponse, FetchClocksRangeResponse, FetchClocksNvalResponse);
 pages!(ListBucketsResponse, ListJobsResponse, ListSweepsResponse, ListTypesResponse, QueryResponse);
 
 /// `fetch` asks for the page of a token.
@@ -25,7 +27,7 @@ pub struct Pages<F> {
     token: Option<String>,
 }
 
-impl<P: Page, F: AsyncFnMut(String) -> tonic::Result<tonic::Response<P>>> Pages<F> {
+impl<P: Page, F: AsyncFnMut(String) -> tonic::Result<Response<P>>> Pages<F> {
     pub fn new(fetch: F) -> Self {
         Self { fetch, token: Some(String::new()) }
     }
@@ -35,5 +37,28 @@ impl<P: Page, F: AsyncFnMut(String) -> tonic::Result<tonic::Response<P>>> Pages<
         let page = (self.fetch)(token).await?.into_inner();
         self.token = Some(page.next_token().to_owned()).filter(|token| !token.is_empty());
         Ok(Some(page))
+    }
+}
+
+/// Hands each page of a stream to `take`. A crowded gateway ends a stream that is read slowly, as
+/// through a pager, so it is opened again from the last token.
+pub async fn each_streamed<P: Page>(
+    mut open: impl AsyncFnMut(String) -> tonic::Result<Response<Streaming<P>>>,
+    mut take: impl AsyncFnMut(P) -> Result<()>,
+) -> Result<()> {
+    let (mut stream, mut resume_at) = (open(String::new()).await?.into_inner(), None);
+    loop {
+        match (stream.message().await, resume_at.take()) {
+            (Ok(None), _) => return Ok(()),
+            (Ok(Some(page)), _) => {
+                resume_at = Some(page.next_token().to_owned());
+                take(page).await?;
+            }
+            (Err(_), Some(token)) if token.is_empty() => return Ok(()),
+            (Err(status), Some(token)) if status.code() == Code::DeadlineExceeded => {
+                stream = open(token).await?.into_inner();
+            }
+            (Err(status), _) => return Err(status.into()),
+        }
     }
 }

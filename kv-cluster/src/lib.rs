@@ -1,6 +1,7 @@
 //! A process as a member of its cluster: the view, the clock, the other members' health, the
 //! client of the control plane, and how background work runs.
 
+mod background;
 mod blockers;
 mod clock;
 mod contact;

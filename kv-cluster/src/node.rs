@@ -15,6 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::background::Background;
 use crate::clock::Clock;
 use crate::contact::Remote;
 use crate::metrics::Metrics;
@@ -50,6 +51,7 @@ pub struct Node {
     pub clock: Clock,
     pub random: Random,
     pub metrics: Metrics,
+    pub background: Background,
     /// Cancelled first: the public port finishes its calls and takes no more.
     pub draining: CancellationToken,
     /// Cancelled last: workers and the cluster port stop.
@@ -78,6 +80,7 @@ impl Node {
             tls,
             clock,
             metrics: Metrics::default(),
+            background: Background::default(),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             remotes: RwLock::default(),

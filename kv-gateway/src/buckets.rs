@@ -4,6 +4,7 @@
 //! leaves a cut, the call then waits until every correct clock is past it, so that a write made
 //! after the call can never fall under it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kv_core::base::limits;
@@ -123,11 +124,14 @@ impl Gateway {
         let scope = Scope::new(&request.bucket_type, bucket);
         let set = checked_props(request.props, request.allow_short_ttl)?;
         check_aae(&set, &view)?;
-        let edit = Edit::Update { set, reset: request.reset };
+        let (mut reset, mut named) = (request.reset, BTreeSet::new());
+        reset.retain(|name| named.insert(name.clone()));
+        let edit = Edit::Update { set, reset };
         let change =
             Change { bucket_type: scope.bucket_type.clone(), bucket: scope.bucket.clone(), edit };
         let next = view.catalog.changed(&change, now)?;
-        let is_shared = !view.catalog.shares_rules_with(&next, &scope.bucket_type)?;
+        let name = &scope.bucket_type;
+        let is_shared = !view.catalog.bucket_type(name)?.shares_rules_with(next.bucket_type(name)?);
         if is_shared {
             view.check_writable(&scope.bucket_type)?;
             check_time(&view, now)?;
@@ -136,15 +140,17 @@ impl Gateway {
 
         let confirmed = view.catalog.shortened(&next, &scope)?;
         let mut would_expire = 0;
-        for (part, ttl) in &confirmed {
+        let ttls = |_, bucket| {
+            let ttl_in = |of: &Catalog| of.rules(&scope.bucket_type, bucket).ok()?.expiry.ttl;
+            (ttl_in(&view.catalog), ttl_in(&next))
+        };
+        for part in next.parts_by(&scope, ttls)? {
+            let (old, new) = (view.catalog.rules_in(&part)?, next.rules_in(&part)?);
+            let Some(ttl) = new.expiry.shorter_than(&old.expiry) else { continue };
             if !request.allow_short_ttl {
-                self.check_shortening(part, view.catalog.rules_in(part)?, next.rules_in(part)?)
-                    .await?;
+                self.check_shortening(&part, old, new).await?;
             }
-            let due = Filter {
-                modified_before: Some(now.minus(*ttl).next()),
-                ..Filter::over(part.clone())
-            };
+            let due = Filter { modified_before: Some(now.minus(ttl).next()), ..Filter::over(part) };
             would_expire += self.node.replicas().count(due, Select::Live).await?.0;
         }
         let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());

@@ -95,18 +95,20 @@ impl Gateway {
                 return Ok(response);
             }
         }
-        let result = replication.coordinate(Action::Put((&put).into())).await?;
+        let result =
+            replication.coordinate(Action::Put((&put).into()), request.return_body).await?;
         response.set_outcome(match result.kind() {
             Kind::ImportExpired => PutOutcome::Expired,
             Kind::ImportSuperseded => PutOutcome::NewerExists,
             _ => PutOutcome::Stored,
         });
         let Some(mut copy) = result.to_replica()? else { return Ok(response) };
-        let written =
-            copy.object.siblings.iter_mut().find(|sibling| sibling.body.is_none()).map(|new| {
-                new.body = Some(put.body);
-                new.dot
-            });
+        let latest =
+            copy.object.siblings.iter_mut().max_by_key(|sibling| sibling.stamps.written_at);
+        let written = latest.filter(|_| result.is_changed()).map(|new| {
+            new.body = Some(put.body);
+            new.dot
+        });
         // A repeated import is replicated too: the first attempt may have missed its quorum.
         match written {
             Some(_) => replication.finish(&copy).await?,

@@ -2,7 +2,7 @@
 //!
 //! 1. The first target coordinates. Another is tried only if the first provably did nothing.
 //! 2. Its result goes to the other targets. A fallback stands in for one that fails, and a copy
-//!    that a reap has overtaken is read from the coordinator again.
+//!    that a reap has overtaken, or that lacks a value, is read from the coordinator again.
 //! 3. The caller is answered at the quorum; the remaining sends go on by themselves.
 //! 4. The stores that noted the write are told where it is. They owe it to the other primaries.
 //!
@@ -41,6 +41,8 @@ pub struct Replication {
     is_conditional: bool,
     /// The target that has the write already.
     coordinator: Option<Target>,
+    /// The primary that a fresh copy is read from, under a later layout too.
+    source: Option<Target>,
     stored: ByRing<Votes>,
     cause: Option<Error>,
     sends: FuturesUnordered<BoxFuture<'static, (Target, Result<Outcome>)>>,
@@ -81,6 +83,7 @@ impl Replication {
             sync,
             is_conditional,
             coordinator: None,
+            source: None,
             stored: ByRing::default(),
             cause: None,
             sends: FuturesUnordered::new(),
@@ -123,21 +126,22 @@ impl Replication {
             .map_err(|error| error.and(NOT_APPLIED))
     }
 
-    pub async fn coordinate(&mut self, action: Action) -> Result<Outcome> {
-        self.coordinate_while(action, |reason| reason.is_declined()).await
+    pub async fn coordinate(&mut self, action: Action, wants_values: bool) -> Result<Outcome> {
+        let write = Write { wants_values, ..Write::new(&self.key.address, action) };
+        self.coordinate_while(write, |reason| reason.is_declined()).await
     }
 
     /// For a write that mints no dot, and so may be sent to any number of coordinators.
     pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Outcome> {
-        self.coordinate_while(action, |reason| reason.is_declined() || reason.is_ambiguous()).await
+        let write = Write::new(&self.key.address, action);
+        self.coordinate_while(write, |reason| reason.is_declined() || reason.is_ambiguous()).await
     }
 
     async fn coordinate_while(
         &mut self,
-        action: Action,
+        write: Write,
         may_go_on: fn(Reason) -> bool,
     ) -> Result<Outcome> {
-        let write = Write::new(&self.key.address, action);
         let mut may_have_applied = self.coordinator.take().is_some();
         loop {
             let Some(target) = self.route.targets.first().cloned() else {
@@ -180,7 +184,9 @@ impl Replication {
     pub async fn finish(mut self, copy: &Replica) -> Result<()> {
         let action = if self.is_conditional { Action::Propose } else { Action::Merge };
         let write = Write::new(&self.key.address, action(copy.into()));
+        let source = self.coordinator.clone().filter(Target::is_primary);
         loop {
+            self.source.clone_from(&source);
             let has_quorum = self.spread(&write).await;
             if self.key.is_outdated() {
                 self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?;
@@ -252,10 +258,10 @@ impl Replication {
 
     fn send(&mut self, target: Target, write: &Write) {
         let (key, sync) = (self.key.clone(), self.sync);
-        let source = self.coordinator.clone().filter(Target::is_primary);
-        let stored_at = source.as_ref().map(|source| source.node.to_string());
+        let coordinator = self.coordinator.as_ref().filter(|target| target.is_primary());
+        let stored_at = coordinator.map(|target| target.node.to_string());
         // A later copy would say nothing of rivals.
-        let source = source.filter(|_| target.is_primary() && !self.is_conditional);
+        let source = self.source.clone().filter(|_| target.is_primary() && !self.is_conditional);
         let sent =
             key.lanes.write(&target.node, target.write(Write { stored_at, ..write.clone() }), sync);
         self.sends.push(Box::pin(async move {

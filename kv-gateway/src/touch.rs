@@ -41,7 +41,7 @@ impl Gateway {
             }
             let sent = if attempt == 1 { object.clone().into_head() } else { object.clone() };
             let touch = Action::Touch((&Replica { object: sent, read_at }).into());
-            match replication.coordinate(touch).await {
+            match replication.coordinate(touch, false).await {
                 Err(error) if error.reason.wants_a_fresh_copy() => {
                     ensure!(attempt < ATTEMPTS, StaleCopy, "{error}");
                     attempt += 1;

@@ -92,7 +92,7 @@ async fn take_delivery(
     );
     let mut delivered = Delivered::default();
     let differs = |(name, digest): &(&String, &u64)| {
-        !view.catalog.bucket_type(name).is_ok_and(|ours| ours.digest == **digest)
+        !view.catalog.bucket_type(name).is_ok_and(|ours| ours.digest() == **digest)
     };
     delivered.differing.extend(digests.iter().filter(differs).map(|(name, _)| name.clone()));
     let (mut places, mut taken) = (Vec::new(), Vec::new());

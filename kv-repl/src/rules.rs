@@ -19,7 +19,7 @@ pub async fn change(node: &Arc<Node>, change: PeerChange) -> Result<()> {
 /// Whether this cluster has anything to take from a peer whose rules for a type have this digest.
 pub fn has_news(view: &View, from: &Peer, name: &str, digest: u64) -> bool {
     let ours = view.catalog.bucket_type(name).ok();
-    let differs = ours.is_none_or(|ours| ours.digest != digest);
+    let differs = ours.is_none_or(|ours| ours.digest() != digest);
     from.receives(name)
         && match view.topology.flow(name).feed(view.topology.own_id()) {
             Some(feed) => {
@@ -31,7 +31,7 @@ pub fn has_news(view: &View, from: &Peer, name: &str, digest: u64) -> bool {
 
 pub async fn take(node: &Arc<Node>, from: &str, name: &str, theirs: &BucketType) -> Result<()> {
     let (view, now) = node.serving()?;
-    if !has_news(&view, view.topology.peer(from)?, name, theirs.digest) {
+    if !has_news(&view, view.topology.peer(from)?, name, theirs.digest()) {
         return Ok(());
     }
     let at = now.plus(view.topology.max_clock_offset);

@@ -155,7 +155,7 @@ impl Watcher {
         }
         let view = node.view();
         for (name, ours) in view.catalog.types().filter(|(name, _)| peer.sends(name)) {
-            if standing.digests.get(name) != Some(&ours.digest) {
+            if standing.digests.get(name) != Some(&ours.digest()) {
                 let call = Call::Share { name: name.to_owned(), theirs: Box::new(ours.clone()) };
                 note(name, node.replicas().ask_peer(peer, &call, Vec::new()).await)?;
                 // Removing a cluster can leave two that send a type to a third, and not to each other.

@@ -13,7 +13,7 @@ use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Order, Output, Page, Position, Select};
 use kv_core::{Error, Name, Reason, Result, View};
 use proto::Wire;
-use proto::internal::FoldRequest;
+use proto::internal::{FoldRequest, GlanceRequest};
 
 use crate::debts::Told;
 use crate::replicas::Replicas;
@@ -136,6 +136,22 @@ impl Replicas<'_> {
             self.vnode(node, |mut vnode| async move { vnode.fold(request).await }).await
         };
         response?.try_into()
+    }
+
+    /// Which of these folds would read anything in a node's index of tombstones, or in its AAE store.
+    pub async fn glance(
+        self,
+        node: &Name,
+        folds: &[&Fold],
+        of_tombstones: bool,
+    ) -> Result<Vec<bool>> {
+        let folds = folds.iter().map(|fold| fold.to_wire()).collect();
+        let request = GlanceRequest { folds, view_version: self.node.view().version };
+        let response = match of_tombstones {
+            true => self.vnode(node, |mut vnode| async move { vnode.glance(request).await }).await,
+            false => self.aae(node, |mut aae| async move { aae.glance(request).await }).await,
+        };
+        Ok(response?.has_any)
     }
 
     /// How many objects match, and how many entries were examined.

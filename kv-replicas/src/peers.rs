@@ -94,7 +94,7 @@ impl Replicas<'_> {
         let (view, mut digests) = (self.node.view(), BTreeMap::new());
         for name in writes.iter().filter_map(|write| write.address.split('\0').next()) {
             if !digests.contains_key(name) {
-                digests.insert(name.to_owned(), view.catalog.bucket_type(name)?.digest);
+                digests.insert(name.to_owned(), view.catalog.bucket_type(name)?.digest());
             }
         }
         self.ask_peer(peer, &Call::Deliver { digests }, writes).await

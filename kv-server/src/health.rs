@@ -10,7 +10,9 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use kv_cluster::{Node, Worker};
-use kv_core::Result;
+use kv_core::replication::debt::Debts;
+use kv_core::{Name, Result};
+use kv_replicas::HasReplicas;
 use tokio::time::Instant;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -18,18 +20,23 @@ use tonic_health::server::HealthReporter;
 /// A node that has just started waits this long for the stores that started with it.
 const COMPANY_WAIT: Duration = Duration::from_secs(3);
 
+/// Writes in flight are owed for a moment. It is well within a probe's timeout.
+const DEBTS_PATIENCE: Duration = Duration::from_millis(500);
+
 #[derive(Clone)]
 pub struct Health {
     node: Arc<Node>,
     reporter: HealthReporter,
     is_ready: Arc<AtomicBool>,
+    has_caught_up: Arc<AtomicBool>,
     able_since: Option<Instant>,
 }
 
 impl Health {
     pub async fn new(node: &Arc<Node>, reporter: HealthReporter) -> Self {
+        let (is_ready, has_caught_up) = Default::default();
         let health =
-            Self { node: node.clone(), reporter, is_ready: Arc::default(), able_since: None };
+            Self { node: node.clone(), reporter, is_ready, has_caught_up, able_since: None };
         health.publish(false).await;
         health
     }
@@ -68,6 +75,7 @@ impl Health {
 
     pub fn router(&self) -> Router {
         let router = Router::new().route("/livez", get("ok\n")).route("/readyz", get(readyz));
+        let router = router.route("/readyz/current", get(current));
         router.route("/metrics", get(metrics)).with_state(self.clone())
     }
 }
@@ -85,7 +93,40 @@ impl Worker for Health {
     }
 }
 
-async fn readyz(State(health): State<Health>) -> impl IntoResponse {
+/// As `readyz`, once the store has had all that it missed before this start. If no store is
+/// current, as when every disk is full, clients must still get in to mend that.
+async fn current(State(health): State<Health>) -> (StatusCode, String) {
+    let (node, has_caught_up) = (&health.node, &health.has_caught_up);
+    let view = node.view();
+    if health.is_ready.load(Ordering::Relaxed)
+        && !has_caught_up.load(Ordering::Relaxed)
+        && view.topology.is_storage_node(&node.name)
+    {
+        let is_settled = |debts: &Debts| !debts.owed.contains_key(&node.name);
+        let debts = match node.replicas().debts(&view, DEBTS_PATIENCE, is_settled).await {
+            Ok(told) => told.debts,
+            Err(error) => {
+                return (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {error}\n"));
+            }
+        };
+        let is_current =
+            |name: &Name| view.topology.is_filled(name) && !debts.owed.contains_key(name);
+        if is_current(&node.name) {
+            has_caught_up.store(true, Ordering::Relaxed);
+        } else if view
+            .topology
+            .storage_nodes()
+            .any(|name| node.is_storing(name) && is_current(name))
+        {
+            let why =
+                "not ready: its store is being refilled, or is owed writes that it has missed\n";
+            return (StatusCode::SERVICE_UNAVAILABLE, why.to_owned());
+        }
+    }
+    readyz(State(health)).await
+}
+
+async fn readyz(State(health): State<Health>) -> (StatusCode, String) {
     if health.is_ready.load(Ordering::Relaxed) {
         return (StatusCode::OK, "ok\n".to_owned());
     }

@@ -57,6 +57,10 @@ impl Db {
         self.disk.free_bytes(&self.path)
     }
 
+    pub fn working_bytes(&self) -> Result<u64> {
+        self.engine.working_bytes()
+    }
+
     fn note_damage<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
             if error.reason == Reason::Corrupt {

@@ -92,6 +92,9 @@ pub trait Engine: Send + Sync {
     /// Roughly what the flushed part of a range takes.
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64;
 
+    /// The free space that its flushes and compactions may need.
+    fn working_bytes(&self) -> Result<u64>;
+
     /// Fails if a file is gone, which reads may not notice for a long time.
     fn check_files(&self) -> Result<()>;
 

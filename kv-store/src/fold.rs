@@ -26,6 +26,22 @@ pub struct Scan<'a> {
     pub position: &'a Position,
 }
 
+/// For each fold over an index by time, whether the store has anything at all in its ranges. Past
+/// the first page it is taken to have.
+pub fn glance(db: &Db, family: Family, view: &View, folds: Vec<Fold>) -> Result<Vec<bool>> {
+    let (partitions, position) =
+        (&Vec::from_iter(view.ring().partitions()), &Position::start(Order::Time));
+    let has_any = |fold: Fold| {
+        if db.first_key(&[family], &keys::starting_with(&fold.filter.scope.prefix()))?.is_none() {
+            return Ok(false);
+        }
+        let fold = &Fold { output: Output::Heads(1), ..fold };
+        let page = Scan { db, families: &[family], view, fold, partitions, position }.page()?;
+        Ok(page.examined > 0 || page.next.is_some())
+    };
+    folds.into_iter().map(has_any).collect()
+}
+
 impl Scan<'_> {
     pub fn page(&self) -> Result<Page> {
         let scope = &self.fold.filter.scope;
@@ -44,6 +60,10 @@ impl Scan<'_> {
                 None
             };
             from = stopped_at.unwrap_or_else(|| past(&bucket));
+            if !scope.only.is_empty() && !scope.has(&bucket) {
+                let Some(next) = scope.only.range(bucket..).next() else { return Ok(page) };
+                from = keys::bucket_prefix(&scope.bucket_type, next);
+            }
             if page.is_full(self.fold) {
                 break;
             }
@@ -71,9 +91,23 @@ impl Scan<'_> {
         page: &mut Page,
     ) -> Result<Option<Vec<u8>>> {
         let rules = self.view.catalog.rules(&self.fold.filter.scope.bucket_type, Some(bucket))?;
-        let mut stopped_at = None;
-        for (range, key_at) in self.ranges(prefix, rules) {
-            let flow = self.db.scan(self.families, &clipped(range, from), |stored, value| {
+        let (mut stopped_at, ranges) = (None, self.ranges(prefix, rules));
+        let Some(end) = ranges.last().map(|(last, _)| last.end.clone()) else { return Ok(None) };
+        // Nothing is stored between the ranges so far and this key.
+        let mut stored_from = from.to_vec();
+        for (range, key_at) in ranges {
+            let range = clipped(range, &stored_from);
+            // A small bucket has nothing in most partitions, and one seek passes them all.
+            if !range.is_empty() && range.end < end {
+                let rest = range.start.clone()..end.clone();
+                let Some(first) = self.db.first_key(self.families, &rest)? else { break };
+                stored_from = first;
+            }
+            let range = clipped(range, &stored_from);
+            if range.is_empty() {
+                continue;
+            }
+            let flow = self.db.scan(self.families, &range, |stored, value| {
                 let taken =
                     self.offer(page, bucket, keys::key_after(stored, key_at)?, value, rules)?;
                 if taken && matches!(self.fold.output, Output::Buckets(_)) {

@@ -1,11 +1,13 @@
 //! The sweep schedule.
 //!
-//! 1. List each type, and each bucket with properties of its own, that has a sweeper TTL or
+//! 1. List each type, and each bucket that differs from its type, that has a sweeper TTL or
 //!    tombstones. Each falls to one sweeper, and starts at a random point of its period.
-//! 2. When one is due, count what it would take. That reads only the old end of an index.
-//! 3. If there is anything, start a job. The control plane refuses one that would overlap another.
+//! 2. For all that are due, ask each store in one call which of them could find anything there.
+//! 3. Count what those would take. That reads only the old end of an index.
+//! 4. If there is anything, start a job. The control plane refuses one that would overlap another.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,17 +15,20 @@ use kv_cluster::{Node, Worker};
 use kv_core::base::limits;
 use kv_core::cluster::job::{JobSpec, Sweep, Task};
 use kv_core::cluster::member::Role;
+use kv_core::cluster::report::Report;
 use kv_core::policy::props::OFF;
 use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
 use kv_core::scans::filter::Filter;
-use kv_core::scans::fold::{Fold, Order, Output, Position, Select};
-use kv_core::{Result, Stamp, View};
-use kv_replicas::HasReplicas;
+use kv_core::scans::fold::{Fold, Output, Select};
+use kv_core::{Name, Result, Rules, Stamp, View};
 use parking_lot::Mutex;
 use proto::Wire;
 use proto::internal::{ListSweepsRequest, ListSweepsResponse, sweeper_server};
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
+
+use crate::sight::Sight;
 
 const PERIOD_MIN: Duration = Duration::from_secs(1);
 /// A sweeper that restarts more often than a long period must still get round to it.
@@ -31,12 +36,29 @@ const FIRST_WITHIN: Duration = Duration::from_secs(60);
 
 const BLOCKED_REST: Duration = Duration::from_secs(5);
 
-type Id = (Scope, Task);
+/// Sweeps that fall due within this time share their calls.
+const TICK: Duration = Duration::from_millis(250);
+
+/// The type, the bucket and the task.
+type Id = (String, Option<String>, Task);
+
+fn id_of(scope: &Scope, task: Task) -> Id {
+    (scope.bucket_type.clone(), scope.bucket.clone(), task)
+}
+
+/// All that decides which sweeps fall to this sweeper.
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Basis {
+    catalog: u64,
+    types_with_tombstones: BTreeSet<String>,
+    sweepers: Vec<Name>,
+}
 
 #[derive(Clone)]
 pub struct Schedule {
     node: Arc<Node>,
     sweeps: Arc<Mutex<BTreeMap<Id, Sweep>>>,
+    planned_by: Basis,
 }
 
 impl Worker for Schedule {
@@ -45,16 +67,31 @@ impl Worker for Schedule {
     async fn step(&mut self) -> Result<Duration> {
         self.node.until_serving().await;
         let (view, now) = self.node.serving()?;
-        self.plan(&view, now)?;
-        let due = |(id, sweep): (&Id, &Sweep)| (sweep.next <= now).then(|| id.clone());
-        let due: Vec<_> = self.sweeps.lock().iter().filter_map(due).collect();
+        let basis = self.basis(&view);
+        if basis != self.planned_by {
+            self.plan(&view, now, &basis)?;
+            self.planned_by = basis;
+        }
         let mut outcome = Ok(());
-        for id in due {
-            outcome = self.sweep(id).await.and(outcome);
+        for task in [Task::SweepExpired, Task::SweepTombstones] {
+            let due = self.due(&view, now, task)?;
+            let folds = Vec::from_iter(due.iter().map(|(_, fold)| fold));
+            let sights = Sight::of_each(&self.node, &view, &folds).await;
+            for ((sweep, fold), sight) in due.into_iter().zip(sights) {
+                outcome = self.sweep(&view, sweep, fold, &sight).await.and(outcome);
+            }
         }
         self.node.metrics.expiry_overdue_seconds.set(self.overdue(now).as_secs_f64());
         let next = self.sweeps.lock().values().map(|sweep| sweep.next).min().unwrap_or(Stamp::MAX);
-        outcome.map(|()| next.since(self.node.clock.unchecked()).min(PERIOD_MIN))
+        outcome.map(|()| next.since(self.node.clock.unchecked()).clamp(TICK, PERIOD_MIN))
+    }
+}
+
+/// The age at which a sweep takes things, if it does under these rules.
+fn due_age(task: Task, rules: &Rules) -> Option<Duration> {
+    match task {
+        Task::SweepExpired => Some(rules.props.sweeper_object_ttl).filter(|&ttl| ttl != OFF),
+        _ => rules.props.least_tombstone_age(),
     }
 }
 
@@ -65,7 +102,7 @@ fn next_run(planned: Stamp, in_a_period: Stamp, is_blocked: impl FnOnce() -> boo
 
 impl Schedule {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, sweeps: Arc::default() }
+        Self { node, sweeps: Arc::default(), planned_by: Basis::default() }
     }
 
     /// A sweep is seen to have done its work by the next, so two periods are the normal gap.
@@ -78,41 +115,52 @@ impl Schedule {
             .unwrap_or_default()
     }
 
+    fn basis(&self, view: &View) -> Basis {
+        let reports = view.ring().nodes().iter().filter_map(|name| self.node.contact(name).report);
+        let of_store =
+            |report: Arc<Report>| Some(report.store.as_ref()?.types_with_tombstones.clone());
+        let sweepers = view.topology.with_role(Role::Sweeper);
+        Basis {
+            catalog: view.catalog.changed_at,
+            types_with_tombstones: reports.filter_map(of_store).flatten().collect(),
+            sweepers: sweepers.filter(|name| self.node.is_serving(name)).cloned().collect(),
+        }
+    }
+
     /// Every sweep that the cluster needs, with the age at which things fall due.
-    fn needed(&self, view: &View) -> Result<BTreeMap<Id, Duration>> {
-        let reports: Vec<_> =
-            view.ring().nodes().iter().filter_map(|name| self.node.contact(name).report).collect();
+    fn needed(view: &View, basis: &Basis) -> Result<BTreeMap<Id, (Scope, Duration)>> {
         let mut needed = BTreeMap::new();
         for (name, _) in view.catalog.types() {
-            let mut stores = reports.iter().filter_map(|report| report.store.as_ref());
-            let has_tombstones = stores.any(|store| store.types_with_tombstones.contains(name));
-            for part in view.catalog.parts(&Scope::new(name, None))? {
-                let props = &view.catalog.rules_in(&part)?.props;
-                if props.sweeper_object_ttl != OFF {
-                    needed.insert((part.clone(), Task::SweepExpired), props.sweeper_object_ttl);
-                }
-                if let Some(age) = props.least_tombstone_age().filter(|_| has_tombstones) {
-                    needed.insert((part, Task::SweepTombstones), age);
+            let reaps = basis.types_with_tombstones.contains(name).then_some(Task::SweepTombstones);
+            for task in reaps.into_iter().chain([Task::SweepExpired]) {
+                let parts = view.catalog.parts_by(&Scope::new(name, None), |of, bucket| {
+                    bucket.filter(|_| {
+                        due_age(task, of.rules(bucket)) != due_age(task, of.rules(None))
+                    })
+                });
+                for part in parts? {
+                    if let Some(age) = due_age(task, view.catalog.rules_in(&part)?) {
+                        needed.insert(id_of(&part, task), (part, age));
+                    }
                 }
             }
         }
         Ok(needed)
     }
 
-    fn plan(&self, view: &View, now: Stamp) -> Result<()> {
+    fn plan(&self, view: &View, now: Stamp, basis: &Basis) -> Result<()> {
         let node = &self.node;
-        let mut mine = self.needed(view)?;
-        mine.retain(|(scope, task), _| {
-            let work = encoding::subject(&(&scope.bucket_type, &scope.bucket, task));
-            node.responsible(view.topology.with_role(Role::Sweeper), work) == Some(&node.name)
+        let mut mine = Self::needed(view, basis)?;
+        mine.retain(|id, _| {
+            node.responsible(basis.sweepers.iter(), encoding::subject(id)) == Some(&node.name)
         });
         let mut sweeps = self.sweeps.lock();
         sweeps.retain(|id, _| mine.contains_key(id));
-        for ((scope, task), age) in mine {
+        for (id, (scope, age)) in mine {
             let period = (age / 10).clamp(PERIOD_MIN, limits::DAY);
-            let sweep = sweeps.entry((scope.clone(), task)).or_insert_with(|| Sweep {
+            let sweep = sweeps.entry(id).or_insert_with_key(|&(.., task)| Sweep {
                 task,
-                scope,
+                scope: Scope::default(),
                 sweeper: node.name.clone(),
                 period,
                 last: None,
@@ -122,51 +170,62 @@ impl Schedule {
                 job: None,
                 caught_up: now,
             });
+            sweep.scope = scope;
             if std::mem::replace(&mut sweep.period, period) != period {
                 sweep.next = now;
             }
-            sweep.next = next_run(sweep.next, now.plus(period), || self.is_reaping_blocked(view));
         }
         Ok(())
     }
 
-    async fn sweep(&self, id: Id) -> Result<()> {
-        let (view, now) = self.node.serving()?;
-        let Some(mut sweep) = self.sweeps.lock().get(&id).cloned() else { return Ok(()) };
-        sweep.next = now.plus(sweep.period);
-        let outcome = match view.jobs.values().find(|job| job.forestalls(sweep.task, &sweep.scope))
-        {
-            // Whatever falls due while that job runs is not left for a whole period.
-            Some(_) => {
-                sweep.next = now.plus(PERIOD_MIN);
-                Ok(())
+    /// The sweeps of one task whose time has come, each with the fold that counts for it.
+    fn due(&self, view: &View, now: Stamp, task: Task) -> Result<Vec<(Sweep, Fold)>> {
+        let (mut due, is_blocked) = (Vec::new(), LazyCell::new(|| self.is_reaping_blocked(view)));
+        let sweeping =
+            Vec::from_iter(view.jobs.values().filter(|job| job.spec.task.does_the_work_of(task)));
+        for sweep in self.sweeps.lock().values_mut().filter(|sweep| sweep.task == task) {
+            sweep.next = next_run(sweep.next, now.plus(sweep.period), || *is_blocked);
+            if sweep.next > now {
+                continue;
             }
-            None => self.start(&view, now, &mut sweep).await,
-        };
+            if sweeping.iter().any(|job| job.forestalls(task, &sweep.scope)) {
+                // Whatever falls due while that job runs is not left for a whole period.
+                sweep.next = now.plus(PERIOD_MIN);
+                continue;
+            }
+            let (rules, mut filter) =
+                (view.catalog.rules_in(&sweep.scope)?, Filter::over(sweep.scope.clone()));
+            let select = if task == Task::SweepExpired {
+                filter.modified_before = Some(rules.expiry.horizon(view.times.agreed));
+                Select::Expired { cuts: false }
+            } else {
+                filter.modified_before =
+                    due_age(task, rules).map(|age| view.times.agreed.minus(age));
+                Select::Reapable {
+                    settled: self.node.settled_with_peers(view, &filter.scope.bucket_type),
+                }
+            };
+            due.push((sweep.clone(), Fold { filter, select, output: Output::Count, now }));
+        }
+        Ok(due)
+    }
+
+    async fn sweep(&self, view: &View, mut sweep: Sweep, fold: Fold, sight: &Sight) -> Result<()> {
+        let now = fold.now;
+        sweep.next = now.plus(sweep.period);
+        let outcome = self.start(view, &mut sweep, fold, sight).await;
         if outcome.is_err() {
             sweep.next = now.plus(sweep.period.min(FIRST_WITHIN / 10));
         }
-        self.sweeps.lock().insert(id, sweep);
+        self.sweeps.lock().insert(id_of(&sweep.scope, sweep.task), sweep);
         outcome
     }
 
-    async fn start(&self, view: &View, now: Stamp, sweep: &mut Sweep) -> Result<()> {
-        let mut filter = Filter::over(sweep.scope.clone());
-        let rules = view.catalog.rules_in(&sweep.scope)?;
-        let select = if sweep.task == Task::SweepExpired {
-            filter.modified_before = Some(rules.expiry.horizon(view.times.agreed));
-            Select::Expired { cuts: false }
-        } else {
-            let Some(age) = rules.props.least_tombstone_age() else { return Ok(()) };
-            filter.modified_before = Some(view.times.agreed.minus(age));
-            Select::Reapable {
-                settled: self.node.settled_with_peers(view, &sweep.scope.bucket_type),
-            }
-        };
-        let fold = Fold { filter: filter.clone(), select, output: Output::Count, now };
+    async fn start(&self, view: &View, sweep: &mut Sweep, fold: Fold, sight: &Sight) -> Result<()> {
+        let (rules, now, began) = (view.catalog.rules_in(&sweep.scope)?, fold.now, Instant::now());
         let is_complete;
         (sweep.backlog, sweep.examined, is_complete) =
-            self.count_due(view, &fold, rules.props.n_val).await;
+            sight.count_due(&self.node, view, &fold, rules.props.n_val).await;
         if is_complete && sweep.task == Task::SweepExpired {
             if sweep.backlog == 0 {
                 sweep.caught_up = now;
@@ -174,15 +233,17 @@ impl Schedule {
                 let modified_before = Some(
                     rules.expiry.horizon(last.minus(now.since(view.times.agreed) + PERIOD_MIN)),
                 );
-                let left_over =
-                    Fold { filter: Filter { modified_before, ..filter.clone() }, ..fold };
-                if let (0, _, true) = self.count_due(view, &left_over, rules.props.n_val).await {
+                let filter = Filter { modified_before, ..fold.filter.clone() };
+                let left_over = Fold { filter, ..fold.clone() };
+                if let (0, _, true) =
+                    sight.count_due(&self.node, view, &left_over, rules.props.n_val).await
+                {
                     sweep.caught_up = last;
                 }
             }
         }
         sweep.last = Some(now);
-        let took = self.node.clock.unchecked().since(now);
+        let took = began.elapsed() + sight.took;
         if !is_complete {
             sweep.next = now.plus(sweep.period.min(FIRST_WITHIN));
         }
@@ -198,7 +259,7 @@ impl Schedule {
         self.node.metrics.sweep_examined.inc_by(sweep.examined);
         if sweep.backlog > 0 {
             let reason = "scheduled sweep".to_owned();
-            let spec = JobSpec { reason, ..JobSpec::new(sweep.task, filter, now) };
+            let spec = JobSpec { reason, ..JobSpec::new(sweep.task, fold.filter, now) };
             sweep.job = Some(self.node.start_job(spec).await?);
         }
         Ok(())
@@ -207,38 +268,6 @@ impl Schedule {
     fn is_reaping_blocked(&self, view: &View) -> bool {
         let of_peers = |peer| !self.node.peer_blockers(view, peer).is_empty();
         !self.node.reap_blockers(view).is_empty() || view.topology.peers.values().any(of_peers)
-    }
-
-    /// What is due at the first rank of primaries that has anything, the entries read to find
-    /// that out, and whether every node answered. It never falls back on a scan of a vnode.
-    async fn count_due(&self, view: &View, fold: &Fold, n_val: u32) -> (u64, u64, bool) {
-        let (mut due, mut examined, mut is_complete) = (0, 0, true);
-        for rank in 0..view.ring().replicas(n_val) {
-            for (name, partitions) in view.ring().rank(rank) {
-                let mut from = Some(Position::start(Order::Time));
-                while let Some(position) = from.take() {
-                    match self
-                        .node
-                        .replicas()
-                        .fold_page(&name, fold, &partitions, Some(&position))
-                        .await
-                    {
-                        Ok(page) => {
-                            (due, examined, from) =
-                                (due + page.matched, examined + page.examined, page.next)
-                        }
-                        Err(error) => {
-                            tracing::debug!(node = &*name, %error, "a sweep passes a node over");
-                            is_complete = false;
-                        }
-                    }
-                }
-            }
-            if due > 0 {
-                break;
-            }
-        }
-        (due, examined, is_complete)
     }
 }
 

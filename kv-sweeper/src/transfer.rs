@@ -14,7 +14,6 @@ use kv_core::scans::fold::{Order, Position};
 use kv_core::{Name, Result, Stamp, View};
 use kv_replicas::HasReplicas;
 use proto::internal::TransferRequest;
-use tokio::time::Instant;
 
 use crate::run::{POLL, Run};
 
@@ -96,7 +95,7 @@ impl Run {
         let mut position = self.lane_position(name).unwrap_or(Some(Position::start(Order::Key)));
         let mut owed = 0;
         while let Some(Position { from, .. }) = position {
-            let (turn, began) = (self.pace.admit(owed).await?, Instant::now());
+            let _turn = self.pace.admit(owed).await?;
             let request = TransferRequest {
                 from: from.into(),
                 limit: limit as u32,
@@ -118,7 +117,6 @@ impl Run {
                 progress.counts.changed += page.moved;
             }
             owed = page.moved as usize;
-            turn.finish(began.elapsed(), page.busy).await;
         }
         Ok(())
     }

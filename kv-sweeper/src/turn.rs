@@ -7,7 +7,6 @@ use kv_core::scans::fold::Page;
 use kv_core::{Address, Object, Result, View};
 use kv_replicas::HasReplicas;
 use proto::internal::{Origin, Outcome, Write, WriteRequest};
-use tokio::time::Instant;
 
 use crate::round::REAP_PAGE_KEYS;
 use crate::run::Run;
@@ -46,8 +45,8 @@ impl Run {
 
     async fn take_turn(&self, heads: &Heads, rank: usize) -> Result<()> {
         self.found.fetch_add(heads.len(), Ordering::Relaxed);
-        let turn = self.pace.admit(heads.len()).await?;
-        let (began, (view, _)) = (Instant::now(), self.node.serving()?);
+        let _turn = self.pace.admit(heads.len()).await?;
+        let (view, _) = self.node.serving()?;
         let tally = match self.spec.task {
             Task::Erase { .. } => self.erase(&view, heads).await?,
             Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
@@ -59,7 +58,7 @@ impl Run {
             Task::Replicate => self.replicate(&view, heads).await?,
         };
         self.count(&tally, rank);
-        turn.finish(began.elapsed(), tally.busy).await;
+        self.pace.note_busy(tally.busy);
         Ok(())
     }
 

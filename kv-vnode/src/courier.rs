@@ -60,7 +60,7 @@ impl Courier {
         let (Handle { store, owner }, mut refusal) = (&self.0, Ok(()));
         let mut page = Page { next: Some(Vec::new()), ..Page::default() };
         while let (Some(from), of) = (page.next, member.clone()) {
-            page = self.0.read(move |store| store.noted(&of, &from)).await?;
+            page = self.0.scan(move |store| store.noted(&of, &from)).await?;
             let template = WriteRequest {
                 origin: Origin::Note.into(),
                 sync: Fsync::Note.is_made(),
@@ -73,7 +73,7 @@ impl Courier {
                 Fsync::Note.relied_on(&member, asked);
             }
             let notes = page.notes.into_iter().map(|(address, date, place)| {
-                let error = place.and_then(|place| sent.outcomes[place].as_ref().err());
+                let error = place.and_then(|place| sent[place].as_ref().err());
                 error.iter().for_each(|&error| refusal = Err(error.clone()));
                 (address, date, error.is_none())
             });

@@ -28,6 +28,14 @@ impl Handle {
         self.owner.read(move |_| work(&store)).await
     }
 
+    /// A read that gives way to clients.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.store.node.background.spend(self.read(work)).await
+    }
+
     pub async fn chore<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,

@@ -55,7 +55,7 @@ impl Handoff {
         let (mut next, mut refusal) = (Some(Vec::new()), Ok(()));
         while let (Some(from), of) = (next, member.clone()) {
             let (page, mut delivered);
-            (page, next) = self.0.read(move |store| store.hints_from(&of, &from)).await?;
+            (page, next) = self.0.scan(move |store| store.hints_from(&of, &from)).await?;
             delivered = Vec::new();
             for (outcome, hint) in self.deliver(member, &page).await?.into_iter().zip(page) {
                 match outcome {
@@ -103,7 +103,7 @@ impl Handoff {
             for (place, &at) in
                 places.iter().enumerate().filter(|(_, at)| name == member || !is_members(at))
             {
-                if let Err(error) = &sent.as_ref().map_err(Clone::clone)?.outcomes[place] {
+                if let Err(error) = &sent.as_ref().map_err(Clone::clone)?[place] {
                     outcomes[at] = Err(error.clone());
                 }
             }

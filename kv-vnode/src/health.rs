@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use kv_core::control::IfRestored;
-use kv_core::{Reason, Result};
+use kv_core::policy::space::Space;
+use kv_core::{Reason, Result, ensure};
 
 use crate::store::Store;
 
@@ -29,21 +30,43 @@ impl Store {
         marked
     }
 
+    pub fn is_disk_low(&self) -> bool {
+        *self.space.lock() >= Space::Low
+    }
+
+    /// Fails if the disk is this full, or fuller.
+    pub fn check_space(&self, too_little: Space) -> Result<()> {
+        let (name, space) = (&self.node.name, *self.space.lock());
+        ensure!(
+            space < too_little,
+            DiskFull,
+            "{name} has less free disk than storage.reserve, or than its compactions need; {}",
+            match too_little {
+                Space::Exhausted => "retry when it has compacted, or drop data, or add space",
+                _ => "delete data or add space",
+            }
+        );
+        Ok(())
+    }
+
+    /// The heartbeat measures the disk once a second, in which much can be written.
     pub fn note_written(&self, bytes: usize) -> Result<()> {
-        let unmeasured = self.unmeasured_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
-        if unmeasured > self.settings.reserve_bytes / 16 { self.check_disk() } else { Ok(()) }
+        let left = self.until_measured.fetch_sub(bytes as i64, Ordering::Relaxed);
+        if left < bytes as i64 { self.check_disk() } else { Ok(()) }
     }
 
     pub fn check_disk(&self) -> Result<()> {
-        self.unmeasured_bytes.store(0, Ordering::Relaxed);
-        let free = self.db.free_bytes()?;
-        let reserve = self.settings.reserve_bytes;
-        self.node.metrics.disk_free_bytes.set(free.try_into().unwrap_or(i64::MAX));
-        self.node.metrics.disk_reserve_bytes.set(reserve.try_into().unwrap_or(i64::MAX));
-        self.disk_is_low.store(free < reserve, Ordering::Relaxed);
-        if free < reserve {
-            let reason =
-                "its free disk is below storage.reserve, so it refuses new values".to_owned();
+        let (free, working) = (self.db.free_bytes()?, self.db.working_bytes()?);
+        let (space, kept) = Space::judge(free, self.settings.reserve_bytes, working);
+        let gauge = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
+        self.until_measured.store(gauge(working / 32), Ordering::Relaxed);
+        self.node.metrics.disk_free_bytes.set(gauge(free));
+        self.node.metrics.disk_reserve_bytes.set(gauge(kept));
+        *self.space.lock() = space;
+        if space >= Space::Low {
+            let reason = "its free disk is below storage.reserve, or below what its compactions \
+                          need, so it refuses new values"
+                .to_owned();
             self.node.report_trouble("disk", reason, "erase or drop data, or add space");
         } else {
             self.node.clear_trouble("disk");

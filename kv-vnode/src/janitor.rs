@@ -7,27 +7,22 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kv_cluster::{Tidying, Worker};
-use kv_core::base::limits::Room;
 use kv_core::layout::keys::{self, KeyRange};
 use kv_core::policy::garbage::{
     AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_bridging, is_worth_compacting,
 };
 use kv_core::policy::scope::Scope;
-use kv_core::records::encoding::decode_head;
-use kv_core::{Object, Reason, Result, Rules, View};
-use kv_replicas::BATCH_BYTES;
+use kv_core::{Result, Rules, View};
 use kv_store::Thoroughness::{EveryFile, Usual};
-use kv_store::{Batch, Command, Family, Seen};
-use proto::internal::write::Action;
-use proto::internal::{Origin, Write};
+use kv_store::{Batch, Command, Family};
 
 use crate::handle::Handle;
 use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
+use crate::shedding::{IsDue, Shed};
 use crate::state::State;
 use crate::store::Store;
 
 const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, TOMBSTONES];
-const SHED_PAGE: usize = 512;
 
 pub struct Janitor {
     handle: Handle,
@@ -45,6 +40,8 @@ impl Worker for Janitor {
 
     async fn step(&mut self) -> Result<Duration> {
         let commits = self.handle.store.commits.load(Ordering::Relaxed);
+        // Clients gain nothing from a rest while their values are refused.
+        let commits = if self.handle.store.is_disk_low() { 0 } else { commits };
         self.tidying.if_rested(commits, |is_busy| self.handle.tidy(is_busy)).await?;
         Ok(Tidying::TICK)
     }
@@ -96,8 +93,9 @@ impl Command<State> for FindGarbage {
     fn apply(self, state: &mut State, _: &mut Batch) -> Result<Garbage> {
         state.ledgers.split_off_special_buckets(&self.view);
         let mut buckets = Vec::new();
-        for (prefix, ledger) in state.ledgers.iter() {
+        for (prefix, ledger) in state.ledgers.iter_mut() {
             let bytes = ledger.garbage_bytes(rules_of(&self.view, prefix)?, self.view.agreed());
+            ledger.begin_scan();
             buckets.extend((bytes > 0).then(|| Littered {
                 prefix: prefix.clone(),
                 bytes,
@@ -119,6 +117,8 @@ struct SettleLedger {
     compacted: Littered,
     /// The store's count of commits, if the bucket was then found to be empty.
     empty_at: Option<u64>,
+    /// If its records were looked through.
+    scan: Option<Shed>,
 }
 
 impl Command<State> for SettleLedger {
@@ -130,6 +130,7 @@ impl Command<State> for SettleLedger {
         let ledger = ledgers.edit(prefix);
         let is_untouched = ledger == before;
         ledger.compacted(before, rules_of(&self.view, prefix)?, self.view.agreed());
+        self.scan.iter().for_each(|scan| ledger.end_scan(scan.oldest_rival));
         let is_still_empty =
             |commits| is_untouched || store.commits.load(Ordering::Relaxed) == commits;
         if !is_split_off && self.empty_at.is_some_and(is_still_empty) {
@@ -138,9 +139,6 @@ impl Command<State> for SettleLedger {
         Ok(())
     }
 }
-
-/// Whether a record holds dead values that compaction would keep.
-type IsDue = fn(&Rules, &Object, &View) -> bool;
 
 impl Handle {
     async fn tidy(&self, is_busy: bool) -> Result<()> {
@@ -152,11 +150,15 @@ impl Handle {
                 .any(|sibling| rules.expiry.is_gone(sibling.stamps, view.times.agreed))
         };
         let has_shed = is_spread_stalled(view.agreed())
-            && self.shed(&view, &[HINTS], keys::everything(), has_dead_value).await?;
+            && self.shed(&view, &[HINTS], keys::everything(), has_dead_value).await?.has_shed;
         let mut garbage = self.owner.ask(FindGarbage { view: view.clone(), is_busy }).await?;
         let due = self.chore(move |store| {
             garbage.buckets.retain(|bucket| {
-                is_worth_compacting(bucket.bytes, store.data_bytes(&bucket.range()))
+                is_worth_compacting(
+                    bucket.bytes,
+                    store.data_bytes(&bucket.range()),
+                    store.is_disk_low(),
+                )
             });
             let has_dead_hints = has_shed || garbage.among_the_hints;
             if has_dead_hints || garbage.in_the_log || !garbage.buckets.is_empty() {
@@ -172,10 +174,10 @@ impl Handle {
             // A compaction that began before a cut still writes what the cut covers.
             let follows_a_cut = buckets.iter().any(Littered::follows_a_cut);
             let thoroughness = if follows_a_cut { EveryFile } else { Usual };
-            self.chore(move |store| {
+            let compaction = self.chore(move |store| {
                 DATA.iter().try_for_each(|family| store.db.compact(family, &range, thoroughness))
-            })
-            .await?;
+            });
+            self.store.rewrites.by_the_janitor(compaction).await?;
             for bucket in buckets {
                 self.settle(&view, bucket).await?;
                 self.store.node.metrics.janitor_compactions.inc();
@@ -187,6 +189,7 @@ impl Handle {
     /// What is left to do for a bucket that has been compacted.
     async fn settle(&self, view: &Arc<View>, bucket: Littered) -> Result<()> {
         let range = bucket.range();
+        let mut scan = None;
         if bucket.follows_a_cut() || is_spread_stalled(view.agreed()) {
             // Once a store knows a cut, each write sheds what it covers. Older records must
             // follow, or their trees would differ from a peer's for good.
@@ -195,38 +198,12 @@ impl Handle {
                     || (is_spread_stalled(view.agreed())
                         && rules.outlives_its_values(head, view.agreed()))
             };
-            self.shed(view, OBJECTS, range.clone(), is_due).await?;
+            scan = Some(self.shed(view, OBJECTS, range.clone(), is_due).await?);
         }
         let commits = self.store.commits.load(Ordering::Relaxed);
         let first = self.read(move |store| store.db.first_key(OBJECTS, &range)).await?;
         let empty_at = first.is_none().then_some(commits);
-        self.owner.ask(SettleLedger { view: view.clone(), compacted: bucket, empty_at }).await
-    }
-
-    /// Takes the dead values out of records that compaction must keep. Says whether there were any.
-    async fn shed(
-        &self,
-        view: &Arc<View>,
-        families: &'static [Family],
-        range: KeyRange,
-        is_due: IsDue,
-    ) -> Result<bool> {
-        let (mut next, mut has_shed) = (Some(Vec::new()), false);
-        while let Some(from) = next {
-            let (view, range, writes) = (view.clone(), range.clone(), &mut Vec::new());
-            (*writes, next) = self
-                .read(move |store| store.expiries(&view, families, &range, &from, is_due))
-                .await?;
-            has_shed |= !writes.is_empty();
-            for outcome in self.write_all(Origin::Job, std::mem::take(writes)).await?.0 {
-                match outcome.into_result() {
-                    // What has moved is about to be removed here.
-                    Err(error) if error.reason != Reason::Moved => return Err(error),
-                    _ => {}
-                }
-            }
-        }
-        Ok(has_shed)
+        self.owner.ask(SettleLedger { view: view.clone(), compacted: bucket, empty_at, scan }).await
     }
 
     /// Returns when no file holds a value that was erased from the scope before the call.
@@ -236,7 +213,7 @@ impl Handle {
             scope.map_or_else(keys::everything, |scope| keys::starting_with(&scope.prefix()));
         let mut ranges: Vec<_> = DATA.iter().map(|&family| (family, range.clone())).collect();
         ranges.push((HINTS, keys::everything()));
-        self.chore(move |store| store.db.scrub(&ranges)).await
+        self.store.rewrites.for_a_job(self.chore(move |store| store.db.scrub(&ranges))).await
     }
 }
 
@@ -263,30 +240,5 @@ impl Store {
             }
         }
         stretches
-    }
-
-    fn expiries(
-        &self,
-        view: &View,
-        families: &[Family],
-        range: &KeyRange,
-        from: &[u8],
-        is_due: IsDue,
-    ) -> Result<(Vec<Write>, Option<Vec<u8>>)> {
-        let (mut writes, room) = (Vec::new(), &mut Room::new(SHED_PAGE, BATCH_BYTES));
-        let next = self.db.page(families, range, from, room, |key, value| {
-            let (hint_for, address) = match families {
-                [HINTS] => {
-                    keys::parse_hint(key).map(|(member, at)| (Some(member.to_owned()), at))?
-                }
-                _ => (None, keys::parse_object(key)?),
-            };
-            if !is_due(view.catalog.rules_at(&address)?, &decode_head(value)?, view) {
-                return Ok(Seen::Passed);
-            }
-            writes.push(Write { hint_for, ..Write::new(&address, Action::Expire(true)) });
-            Ok(Seen::Taken(key.len()))
-        })?;
-        Ok((writes, next))
     }
 }

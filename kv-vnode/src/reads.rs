@@ -10,7 +10,7 @@ use kv_core::scans::fold::{Fold, Order, Page, Position};
 use kv_core::{Result, Stamp, View, ensure};
 use kv_replicas::BATCH_BYTES;
 use kv_store::Seen;
-use kv_store::fold::Scan;
+use kv_store::fold::{Scan, glance};
 use proto::internal::{
     Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse,
 };
@@ -59,7 +59,7 @@ impl Store {
             }
         }
         if request.for_client {
-            self.note_client_call(now);
+            self.node.background.note_client_call();
         }
         // The view as it is now: a partition may have been drained during the reads.
         Ok(ReadResponse { outcomes, rules_version: self.node.view().rules_version() })
@@ -82,6 +82,12 @@ impl Store {
         )?;
         self.node.metrics.fold_examined.inc_by(page.examined);
         Ok(page)
+    }
+
+    pub fn glance(&self, folds: Vec<Fold>) -> Result<Vec<bool>> {
+        let view = self.node.view();
+        self.check_filled(&view)?;
+        glance(&self.db, TOMBSTONES, &view, folds)
     }
 
     pub fn export(&self, request: &ExportRequest) -> Result<ExportResponse> {

@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kv_cluster::{Fsync, Worker};
-use kv_core::base::pace::{Work, rest};
 use kv_core::control::{Command, IfRestored};
 use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
@@ -133,10 +132,9 @@ impl Refill {
             .await?;
         let writes =
             page.entries.into_iter().map(|entry| Write::merge_entry(entry, page.read_at)).collect();
-        let began = Instant::now();
-        let (outcomes, is_busy) = self.handle.write_all(Origin::Refill, writes).await?;
+        let outcomes = self.handle.write_all(Origin::Refill, writes).await?;
         outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
         self.cursors.insert(source.clone(), page.next);
-        Ok(rest(Work::Page, began.elapsed(), is_busy))
+        Ok(Duration::ZERO)
     }
 }

@@ -8,24 +8,20 @@ use proto::internal::{Write, WriteRequest};
 
 use crate::store::Store;
 
-pub struct Sent {
-    /// For each record, whether it changed anything.
-    pub outcomes: Vec<Result<bool>>,
-    pub busy: bool,
-}
-
 impl Store {
     /// Whether what is held for a member can go now: to it or, if it has left, to those after it.
     pub fn can_deliver_for(&self, member: &Name) -> bool {
         self.node.is_storing(member) || !self.node.view().topology.is_storage_node(member)
     }
+
+    /// Says for each record whether it changed anything.
     pub async fn send_heads_first(
         &self,
         target: &Name,
         records: &[&(Address, Replica)],
         template: &WriteRequest,
-    ) -> Result<Sent> {
-        let mut sent = Sent { outcomes: vec![Ok(false); records.len()], busy: false };
+    ) -> Result<Vec<Result<bool>>> {
+        let mut sent = vec![Ok(false); records.len()];
         let mut places: Vec<_> = (0..records.len()).collect();
         for with_values in [false, true] {
             if places.is_empty() {
@@ -40,12 +36,11 @@ impl Store {
             let request =
                 WriteRequest { writes: places.iter().map(write).collect(), ..template.clone() };
             let response = self.node.replicas().write_all(target, request).await?;
-            sent.busy |= response.busy;
             for (&place, outcome) in places.iter().zip(response.outcomes) {
-                sent.outcomes[place] = outcome.into_result().map(|outcome| outcome.is_changed());
+                sent[place] = outcome.into_result().map(|outcome| outcome.is_changed());
             }
             let lacks_value = |error: &kv_core::Error| error.reason == Reason::MissingValue;
-            places.retain(|&place| sent.outcomes[place].as_ref().is_err_and(lacks_value));
+            places.retain(|&place| sent[place].as_ref().is_err_and(lacks_value));
         }
         Ok(sent)
     }

@@ -14,9 +14,10 @@ use proto::internal::vnode_server::{self, VnodeServer};
 use proto::internal::{
     AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, BackupRequest, ConfirmRequest,
     Debts, DebtsRequest, Done, ExportRequest, ExportResponse, Files, FoldRequest, FoldResponse,
-    IndexesRequest, Names, OutboxRequest, OutboxResponse, PipeRequest, PipeResponse, QueryPage,
-    QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest, ReadResponse, ScrubRequest,
-    TransferRequest, TransferResponse, WriteRequest, WriteResponse, pipe_request, pipe_response,
+    GlanceRequest, GlanceResponse, IndexesRequest, Names, OutboxRequest, OutboxResponse,
+    PipeRequest, PipeResponse, QueryPage, QueryRequest, ReadLogRequest, ReadLogResponse,
+    ReadRequest, ReadResponse, ScrubRequest, TransferRequest, TransferResponse, WriteRequest,
+    WriteResponse, pipe_request, pipe_response,
 };
 use proto::{respond, to_status};
 use tonic::service::Routes;
@@ -67,6 +68,14 @@ impl Service {
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.run(view_version, |handle| handle.read(work)).await
+    }
+
+    async fn scan<T: Send + 'static>(
+        &self,
+        view_version: u64,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(view_version, |handle| handle.scan(work)).await
     }
 
     async fn submit<C: Command<State>>(&self, queue: Queue, command: C) -> Result<C::Reply> {
@@ -138,11 +147,17 @@ impl vnode_server::Vnode for Service {
 
     async fn fold(&self, request: Request<FoldRequest>) -> Reply<FoldResponse> {
         let request = request.into_inner();
-        let page = self.look(request.view_version, move |store| {
+        let page = self.scan(request.view_version, move |store| {
             let (fold, partitions, position) = request.parts()?;
             store.fold(&fold, &partitions, &position).map(Into::into)
         });
         respond(page.await)
+    }
+
+    async fn glance(&self, request: Request<GlanceRequest>) -> Reply<GlanceResponse> {
+        let GlanceRequest { folds, view_version } = request.into_inner();
+        let has_any = self.scan(view_version, |store| store.glance(Wire::from_wire(folds)?));
+        respond(has_any.await.map(|has_any| GlanceResponse { has_any }))
     }
 
     async fn query(&self, request: Request<QueryRequest>) -> Reply<QueryPage> {
@@ -175,7 +190,7 @@ impl vnode_server::Vnode for Service {
 
     async fn export(&self, request: Request<ExportRequest>) -> Reply<ExportResponse> {
         let request = request.into_inner();
-        respond(self.look(request.view_version, move |store| store.export(&request)).await)
+        respond(self.scan(request.view_version, move |store| store.export(&request)).await)
     }
 
     async fn advance(&self, request: Request<AdvanceRequest>) -> Reply<AdvanceResponse> {

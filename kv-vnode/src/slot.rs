@@ -8,7 +8,7 @@ use kv_store::Family;
 use crate::schema::{EXPIRING, HINTS, MAIN};
 
 /// A place for a record: a replica, or a hint for another member.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot {
     pub address: Address,
     pub hint_for: Option<Name>,

@@ -1,7 +1,6 @@
 //! One write, with the record that it found. kv-core decides what becomes of that.
 
-use std::sync::atomic::Ordering;
-
+use kv_core::policy::space::Space;
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Guard, Replica};
 use kv_core::replication::write::{self, Coordinator};
@@ -12,6 +11,9 @@ use proto::internal::{Origin, Outcome};
 
 use crate::slot::{Record, Slot};
 use crate::txn::Txn;
+
+/// Up to this, older siblings travel with each Put, which spares a second round if one was missed.
+const RESENT_BYTES: usize = 64 << 10;
 
 pub struct Step<'a, 'b> {
     pub txn: &'a mut Txn<'b>,
@@ -36,6 +38,7 @@ impl Step<'_, '_> {
     }
 
     fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
+        self.txn.store.check_space(Space::Exhausted)?;
         self.txn.view.check_not_ahead(&object, self.txn.now)?;
         // Every stamp in the store is then at or below the clock, which is where a job begins.
         self.txn.store.node.clock.observe(object.stamps.written_at);
@@ -59,14 +62,7 @@ impl Step<'_, '_> {
     }
 
     fn check_room(&self) -> Result<()> {
-        let store = self.txn.store;
-        ensure!(
-            !store.disk_is_low.load(Ordering::Relaxed),
-            DiskFull,
-            "{} has less free disk than storage.reserve; delete data or add space",
-            store.node.name
-        );
-        Ok(())
+        self.txn.store.check_space(Space::Low)
     }
 
     fn reply(&self, outcome: Outcome, object: Object) -> Outcome {
@@ -91,7 +87,7 @@ impl Step<'_, '_> {
         ))
     }
 
-    pub fn put(mut self, put: &write::Put) -> Result<Outcome> {
+    pub fn put(mut self, put: &write::Put, wants_values: bool) -> Result<Outcome> {
         self.check_room()?;
         let (nothing, (coordinator, actor)) = (Object::default(), self.coordinate()?);
         let stored = self.stored().unwrap_or(&nothing);
@@ -103,7 +99,14 @@ impl Step<'_, '_> {
             write::Outcome::Stored(mut object, dot) => {
                 self.save(object.clone(), Some(actor))?;
                 self.hint_for_the_rest(&object)?;
-                object.siblings.iter_mut().filter(|s| s.dot == dot).for_each(|new| new.body = None);
+                // A replica that lacks one of the others can get it only from a primary.
+                let needs_all = wants_values || self.slot.hint_for.is_some();
+                if needs_all || object.body_bytes() - put.body.len() <= RESENT_BYTES {
+                    let new = object.siblings.iter_mut().filter(|sibling| sibling.dot == dot);
+                    new.for_each(|new| new.body = None);
+                } else {
+                    object = object.into_head();
+                }
                 Ok(self.reply(outcome(true, Kind::Changed), object))
             }
         }

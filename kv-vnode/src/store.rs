@@ -1,15 +1,18 @@
 //! One node's store, as all of its threads share it. Only its owner writes to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kv_cluster::Node;
+use kv_core::policy::space::Space;
 use kv_core::records::encoding::{decode_head, decode_record};
 use kv_core::{Address, Name, Object, Result, Stamp, View};
 use kv_store::Db;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::rewrites::Rewrites;
 use crate::settings::Settings;
 use crate::slot::{Record, Slot};
 use crate::stripes::Stripes;
@@ -18,8 +21,6 @@ use crate::stripes::Stripes;
 pub const IN_FLIGHT: Duration = Duration::from_millis(1000);
 /// Where the last rewind that the records follow is kept.
 pub const FOLLOWED: &str = "rewind_version";
-/// A client's call within this time means that clients are using the node.
-const BUSY_WINDOW: Duration = Duration::from_millis(200);
 
 pub struct Store {
     pub node: Arc<Node>,
@@ -31,11 +32,11 @@ pub struct Store {
     pub log_grew: Notify,
     /// How many batches have changed a record.
     pub commits: AtomicU64,
-    pub disk_is_low: AtomicBool,
-    /// Written since the free space was last measured.
-    pub unmeasured_bytes: AtomicU64,
+    pub rewrites: Rewrites,
+    pub space: Mutex<Space>,
+    /// What may be written before the free space is measured again.
+    pub until_measured: AtomicI64,
     pub rewind_version: AtomicU64,
-    last_client_call: AtomicI64,
 }
 
 impl Store {
@@ -50,9 +51,9 @@ impl Store {
             stripes: Stripes::default(),
             log_grew: Notify::new(),
             commits: AtomicU64::new(0),
-            disk_is_low: AtomicBool::new(false),
-            unmeasured_bytes: AtomicU64::new(0),
-            last_client_call: AtomicI64::new(Stamp::MIN.0),
+            rewrites: Rewrites::default(),
+            space: Mutex::default(),
+            until_measured: AtomicI64::new(0),
         })
     }
 
@@ -120,13 +121,5 @@ impl Store {
         let holds = view.topology.holds(name, view.ring().partition(address), n_val);
         kv_core::ensure!(holds, Moved, "the key's partition has moved from {name}");
         Ok(())
-    }
-
-    pub fn note_client_call(&self, now: Stamp) {
-        self.last_client_call.store(now.0, Ordering::Relaxed);
-    }
-
-    pub fn is_busy(&self, now: Stamp) -> bool {
-        now.since(Stamp(self.last_client_call.load(Ordering::Relaxed))) < BUSY_WINDOW
     }
 }

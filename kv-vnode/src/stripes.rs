@@ -45,6 +45,7 @@ impl Stripes {
     }
 }
 
+#[derive(Clone)]
 pub struct Preloaded {
     commits: u64,
     pub record: Option<Record>,

@@ -52,7 +52,7 @@ impl Handle {
             .ask(DoPeersLack(since.plus(kv_core::replication::reap::PROOF_LEASE)))
             .await?;
         let seen = view.clone();
-        let page = self.read(move |store| store.moving_records(&seen, &request)).await?;
+        let page = self.scan(move |store| store.moving_records(&seen, &request)).await?;
         let template = WriteRequest {
             origin: Origin::Transfer.into(),
             sync: Fsync::Transfer.is_made(),
@@ -64,15 +64,13 @@ impl Handle {
         let mut response = TransferResponse {
             examined: page.records.len() as u64,
             next: page.next.clone().map(Bytes::from),
-            busy: store.is_busy(store.node.clock.unchecked()),
             ..TransferResponse::default()
         };
         for (target, places) in &page.shares {
             let records: Vec<_> = places.iter().map(|&place| &page.records[place]).collect();
             let asked = Instant::now();
             let sent = store.send_heads_first(target, &records, &template).await.and_then(|sent| {
-                response.busy |= sent.busy;
-                sent.outcomes.into_iter().try_for_each(|changed| {
+                sent.into_iter().try_for_each(|changed| {
                     changed.map(|changed| response.moved += u64::from(changed))
                 })
             });

@@ -1,7 +1,7 @@
 //! One batch of writes: each object with its index entries, its tombstone entry and its change
 //! record, committed together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::schema::{INDEX, TOMBSTONES};
 use crate::slot::{Record, Slot};
@@ -37,6 +37,8 @@ pub struct Txn<'a> {
     pub batch: &'a mut Batch,
     /// Its entry in the log.
     pub changes: Changes,
+    /// A record joins the batch at the end, so once however often it has changed.
+    unwritten: BTreeSet<Slot>,
 }
 
 impl Txn<'_> {
@@ -48,9 +50,16 @@ impl Txn<'_> {
         work: impl FnOnce(&mut Txn) -> Result<T>,
     ) -> Result<T> {
         let store = &state.store.clone();
-        let (for_peers, lacking, ticket, now, changes) = Default::default();
-        let mut txn = Txn { store, view, state, for_peers, lacking, ticket, now, batch, changes };
+        let (for_peers, lacking, ticket, now, changes, unwritten) = Default::default();
+        let mut txn =
+            Txn { store, view, state, for_peers, lacking, ticket, now, batch, changes, unwritten };
         let done = work(&mut txn);
+        for slot in &txn.unwritten {
+            if let Some(Some(Record { object, actor, family })) = txn.state.staged.get(slot) {
+                txn.batch.put(family, &slot.key(view), &encode_record(object, *actor));
+            }
+        }
+        txn.state.ledgers.save_if_due(txn.batch);
         txn.state.log.append(txn.batch, &txn.changes);
         done
     }
@@ -75,7 +84,7 @@ impl Txn<'_> {
         object: Object,
         actor: Option<Actor>,
     ) -> Result<()> {
-        let (key, family) = (slot.key(self.view), slot.families(self.view)?[0]);
+        let family = slot.families(self.view)?[0];
         assert!(object.has_bodies(), "a record is stored with all of its values");
         let nothing = Object::default();
         let before = old.map_or(&nothing, |old| &old.object);
@@ -87,6 +96,7 @@ impl Txn<'_> {
             None => {
                 self.reindex(&slot.address, before, &object)?;
                 self.account(&slot.address, before, &object);
+                self.state.ledgers.take(&slot.address, &object);
                 if old.is_some() {
                     self.unlist_tombstone(&slot.address, before);
                 }
@@ -95,9 +105,9 @@ impl Txn<'_> {
             }
         }
         if let Some(old) = old.filter(|old| old.family != family) {
-            self.batch.delete(old.family, &key);
+            self.batch.delete(old.family, &slot.key(self.view));
         }
-        self.batch.put(family, &key, &encode_record(&object, actor));
+        self.unwritten.insert(slot.clone());
         self.state.staged.insert(slot.clone(), Some(Record { object, actor, family }));
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! Carries out a batch of writes: a reader fetches their records, and hands them to the owner.
 
+use std::collections::HashMap;
+
 use kv_cluster::Fsync;
-use kv_core::base::limits::Room;
+use kv_core::base::limits::{self, Room};
 use kv_core::records::encoding::decode_head;
 use kv_core::{Name, Reason, Result, View, ensure};
 use kv_replicas::BATCH_BYTES;
@@ -18,24 +20,26 @@ use crate::store::Store;
 use crate::stripes::Preloaded;
 use crate::txn::Txn;
 
+/// A record this large is read once for all the writes to it in a batch.
+const LARGE_BYTES: usize = 16 << 10;
+
 impl Handle {
     /// Takes the first few writes at least: as many as have records that fit in memory together.
     pub async fn write(&self, request: WriteRequest) -> Result<WriteResponse> {
         let queue =
             if request.origin() == Origin::Client { Queue::Clients } else { Queue::Background };
+        // A peer's writes are its clients'.
+        let gives_way = !matches!(request.origin(), Origin::Client | Origin::Peer);
         let owner = self.owner.clone();
-        self.read(move |store| Ok(owner.submit(queue, Apply::prepare(store, request)?)))
-            .await?
-            .await
+        let queued =
+            self.read(move |store| Ok(owner.submit(queue, Apply::prepare(store, request)?)));
+        let write = async { queued.await?.await };
+        if gives_way { self.store.node.background.spend(write).await } else { write.await }
     }
 
-    /// Takes all of the writes. Also says whether clients are using the store.
-    pub async fn write_all(
-        &self,
-        origin: Origin,
-        mut writes: Vec<Write>,
-    ) -> Result<(Vec<Outcome>, bool)> {
-        let (mut outcomes, mut is_busy) = (Vec::new(), false);
+    /// Takes all of the writes.
+    pub async fn write_all(&self, origin: Origin, mut writes: Vec<Write>) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
         while !writes.is_empty() {
             let request = WriteRequest {
                 writes: writes.clone(),
@@ -45,9 +49,8 @@ impl Handle {
             let response = self.write(request).await?;
             writes.drain(..response.outcomes.len());
             outcomes.extend(response.outcomes);
-            is_busy |= response.busy;
         }
-        Ok((outcomes, is_busy))
+        Ok(outcomes)
     }
 }
 
@@ -76,23 +79,34 @@ struct Apply {
 
 impl Apply {
     fn prepare(store: &Store, request: WriteRequest) -> Result<Self> {
-        let (view, mut room) = (store.node.view(), Room::new(usize::MAX, BATCH_BYTES));
+        // A client's batch may go to and fro between large records, and each is written once a call.
+        let most =
+            if request.origin() == Origin::Client { limits::BATCH_BYTES } else { BATCH_BYTES };
+        let (view, mut room) = (store.node.view(), Room::new(usize::MAX, most));
         let (mut bytes, mut found) =
             (request.encoded_len(), Vec::with_capacity(request.writes.len()));
-        // The heartbeat measures the disk once a second, in which much can be written.
-        store.note_written(bytes)?;
+        let mut large = HashMap::<Slot, Preloaded>::new();
         for write in &request.writes {
+            let slot = Slot::parse(&write.address, write.hint_for.as_deref());
+            if let Some((slot, again)) =
+                slot.as_ref().ok().and_then(|slot| large.get_key_value(slot))
+            {
+                found.push(Ok((slot.clone(), again.clone())));
+                continue;
+            }
             if room.is_full() {
                 break;
             }
-            found.push(Slot::parse(&write.address, write.hint_for.as_deref()).and_then(|slot| {
+            found.push(slot.and_then(|slot| {
                 let preloaded = store.stripes.preload(&slot, || store.load(&slot, &view))?;
                 let held = preloaded.record.as_ref().map_or(0, |record| record.object.body_bytes());
                 room.take(held);
                 bytes += held;
+                large.extend((held > LARGE_BYTES).then(|| (slot.clone(), preloaded.clone())));
                 Ok((slot, preloaded))
             }));
         }
+        store.note_written(bytes)?;
         Ok(Self { request, found, bytes })
     }
 }
@@ -134,12 +148,12 @@ impl Command<State> for Apply {
             Ok(outcomes)
         })?;
         match request.origin() {
-            Origin::Client => state.store.note_client_call(now),
+            Origin::Client => state.store.node.background.note_client_call(),
             // A job that resumes after a crash would find nothing left to count.
             Origin::Job | Origin::Vouch => state.ledgers.save(batch),
             _ => {}
         }
-        let (epoch, busy) = (state.store.epoch, state.store.is_busy(now));
+        let (epoch, busy) = (state.store.epoch, state.store.node.background.is_busy());
         Ok(WriteResponse { outcomes, epoch, busy, layout: view.topology.layout })
     }
 }
@@ -201,7 +215,7 @@ fn apply(
     let (rules, old) = (view.catalog.rules_at(&slot.address)?, txn.reload(&slot, preloaded)?);
     let mut step = Step { txn, slot, old, rules, origin };
     match action {
-        Action::Put(put) => step.put(&put.try_into()?),
+        Action::Put(put) => step.put(&put.try_into()?, write.wants_values),
         Action::Touch(seen) => step.touch(&seen.try_into()?),
         Action::Merge(copy) => match step.merge(&copy.try_into()?)? {
             (_, None) if request.relay => Ok(step.relog()),

@@ -137,6 +137,10 @@ impl Engine for Memory {
             .sum()
     }
 
+    fn working_bytes(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     /// It has no files, and its damage shows as it is opened or read.
     fn check_files(&self) -> Result<()> {
         Ok(())

@@ -10,7 +10,7 @@ use kv_core::Reason;
 use kv_core::layout::keys::{KeyRange, everything};
 use kv_store::{Batch, Disk, Engine, Family, FamilySpec, Flow, LocalDisk, LogDamage, Thoroughness};
 use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use rand::{Rng, RngExt, SeedableRng};
 use tempfile::TempDir;
 
 const PLAIN: Family = "plain";
@@ -285,4 +285,20 @@ fn rocksdb_notices_a_missing_table_that_it_has_not_opened() {
     }
     assert!(opened_without > 0);
     assert_eq!(open().unwrap().check_files(), Ok(()));
+}
+
+/// The simulated disk has no end, so only this engine asks for room to work in.
+#[test]
+fn rocksdb_asks_for_room_to_merge_its_newest_files() {
+    let rig =
+        Rig { disk: LocalDisk::shared(16 << 20, false), drive: None, dir: TempDir::new().unwrap() };
+    let (engine, mut value) = (rig.open("store"), vec![0; 3 << 20]);
+    let empty = engine.working_bytes().unwrap();
+    StdRng::seed_from_u64(1).fill_bytes(&mut value);
+    let mut batch = Batch::default();
+    batch.put(kv_store::META, b"k", &value);
+    engine.write(&batch).unwrap();
+    engine.flush().unwrap();
+    // Once as one of those, and once as any file.
+    assert_eq!((engine.working_bytes().unwrap() - empty + (1 << 19)) >> 20, 6);
 }

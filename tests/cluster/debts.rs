@@ -36,6 +36,10 @@ async fn a_node_gets_what_it_missed_and_no_fold_trusts_it_before() {
         assert_eq!(preview.await.unwrap().would_expire, 3000);
     };
     check().await;
+    let is_current =
+        async |node: &Process| node.http_get("/readyz/current").await.unwrap().0 == 200;
+    eventually!(is_current(&cluster[0]).await);
+    assert!(!is_current(&cluster[2]).await, "a rollout would go on");
     assert!(
         !bucket.client.is_safe_to_stop("n1").await && bucket.client.is_safe_to_stop("n3").await
     );
@@ -46,6 +50,7 @@ async fn a_node_gets_what_it_missed_and_no_fold_trusts_it_before() {
     cluster[2].kill();
     cluster[2].set("storage.reserve", "1MiB");
     cluster.start_all().await;
+    eventually!(is_current(&cluster[2]).await);
     eventually!(bucket.client.is_safe_to_stop("n1").await);
     assert_eq!(bucket.agreeing(300..3300, ReplicaState::Live).await, 3000);
     assert_eq!(bucket.agreeing(0..300, ReplicaState::Tombstone).await, 300);

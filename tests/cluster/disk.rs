@@ -1,5 +1,7 @@
 //! Space comes back by itself, and a purge leaves nothing behind.
 
+use std::cell::Cell;
+
 use ebb_tests::*;
 use proto::v1::{self, DeleteMode, Props};
 
@@ -164,4 +166,41 @@ async fn a_nearly_full_disk_refuses_values_goes_on_removing_and_recovers() {
     bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
     eventually_eq!(bucket.census().await, [0, 0, 0]);
     eventually!(put(0).await.is_ok() && bucket.client.status().await.blockers.is_empty());
+}
+
+#[tokio::test]
+async fn a_disk_that_clients_have_filled_gives_space_back() {
+    for reserve in ["96MiB", "1MiB"] {
+        let mut cluster = Cluster::of(1).set("storage.reserve", reserve).stopped();
+        let _disk = SmallDisk::under(&mut cluster[0], 700);
+        cluster.start_all().await;
+        let (bucket, next) = (cluster.client().create("t", Props::default()).await, Cell::new(0));
+        let put = async || {
+            let number = next.replace(next.get() + 1);
+            let put =
+                bucket.put_request(&format!("{}/{number}", number % 5), noise(number, 100_000));
+            bucket.client.key_value().put(put).await
+        };
+        let fill = async || loop {
+            if let refusal @ Err(_) = put().await {
+                return assert_eq!(reason(refusal), "DISK_FULL");
+            }
+        };
+        // A compaction that ends makes room for a few more.
+        for _ in 0..3 {
+            futures::future::join_all((0..8).map(|_| fill())).await;
+            bucket.client.await_agreed(now()).await;
+        }
+        let ([stored, ..], full) = (bucket.census().await, cluster[0].disk_bytes());
+        assert!(stored > 5000, "{stored} values");
+
+        let erase = bucket.erase(|_, filter| filter.key_prefix = Some("0/".into())).await;
+        let erased = bucket.client.await_done(&erase).await.changed;
+        eventually!(cluster[0].disk_bytes() < full - erased * 80_000);
+        assert_eq!(bucket.census().await[0], stored - erased);
+        futures::future::join_all((0..8).map(|_| fill())).await;
+        bucket.drop_with(|_| {}).await;
+        eventually!(cluster[0].disk_bytes() < full / 10);
+        assert!(cluster[0].is_ready().await && !cluster[0].log().contains("No space left"));
+    }
 }

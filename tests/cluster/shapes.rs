@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ebb_tests::*;
+use futures::{StreamExt, stream};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use proto::v1::{self, DeleteMode, Props};
 use tokio::net::TcpStream;
@@ -185,4 +186,127 @@ async fn jobs_that_wait_for_a_node_ask_nobody() {
     for job in &jobs {
         client.await_done(job).await;
     }
+}
+
+#[tokio::test]
+async fn a_batch_of_large_siblings_writes_its_record_a_few_times() {
+    let cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let written = || cluster.nodes.iter().map(Process::bytes_written).sum::<u64>() / MIB as u64;
+    let before = written();
+    let sibling = |at, put: &mut v1::PutRequest| {
+        (put.key, put.value) = ("k".to_owned(), noise(at, 500_000).into());
+        on_all_replicas(put);
+    };
+    bucket.load_with(0..60, sibling).await;
+    // Once for each sibling would be 900 MiB on each node.
+    let written = written() - before;
+    assert!(written < 1000, "{written} MiB");
+    assert_eq!(bucket.get("k").await.siblings.len(), 60);
+    let peak = cluster.nodes.iter().map(|node| node.memory("VmHWM")).max().unwrap();
+    assert!(peak < 800, "{peak} MiB");
+}
+
+#[tokio::test]
+async fn buckets_with_properties_of_their_own_are_read_together() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Immediate)).await;
+    let configure = async |at: usize| {
+        let props = match at % 2 {
+            0 => Props { r: Some("1".to_owned()), ..Props::default() },
+            _ => Props { aae_tree_exclude: Some(true), ..Props::default() },
+        };
+        bucket.sibling(&at.to_string()).update(props).await.job_id
+    };
+    let jobs = stream::iter(0..1000).map(configure).buffered(16).collect::<Vec<_>>().await;
+    bucket.client.await_done(jobs.last().unwrap()).await;
+    for name in ["b", "500", "501"] {
+        bucket.sibling(name).put("k", "v").await;
+    }
+
+    let before = cluster.sum(CALLS).await;
+    let pages = bucket.sibling("").find_keys(|_| {}).await;
+    let calls = cluster.sum(CALLS).await - before;
+    let found =
+        BTreeSet::from_iter(pages.iter().flat_map(|page| &page.keys).map(|key| &*key.bucket));
+    assert_eq!(found, ["500", "501", "b"].into());
+    // One for each of 64 partitions, in the AAE store and outside it.
+    assert!(calls < 500.0, "{calls} calls");
+
+    let before = cluster.sum(CALLS).await;
+    bucket.delete("k").await;
+    eventually_eq!(bucket.census().await, [0, 0, 0]);
+    let calls = cluster.sum(CALLS).await - before;
+    assert!(calls < 1000.0, "{calls} calls");
+}
+
+#[tokio::test]
+async fn idle_types_share_their_sweeps_calls() {
+    let cluster = Cluster::of(1).start().await;
+    let client = cluster.client();
+    let create = async |at: usize| client.create(&at.to_string(), Ttl::Sweeper.of(10)).await;
+    let buckets = stream::iter(0..400).map(create).buffered(16).collect::<Vec<_>>().await;
+    let (sweeps, calls) = (cluster.sum("ebb_sweeps_total").await, cluster.sum(CALLS).await);
+    eventually!(cluster.sum("ebb_sweeps_total").await > sweeps + 2000.0);
+    let calls = cluster.sum(CALLS).await - calls;
+    assert!(calls < 400.0, "{calls} calls for 2,000 sweeps");
+
+    buckets[200].try_put("k", "v", |put| aged(put, 8)).await.unwrap();
+    eventually_eq!(cluster.metric("ebb_erased_total").await, 1);
+}
+
+#[tokio::test]
+async fn a_longer_ttl_reads_and_rewrites_nothing() {
+    for_both_ttls(async |ttl| {
+        let cluster = Cluster::of(1).start().await;
+        let bucket = cluster.client().create("t", ttl.of(DAY)).await;
+        bucket.load_with(0..10_000, |at, put| put.bucket = at.to_string()).await;
+        let work = async || {
+            let counters = ["ebb_fold_examined_total", "ebb_janitor_compactions_total"];
+            futures::future::join_all(counters.map(|name| cluster.metric(name))).await
+        };
+        let rest = || bucket.client.await_agreed(now().plus(Duration::from_secs(3)));
+        // A new AAE store compacts once.
+        rest().await;
+        let (before, all) = (work().await, bucket.sibling(""));
+        for days in 2..12 {
+            bucket.client.await_done(&all.update(ttl.of(days * DAY)).await.job_id).await;
+        }
+        bucket.client.await_settled().await;
+        rest().await;
+        assert_eq!(work().await, before, "{ttl:?}");
+        assert_eq!(all.census().await, [10_000, 0, 0]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_listing_that_is_read_slowly_goes_on_after_the_gateway_has_ended_it() {
+    use std::io::BufRead;
+    const KEYS: usize = 20_000;
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    // Far more than the pipe and the connection hold.
+    bucket.load_with(0..KEYS, |at, put| put.key = format!("{at:01000}")).await;
+    let mut ebb = std::process::Command::new(binary());
+    ebb.args(["fold", "keys", "t/b"]).env("EBB_ENDPOINT", &cluster[0].public);
+    let mut listing = ebb.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = std::io::BufReader::new(listing.stdout.take().unwrap()).lines();
+    lines.next().unwrap().unwrap();
+
+    let (deaf, request) = (
+        deaf_client(&cluster[0]),
+        v1::FindKeysRequest { filter: Some(bucket.filter()), page_size: 1, ..Default::default() },
+    );
+    let mut crowd = Vec::new();
+    // Until streams have been ended that began long after the listing stalled.
+    eventually!({
+        while let Ok(stream) = deaf.folds().find_keys(request.clone()).await {
+            crowd.push(stream);
+        }
+        crowd.len() > 64
+    });
+    drop(crowd);
+    assert_eq!(lines.count(), KEYS);
+    assert!(listing.wait().unwrap().success());
 }

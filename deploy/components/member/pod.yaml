@@ -75,7 +75,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {scheme: HTTPS, port: http, path: /readyz}
+            httpGet: {scheme: HTTPS, port: http, path: /readyz/current}
             periodSeconds: 2
             timeoutSeconds: 2
           securityContext:

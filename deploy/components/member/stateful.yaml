@@ -6,7 +6,7 @@ spec:
   serviceName: ebb-members
   # No initial member is ready until all of them run.
   podManagementPolicy: Parallel
-  # Time for a restarted store to take its hints before the next one stops.
+  # A pod that fails soon after its start must end a rollout.
   minReadySeconds: 15
   template:
     spec:

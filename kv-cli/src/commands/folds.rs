@@ -8,6 +8,7 @@ use super::filter::FilterFlags;
 use super::jobs::Follow;
 use crate::client::{Client, confirm};
 use crate::output;
+use crate::pages::{Page, each_streamed};
 
 #[derive(clap::Args)]
 pub struct JobFlags {
@@ -126,9 +127,9 @@ pub enum Command {
     },
 }
 
-async fn print_keys<M: prost::Name>(
+async fn print_keys<M: prost::Name + Page>(
     client: &Client,
-    pages: Response<Streaming<M>>,
+    open: impl AsyncFnMut(String) -> tonic::Result<Response<Streaming<M>>>,
     keys: fn(&M) -> &[v1::KeyInfo],
 ) -> Result<()> {
     let row = |info: &v1::KeyInfo| {
@@ -144,14 +145,13 @@ async fn print_keys<M: prost::Name>(
             context,
         ]
     };
-    let (mut pages, mut header) =
-        (pages.into_inner(), &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", "CONTEXT"][..]);
-    while let Some(page) = pages.message().await? {
+    let mut header = &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", "CONTEXT"][..];
+    let print = async |page: M| {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), keys(page).iter().map(row))
-        })?;
-    }
-    Ok(())
+        })
+    };
+    each_streamed(open, print).await
 }
 
 fn print_hashes(title: &str, hashes: impl Iterator<Item = (u32, u32)>) -> Result<()> {
@@ -290,22 +290,35 @@ impl Command {
                     include_tombstones,
                     ..Default::default()
                 };
-                print_keys(client, folds.find_keys(request).await?, |page| &page.keys).await
+                let open = async |page_token| {
+                    folds.find_keys(v1::FindKeysRequest { page_token, ..request.clone() }).await
+                };
+                print_keys(client, open, |page| &page.keys).await
             }
             Self::Tombs(filter) => {
                 let request = v1::FindTombsRequest {
                     filter: Some(filter.to_filter()?),
                     ..Default::default()
                 };
-                print_keys(client, folds.find_tombs(request).await?, |page| &page.keys).await
+                let open = async |page_token| {
+                    folds.find_tombs(v1::FindTombsRequest { page_token, ..request.clone() }).await
+                };
+                print_keys(client, open, |page| &page.keys).await
             }
             Self::Clocks(filter) => {
                 let request = v1::FetchClocksRangeRequest {
                     filter: Some(filter.to_filter()?),
                     ..Default::default()
                 };
-                print_keys(client, folds.fetch_clocks_range(request).await?, |page| &page.keys)
-                    .await
+                let open = async |page_token| {
+                    folds
+                        .fetch_clocks_range(v1::FetchClocksRangeRequest {
+                            page_token,
+                            ..request.clone()
+                        })
+                        .await
+                };
+                print_keys(client, open, |page| &page.keys).await
             }
             Self::Erase { removal, purge, allow_unknown_index } => {
                 removal.erase(client, purge, allow_unknown_index).await
@@ -361,7 +374,15 @@ impl Command {
             }
             Self::Segments { n_val, segments } => {
                 let request = v1::FetchClocksNvalRequest { n_val, segments, ..Default::default() };
-                print_keys(client, folds.fetch_clocks_nval(request).await?, |page| &page.keys).await
+                let open = async |page_token| {
+                    folds
+                        .fetch_clocks_nval(v1::FetchClocksNvalRequest {
+                            page_token,
+                            ..request.clone()
+                        })
+                        .await
+                };
+                print_keys(client, open, |page| &page.keys).await
             }
             Self::Buckets { bucket_type } => {
                 super::buckets::list_buckets(client, bucket_type).await

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// A page of a job, a refill or an exchange.
+    /// A page that a store reads or writes for anything but a client's key or a peer's write.
     Page,
     /// A janitor's round, which rewrites files. It waits for garbage to gather, too.
     Tidying,

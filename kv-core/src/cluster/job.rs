@@ -46,6 +46,11 @@ impl Task {
     pub fn is_sweep(self) -> bool {
         matches!(self, Self::SweepExpired | Self::SweepTombstones)
     }
+
+    pub fn does_the_work_of(self, sweep: Self) -> bool {
+        sweep.is_sweep()
+            && (self == sweep || (self, sweep) == (Self::Apply { sweep: true }, Self::SweepExpired))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -194,13 +199,13 @@ pub struct Job {
 }
 
 impl Job {
+    pub(crate) fn with_filter(&self, filter: Filter) -> Self {
+        Self { spec: JobSpec { filter, ..self.spec.clone() }, ..self.clone() }
+    }
+
     /// Whether a sweep would overlap this job. One that is blocked has done what it can.
     pub fn forestalls(&self, sweep: Task, scope: &Scope) -> bool {
-        let task = self.spec.task;
-        let same_work =
-            task == sweep || (task, sweep) == (Task::Apply { sweep: true }, Task::SweepExpired);
-        sweep.is_sweep()
-            && same_work
+        self.spec.task.does_the_work_of(sweep)
             && self.state != JobState::Blocked
             && self.spec.filter.scope.overlaps(scope)
     }

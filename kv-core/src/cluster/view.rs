@@ -11,7 +11,9 @@ use crate::cluster::topology::Topology;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
 use crate::policy::expiry::Agreed;
+use crate::policy::journal::{Journal, Step};
 use crate::replication::reap::{Fence, Marks};
+use crate::scans::filter::Filter;
 use crate::{Address, Name, Result, Stamp};
 
 /// The part of the view that moves every second.
@@ -63,6 +65,8 @@ pub struct View {
     pub version: u64,
     pub topology: Section<Topology>,
     pub catalog: Section<Catalog>,
+    #[serde(skip)]
+    pub journal: Journal,
     /// The jobs that have not ended.
     pub jobs: Section<BTreeMap<JobId, Arc<Job>>>,
     pub times: Times,
@@ -75,11 +79,14 @@ pub struct ViewUpdate {
     pub version: u64,
     pub topology: Option<Section<Topology>>,
     pub catalog: Option<Section<Catalog>>,
+    /// In place of the catalog.
+    pub steps: Vec<Arc<Step>>,
     pub jobs: Option<JobsUpdate>,
     pub times: Times,
 }
 
-/// Jobs save their progress every second, so each is sent only when it has changed itself.
+/// Jobs save their progress every second, so each is sent only when it has changed itself, and
+/// its filter, which can be large, only to a view from before the job.
 #[derive(Clone, Debug)]
 pub struct JobsUpdate {
     pub changed_at: u64,
@@ -93,14 +100,24 @@ impl Section<BTreeMap<JobId, Arc<Job>>> {
             let is_known = |job: &Arc<Job>| job.changed_at.is_some_and(|at| at <= version);
             let (known, changed): (Vec<_>, _) = self.values().cloned().partition(is_known);
             let unchanged = known.iter().map(|job| job.id).collect();
+            let lighten = |job: Arc<Job>| match job.id <= version {
+                true => Arc::new(job.with_filter(Filter::default())),
+                false => job,
+            };
+            let changed = changed.into_iter().map(lighten).collect();
             JobsUpdate { changed_at: self.changed_at, changed, unchanged }
         })
     }
 
-    fn with(&self, JobsUpdate { changed_at, changed, unchanged }: JobsUpdate) -> Option<Self> {
+    fn with(&self, since: u64, update: JobsUpdate) -> Option<Self> {
+        let JobsUpdate { changed_at, changed, unchanged } = update;
+        let complete = |job: Arc<Job>| match job.id <= since {
+            true => Some(Arc::new(job.with_filter(self.get(&job.id)?.spec.filter.clone()))),
+            false => Some(job),
+        };
         let kept = unchanged.iter().map(|id| self.get(id).cloned());
         let jobs =
-            kept.chain(changed.into_iter().map(Some)).map(|job| job.map(|job| (job.id, job)));
+            kept.chain(changed.into_iter().map(complete)).map(|job| job.map(|job| (job.id, job)));
         Some(Self { changed_at, value: Arc::new(jobs.collect::<Option<_>>()?) })
     }
 }
@@ -145,11 +162,13 @@ impl View {
     }
 
     pub fn update_since(&self, since: u64) -> Option<ViewUpdate> {
+        let steps = self.journal.between(since, self.catalog.changed_at).unwrap_or_default();
         (self.version > since).then(|| ViewUpdate {
             since,
             version: self.version,
             topology: self.topology.since(since),
-            catalog: self.catalog.since(since),
+            catalog: self.catalog.since(since).filter(|_| steps.is_empty()),
+            steps,
             jobs: self.jobs.changes_since(since),
             times: self.times.clone(),
         })
@@ -160,13 +179,22 @@ impl View {
         if !(update.since..update.version).contains(&self.version) {
             return None;
         }
+        let mut catalog = update.catalog.unwrap_or_else(|| self.catalog.clone());
+        let mut journal = self.journal.clone();
+        for step in update.steps.into_iter().filter(|step| step.version > self.version) {
+            let value = Arc::new(catalog.changed(&step.change, step.at).ok()?);
+            catalog = Section { changed_at: step.version, value };
+            journal.add(step);
+        }
         Some(Self {
             version: update.version,
             topology: update.topology.unwrap_or_else(|| self.topology.clone()),
-            catalog: update.catalog.unwrap_or_else(|| self.catalog.clone()),
-            jobs: update
-                .jobs
-                .map_or_else(|| Some(self.jobs.clone()), |jobs| self.jobs.with(jobs))?,
+            catalog,
+            journal,
+            jobs: update.jobs.map_or_else(
+                || Some(self.jobs.clone()),
+                |jobs| self.jobs.with(update.since, jobs),
+            )?,
             times: update.times,
         })
     }

@@ -1,10 +1,15 @@
 //! Applies commands in the order that Raft gives them. A command that fails changes nothing.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::command::{Applied, CatalogChange, Command, Founding, Proposal};
 use super::state::State;
 use crate::cluster::topology::{Store, Topology};
+use crate::cluster::view::Section;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Edit;
+use crate::policy::journal::Step;
 use crate::policy::scope::Scope;
 use crate::{Result, View, ensure};
 
@@ -119,10 +124,12 @@ impl State {
         if let Some(id) = job.as_ref().map(|spec| self.repeated_job(spec)).transpose()?.flatten() {
             return Ok(Applied::Job(id));
         }
-        let next = self.view.catalog.changed(&change, self.cut_time(at))?;
+        let at = self.cut_time(at);
+        let next = self.view.catalog.changed(&change, at)?;
         if let Edit::Update { .. } = change.edit {
             let scope = Scope::new(&change.bucket_type, change.bucket.as_deref());
             let shortened = self.view.catalog.shortened(&next, &scope)?;
+            let confirmed = BTreeSet::from_iter(confirmed);
             ensure!(
                 shortened.iter().all(|part| confirmed.contains(part)),
                 Conflict,
@@ -130,7 +137,16 @@ impl State {
             );
         }
         let job = job.map(|spec| self.start_job(spec)).transpose()?;
-        *self.view.catalog.edit(self.view.version) = next;
+        let View { catalog, journal, version, .. } = &mut self.view;
+        if change.is_quick_to_repeat(catalog) {
+            journal.add(Arc::new(Step {
+                after: catalog.changed_at,
+                version: *version,
+                change,
+                at,
+            }));
+        }
+        *catalog = Section { changed_at: *version, value: Arc::new(next) };
         Ok(job.map_or(Applied::Done, Applied::Job))
     }
 }

@@ -15,7 +15,7 @@ use crate::policy::expiry::Cut;
 use crate::policy::lifecycle::{GROUPS, TTL_GROUP, only, swap};
 use crate::policy::props::{Props, resolve};
 use crate::records::encoding;
-use crate::{Result, Stamp};
+use crate::{Name, Result, Stamp};
 
 impl Level {
     fn merge(&mut self, other: &Self) {
@@ -42,12 +42,7 @@ impl Level {
 
 impl Catalog {
     pub fn digests(&self) -> BTreeMap<String, u64> {
-        self.types().map(|(name, bucket_type)| (name.to_owned(), bucket_type.digest)).collect()
-    }
-
-    /// Whether a type has the same lifecycle rules in another catalog.
-    pub fn shares_rules_with(&self, other: &Self, name: &str) -> Result<bool> {
-        Ok(self.bucket_type(name)?.record.shared() == other.bucket_type(name)?.record.shared())
+        self.types().map(|(name, bucket_type)| (name.to_owned(), bucket_type.digest())).collect()
     }
 
     /// The catalog after merging a peer's type in at `at`.
@@ -60,7 +55,7 @@ impl Catalog {
 
     /// The catalog after taking over, at `at`, a type that arrives one way.
     pub fn following(&self, name: &str, theirs: &BucketType, at: Stamp) -> Result<Self> {
-        self.with_type(name, theirs, Some(theirs.digest), |ours| {
+        self.with_type(name, theirs, Some(theirs.digest()), |ours| {
             // A TTL that was this cluster's own leaves a cut. Any other has left one upstream.
             let cut = |ttl, _| Some(Cut::replacing(ttl, at)).filter(|_| !ours.is_followed());
             combined(ours, &theirs.record, Level::follow, cut)
@@ -109,11 +104,11 @@ fn combined(
         }
     };
     keep_dead(None, &Props::default(), type_changed, &mut own);
-    let bucket = |name: &String| {
+    let bucket = |name: &Name| {
         let mut level = ours.record.level_of(name);
         combine(&mut level, &theirs.level_of(name));
         keep_dead(Some(name), &level.props.clone(), level.changed[TTL_GROUP], &mut level);
-        (name.clone(), level)
+        (name.clone(), Arc::new(level))
     };
     let buckets = names.into_iter().map(bucket).collect();
     TypeRecord { own, buckets, follows: None }.forget_redundant_buckets()

@@ -1,7 +1,7 @@
 //! What is recorded of one type and its buckets, and the rules that follow from it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,8 @@ use crate::base::limits::{self, check_name};
 use crate::policy::expiry::Cuts;
 use crate::policy::lifecycle::{GROUPS, lifecycle, only};
 use crate::policy::props::{OFF, Props};
-use crate::{Result, Rules, Stamp};
+use crate::records::encoding::digest;
+use crate::{Name, Result, Rules, Stamp};
 
 /// What is recorded of a type or a bucket. A bucket's cuts are complete: it starts with its
 /// type's, and from then on gets one whenever its own effective TTL changes.
@@ -44,48 +45,53 @@ impl Level {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypeRecord {
     pub own: Level,
-    pub buckets: BTreeMap<String, Level>,
+    pub buckets: BTreeMap<Name, Arc<Level>>,
     /// The digest of the rules upstream that this is a copy of. It may have older cuts of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<u64>,
 }
 
 impl TypeRecord {
-    pub(crate) fn level(&mut self, bucket: Option<&str>) -> Result<&mut Level> {
-        let Some(bucket) = bucket else { return Ok(&mut self.own) };
-        check_name("bucket", bucket)?;
-        let count = self.buckets.len() + usize::from(!self.buckets.contains_key(bucket));
-        let what = "the number of configured or dropped buckets in the type";
-        limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
-        Ok(self.buckets.entry(bucket.to_owned()).or_insert_with(|| self.own.inheriting()))
+    pub(crate) fn levels_mut(&mut self) -> impl Iterator<Item = &mut Level> {
+        self.buckets.values_mut().map(Arc::make_mut).chain([&mut self.own])
     }
 
     pub(crate) fn forget_redundant_buckets(mut self) -> Self {
         let inheriting = self.own.inheriting();
-        self.buckets.retain(|_, level| *level != inheriting);
+        self.buckets.retain(|_, level| **level != inheriting);
         self
     }
 
     pub(crate) fn level_of(&self, bucket: &str) -> Level {
-        self.buckets.get(bucket).cloned().unwrap_or_else(|| self.own.inheriting())
+        self.buckets.get(bucket).map_or_else(|| self.own.inheriting(), |level| Level::clone(level))
     }
 
     pub(crate) fn shared(&self) -> Self {
-        let buckets =
-            self.buckets.iter().map(|(name, level)| (name.clone(), level.shared())).collect();
+        let buckets = self
+            .buckets
+            .iter()
+            .map(|(name, level)| (name.clone(), Arc::new(level.shared())))
+            .collect();
         Self { own: self.own.shared(), buckets, follows: None }.forget_redundant_buckets()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "TypeRecord", into = "TypeRecord")]
 pub struct BucketType {
-    /// Equal in two clusters exactly when they have the same lifecycle rules for the type.
-    pub digest: u64,
     pub record: TypeRecord,
+    digest: OnceLock<u64>,
     rules: Arc<Rules>,
-    bucket_rules: BTreeMap<String, Arc<Rules>>,
+    bucket_rules: BTreeMap<Name, Arc<Rules>>,
 }
+
+impl PartialEq for BucketType {
+    fn eq(&self, other: &Self) -> bool {
+        self.record == other.record
+    }
+}
+
+impl Eq for BucketType {}
 
 impl From<TypeRecord> for BucketType {
     fn from(record: TypeRecord) -> Self {
@@ -94,9 +100,7 @@ impl From<TypeRecord> for BucketType {
         let none = Props::default();
         let of_buckets = record.buckets.iter();
         Self {
-            digest: record
-                .follows
-                .unwrap_or_else(|| crate::records::encoding::digest(&record.shared())),
+            digest: OnceLock::new(),
             rules: rules(&none, &record.own.cuts),
             bucket_rules: of_buckets
                 .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
@@ -113,6 +117,59 @@ impl From<BucketType> for TypeRecord {
 }
 
 impl BucketType {
+    /// Equal in two clusters exactly when they have the same lifecycle rules for the type.
+    pub fn digest(&self) -> u64 {
+        let own = || *self.digest.get_or_init(|| digest(&self.record.shared()));
+        self.record.follows.unwrap_or_else(own)
+    }
+
+    /// With one bucket edited. The others are shared with this one, and not looked at.
+    pub(crate) fn with_bucket(
+        &self,
+        bucket: &str,
+        edit: impl FnOnce(&mut Level) -> Result<()>,
+    ) -> Result<Self> {
+        check_name("bucket", bucket)?;
+        let (own, buckets) = (&self.record.own, &self.record.buckets);
+        let count = buckets.len() + usize::from(!buckets.contains_key(bucket));
+        let what = "the number of configured or dropped buckets in the type";
+        limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
+        let mut level = self.record.level_of(bucket);
+        edit(&mut level)?;
+        let mut next = Self { digest: OnceLock::new(), ..self.clone() };
+        if level == own.inheriting() {
+            next.bucket_rules.remove(bucket);
+            next.record.buckets.remove(bucket);
+        } else {
+            let rules = Rules::new(&own.props, &level.props, level.cuts.clone());
+            next.bucket_rules.insert(bucket.into(), Arc::new(rules));
+            next.record.buckets.insert(bucket.into(), Arc::new(level));
+        }
+        Ok(next)
+    }
+
+    /// The special buckets of either, but for those that the two share.
+    pub(crate) fn buckets_apart<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
+        let (mut apart, mut theirs) = (Vec::new(), other.bucket_rules.iter().peekable());
+        for (name, ours) in &self.bucket_rules {
+            let is_shared = |(_, rules): &(_, &Arc<Rules>)| Arc::ptr_eq(rules, ours);
+            while let Some((before, _)) = theirs.next_if(|it| !is_shared(it) && it.0 <= name) {
+                apart.extend((before != name).then_some(&**before));
+            }
+            apart.extend(theirs.next_if(is_shared).is_none().then_some(&**name));
+        }
+        apart.extend(theirs.map(|(name, _)| &**name));
+        apart
+    }
+
+    /// Whether the other has the same lifecycle rules.
+    pub fn shares_rules_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.record, &other.record);
+        let is_alike = |name| ours.level_of(name).shared() == theirs.level_of(name).shared();
+        ours.own.shared() == theirs.own.shared()
+            && self.buckets_apart(other).into_iter().all(is_alike)
+    }
+
     /// The rules of one bucket or, with none, of the type itself.
     pub fn rules(&self, bucket: Option<&str>) -> &Arc<Rules> {
         bucket.and_then(|bucket| self.bucket_rules.get(bucket)).unwrap_or(&self.rules)
@@ -120,7 +177,7 @@ impl BucketType {
 
     /// The buckets whose rules are not simply the type's.
     pub fn special_buckets(&self) -> impl Iterator<Item = &str> {
-        self.bucket_rules.keys().map(String::as_str)
+        self.bucket_rules.keys().map(|name| &**name)
     }
 
     pub fn n_val(&self) -> u32 {
@@ -142,7 +199,9 @@ impl BucketType {
 
     /// Whether anybody has set a lifecycle property on the type or this bucket.
     pub fn sets_lifecycle(&self, bucket: Option<&str>) -> bool {
-        let level = bucket.map_or(Some(&self.record.own), |bucket| self.record.buckets.get(bucket));
+        let level = bucket.map_or(Some(&self.record.own), |bucket| {
+            self.record.buckets.get(bucket).map(Arc::as_ref)
+        });
         level.is_some_and(|level| level.changed.iter().any(|changed| changed.known().is_some()))
     }
 }

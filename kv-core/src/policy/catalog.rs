@@ -65,9 +65,9 @@ impl Catalog {
         self.rules(address.bucket_type(), Some(address.bucket()))
     }
 
-    /// The rules whose properties hold throughout one of [`Catalog::parts`].
+    /// The rules of one bucket of a part. They hold throughout it in what it was split by.
     pub fn rules_in(&self, part: &Scope) -> Result<&Arc<Rules>> {
-        self.rules(&part.bucket_type, part.bucket.as_deref())
+        self.rules(&part.bucket_type, part.named().next())
     }
 
     pub fn n_vals(&self) -> BTreeSet<u32> {
@@ -78,37 +78,54 @@ impl Catalog {
         self.n_vals().last().copied().unwrap_or_default()
     }
 
-    /// Splits a scope into parts that each have one set of properties: the buckets that only
-    /// inherit, and then each of the others by name.
-    pub fn parts(&self, scope: &Scope) -> Result<Vec<Scope>> {
-        let buckets = &self.bucket_type(&scope.bucket_type)?.record.buckets;
+    /// Splits a scope into parts whose buckets have the same `kind`. The buckets that are like
+    /// their type, which is `None`, come first.
+    pub fn parts_by<'a, K: Ord>(
+        &'a self,
+        scope: &Scope,
+        kind: impl Fn(&'a BucketType, Option<&'a str>) -> K,
+    ) -> Result<Vec<Scope>> {
+        let bucket_type = self.bucket_type(&scope.bucket_type)?;
         if scope.bucket.is_some() {
             return Ok(vec![scope.clone()]);
         }
-        let configured = buckets.iter().filter(|(_, level)| level.props != Props::default());
-        let own: Vec<_> = configured.map(|(name, _)| name).filter(|name| scope.has(name)).collect();
-        let mut rest = scope.clone();
-        rest.except.extend(own.iter().map(|&name| name.clone()));
-        let each = own.into_iter().map(|name| Scope::new(&scope.bucket_type, Some(name)));
-        Ok(std::iter::once(rest).chain(each).collect())
+        let (usual, mut rest) = (kind(bucket_type, None), scope.clone());
+        let mut others = BTreeMap::<K, BTreeSet<String>>::new();
+        for name in bucket_type.special_buckets().filter(|name| scope.has(name)) {
+            let own = kind(bucket_type, Some(name));
+            if own != usual {
+                others.entry(own).or_default().insert(name.to_owned());
+                if !rest.only.remove(name) {
+                    rest.except.insert(name.to_owned());
+                }
+            }
+        }
+        let rest = (scope.only.is_empty() || !rest.only.is_empty()).then_some(rest);
+        let others = others.into_values().map(|names| Scope::of_each(&scope.bucket_type, names));
+        Ok(rest.into_iter().chain(others).collect())
+    }
+
+    /// The parts that a fold reads apart: what the AAE store has, and what it has not.
+    pub fn parts(&self, scope: &Scope) -> Result<Vec<Scope>> {
+        self.parts_by(scope, |of, bucket| of.rules(bucket).props.aae_tree_exclude)
     }
 
     /// The catalog after a change that takes effect at `at`, which no correct clock has passed.
     pub fn changed(&self, change: &Change, at: Stamp) -> Result<Self> {
         let name = &change.bucket_type;
-        let bucket = change.bucket.as_deref();
-        let mut record = match &change.edit {
-            Edit::Create(props) => self.created(name, props, at)?,
+        let mut new = match &change.edit {
+            Edit::Create(props) => self.created(name, props, at)?.into(),
             Edit::Update { set, reset } => {
-                updated(self.bucket_type(name)?, bucket, set, reset, at)?
+                updated(self.bucket_type(name)?, change.bucket.as_deref(), set, reset, at)?
             }
-            Edit::Drop => dropped(self.bucket_type(name)?, bucket, at)?,
+            Edit::Drop => dropped(self.bucket_type(name)?, change.bucket.as_deref(), at)?,
         };
-        if self.types.get(name).is_some_and(|old| old.record.shared() != record.shared()) {
-            record.follows = None;
+        if self.types.get(name).is_some_and(|old| old.is_followed() && !old.shares_rules_with(&new))
+        {
+            new.record.follows = None;
         }
         let mut next = self.clone();
-        next.types.insert(name.clone(), Arc::new(record.into()));
+        next.types.insert(name.clone(), Arc::new(new));
         Ok(next)
     }
 
@@ -131,7 +148,7 @@ impl Catalog {
         let mut next = self.clone();
         for bucket_type in next.types.values_mut() {
             let mut record = bucket_type.record.clone();
-            for level in record.buckets.values_mut().chain([&mut record.own]) {
+            for level in record.levels_mut() {
                 level.cuts.forget_after(to);
                 level.changed = level.changed.map(|changed| changed.min(to));
             }
@@ -144,9 +161,10 @@ impl Catalog {
     pub fn differences<'a>(&'a self, next: &'a Self) -> Vec<(Scope, &'a Rules, &'a Rules)> {
         let mut differences = Vec::new();
         for (name, new) in next.types() {
-            let Ok(old) = self.bucket_type(name) else { continue };
-            let special: BTreeSet<_> = old.special_buckets().chain(new.special_buckets()).collect();
-            for bucket in std::iter::once(None).chain(special.into_iter().map(Some)) {
+            let old = self.types.get(name).filter(|old| !std::ptr::eq(&***old, new));
+            let Some(old) = old else { continue };
+            for bucket in std::iter::once(None).chain(old.buckets_apart(new).into_iter().map(Some))
+            {
                 let (old, new) = (&**old.rules(bucket), &**new.rules(bucket));
                 if old != new {
                     differences.push((Scope::new(name, bucket), old, new));
@@ -159,12 +177,13 @@ impl Catalog {
     /// The parts of a scope whose TTL is shorter in `next`, each with its new TTL.
     pub fn shortened(&self, next: &Self, scope: &Scope) -> Result<Vec<(Scope, Duration)>> {
         let mut shortened = Vec::new();
-        for part in next.parts(scope)? {
-            let old = self.rules_in(&part)?.expiry.ttl;
-            let new = next.rules_in(&part)?.expiry.ttl;
-            if let Some(new) = new.filter(|&new| old.is_none_or(|old| new < old)) {
-                shortened.push((part, new));
-            }
+        // Stored commands name these parts, so every release must split alike.
+        let parts = next.parts_by(scope, |of, bucket| {
+            bucket.filter(|&name| of.record.buckets[name].props != Props::default())
+        });
+        for part in parts? {
+            let ttl = next.rules_in(&part)?.expiry.shorter_than(&self.rules_in(&part)?.expiry);
+            shortened.extend(ttl.map(|ttl| (part, ttl)));
         }
         Ok(shortened)
     }
@@ -176,39 +195,51 @@ fn updated(
     set: &Props,
     reset: &[String],
     at: Stamp,
-) -> Result<TypeRecord> {
-    let mut record = old.record.clone();
-    let level = record.level(bucket)?;
-    let before = level.props.clone();
-    level.props.update(set, reset)?;
-    level.date_changes(&before, at);
-    match bucket {
-        Some(_) => level.props.validate(old.n_val())?,
-        None => level.props.validate_as_type()?,
-    }
-
-    let of_type = record.own.props.clone();
-    let keep_dead = |name: Option<&str>, of_bucket: &Props, cuts: &mut Cuts| {
-        let (before, (after, _)) = (&old.rules(name).props, resolve(&of_type, of_bucket));
+) -> Result<BucketType> {
+    let update = |level: &mut Level| {
+        let before = level.props.clone();
+        level.props.update(set, reset)?;
+        level.date_changes(&before, at);
+        match bucket {
+            Some(_) => level.props.validate(old.n_val()),
+            None => level.props.validate_as_type(),
+        }
+    };
+    let keep_dead = |name: Option<&str>, of_type: &Props, of_bucket: &Props, cuts: &mut Cuts| {
+        let (before, (after, _)) = (&old.rules(name).props, resolve(of_type, of_bucket));
         let n_val = before.n_val;
         ensure!(after.n_val == n_val, InvalidProperty, "n_val was fixed at {n_val} with the type");
         if let Some(ttl) = before.replaced_ttl(&after) {
             cuts.add(Cut::replacing(ttl, at));
         }
-        Ok::<_, Error>(())
+        Ok(())
     };
-    keep_dead(None, &Props::default(), &mut record.own.cuts)?;
-    for (name, level) in &mut record.buckets {
-        keep_dead(Some(name), &level.props, &mut level.cuts)?;
+    if let Some(name) = bucket {
+        return old.with_bucket(name, |level| {
+            update(level)?;
+            keep_dead(bucket, &old.record.own.props, &level.props, &mut level.cuts)
+        });
     }
-    Ok(record.forget_redundant_buckets())
+    let mut record = old.record.clone();
+    let TypeRecord { own, buckets, .. } = &mut record;
+    update(own)?;
+    keep_dead(None, &own.props, &Props::default(), &mut own.cuts)?;
+    for (name, level) in buckets {
+        let level = Arc::make_mut(level);
+        keep_dead(Some(name), &own.props, &level.props, &mut level.cuts)?;
+    }
+    Ok(record.forget_redundant_buckets().into())
 }
 
-fn dropped(old: &BucketType, bucket: Option<&str>, at: Stamp) -> Result<TypeRecord> {
-    let mut record = old.record.clone();
-    record.level(bucket)?.cuts.add(Cut::dropping(at));
-    if bucket.is_none() {
-        record.buckets.values_mut().for_each(|level| level.cuts.add(Cut::dropping(at)));
+fn dropped(old: &BucketType, bucket: Option<&str>, at: Stamp) -> Result<BucketType> {
+    let cut = |level: &mut Level| {
+        level.cuts.add(Cut::dropping(at));
+        Ok(())
+    };
+    if let Some(name) = bucket {
+        return old.with_bucket(name, cut);
     }
-    Ok(record.forget_redundant_buckets())
+    let mut record = old.record.clone();
+    record.levels_mut().try_for_each(cut)?;
+    Ok(record.forget_redundant_buckets().into())
 }

@@ -96,6 +96,11 @@ impl Expiry {
         self.ttl.map_or(Stamp::MIN, |ttl| time.minus(ttl).next())
     }
 
+    /// Its TTL, if that is shorter than the other's.
+    pub fn shorter_than(&self, other: &Self) -> Option<Duration> {
+        self.ttl.filter(|&ttl| other.ttl.is_none_or(|other| ttl < other))
+    }
+
     pub fn is_dead(&self, stamps: Stamps, time: Stamp) -> bool {
         stamps.renewed_at() < self.horizon(time) || self.is_cut(stamps)
     }

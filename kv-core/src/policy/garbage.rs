@@ -3,12 +3,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::expiry::Agreed;
+use crate::policy::expiry::{Agreed, Cut};
 use crate::policy::props::OFF;
 use crate::records::object::Stamps;
-use crate::{Rules, Stamp};
+use crate::{Object, Rules, Stamp};
 
-/// The garbage that a new cut makes is unknown, and may be everything.
+/// What a drop leaves is unknown, and may be everything. So is where a cut has killed siblings.
 pub const AFTER_A_CUT: u64 = u64::MAX;
 
 /// Rewriting a range this small costs too little to weigh.
@@ -23,9 +23,11 @@ pub fn is_spread_stalled(agreed: Agreed) -> bool {
     agreed.time.since(agreed.spread) > SPREAD_PATIENCE
 }
 
-/// A compaction rewrites the whole range, so it has to win back a tenth of it.
-pub fn is_worth_compacting(garbage_bytes: u64, range_bytes: u64) -> bool {
-    garbage_bytes > 0 && (range_bytes <= SMALL_RANGE_BYTES || garbage_bytes >= range_bytes / 10)
+/// A compaction rewrites the whole range, so it has to win back a tenth of it, unless nothing else
+/// would make room.
+pub fn is_worth_compacting(garbage_bytes: u64, range_bytes: u64, disk_is_low: bool) -> bool {
+    garbage_bytes > 0
+        && (disk_is_low || range_bytes <= SMALL_RANGE_BYTES || garbage_bytes >= range_bytes / 10)
 }
 
 /// A compaction rewrites whole files, so two ranges with this little between them would each
@@ -57,7 +59,11 @@ impl Intake {
     fn horizon(self, rules: &Rules, agreed: Agreed) -> Stamp {
         let can_go = self.written_at < agreed.spread || is_spread_stalled(agreed);
         if can_go && rules.props.backend_object_ttl != OFF {
-            rules.expiry.horizon(agreed.time)
+            let is_over_it = |cut: &Cut| !cut.is_drop() && self.written_at < cut.written_before;
+            let over_it = due_cuts(rules, agreed).filter(is_over_it);
+            over_it
+                .map(|cut| cut.modified_before)
+                .fold(rules.expiry.horizon(agreed.time), Stamp::max)
         } else {
             Stamp::MIN
         }
@@ -79,10 +85,49 @@ pub struct Ledger {
     removed: u64,
     /// The latest cut that a compaction has seen.
     cleaned_cut: Stamp,
+    /// Nothing in the bucket was written before this. The default is for a ledger that cannot tell.
+    #[serde(default)]
+    first_written: Stamp,
+    /// No sibling that has others beside it was renewed before this.
+    #[serde(default)]
+    oldest_rival: Stamp,
+    /// The same, of those that were stored since a scan began.
+    #[serde(skip)]
+    oldest_new_rival: Stamp,
+}
+
+/// The earliest date of an object's siblings, if it has several.
+pub fn oldest_rival(object: &Object) -> Stamp {
+    let dates = object.siblings.iter().map(|sibling| sibling.stamps.renewed_at());
+    dates.min().filter(|_| object.siblings.len() > 1).unwrap_or(Stamp::MAX)
 }
 
 impl Ledger {
     const INTAKES_MAX: usize = 32;
+
+    pub fn of_an_empty_bucket() -> Self {
+        Self { first_written: Stamp::MAX, oldest_rival: Stamp::MAX, ..Self::default() }
+    }
+
+    /// Says whether the ledger must be stored together with the record, since it would otherwise
+    /// overlook a cut.
+    pub fn takes(&mut self, record: &Object) -> bool {
+        let (before, rival) = ((self.first_written, self.oldest_rival), oldest_rival(record));
+        let written = record.siblings.iter().map(|sibling| sibling.stamps.written_at);
+        self.first_written = written.fold(record.stamps.written_at, Stamp::min).min(before.0);
+        self.oldest_rival = self.oldest_rival.min(rival);
+        self.oldest_new_rival = self.oldest_new_rival.min(rival);
+        before != (self.first_written, self.oldest_rival)
+    }
+
+    pub fn begin_scan(&mut self) {
+        self.oldest_new_rival = Stamp::MAX;
+    }
+
+    /// Takes the least [`oldest_rival`] of all the records that a scan has met.
+    pub fn end_scan(&mut self, found: Stamp) {
+        self.oldest_rival = found.min(self.oldest_new_rival);
+    }
 
     pub fn stored(&mut self, stamps: Stamps, bytes: u64) {
         let (date, written_at) = (stamps.renewed_at(), stamps.written_at);
@@ -110,7 +155,9 @@ impl Ledger {
     }
 
     pub fn set_back(&mut self, to: Stamp) {
-        self.cleaned_cut = self.cleaned_cut.min(to);
+        for date in [&mut self.cleaned_cut, &mut self.first_written, &mut self.oldest_rival] {
+            *date = to.min(*date);
+        }
         for intake in self.intakes.iter_mut().chain(&mut self.open) {
             for date in [&mut intake.oldest, &mut intake.newest, &mut intake.written_at] {
                 *date = to.min(*date);
@@ -120,17 +167,27 @@ impl Ledger {
 
     /// What a compaction would win back.
     pub fn garbage_bytes(&self, rules: &Rules, agreed: Agreed) -> u64 {
-        if latest_cut(rules, agreed) > self.cleaned_cut {
-            return AFTER_A_CUT;
+        let is_new = |cut: &Cut| cut.written_before > self.cleaned_cut.max(self.first_written);
+        let mut cut_before = Stamp::MIN;
+        for cut in due_cuts(rules, agreed).filter(is_new) {
+            if cut.is_drop() || self.oldest_rival < cut.modified_before {
+                return AFTER_A_CUT;
+            }
+            // An intake that went on past the cut can hold both what it covers and later imports.
+            if rules.props.backend_object_ttl != OFF {
+                cut_before = cut_before.max(cut.modified_before);
+            }
         }
-        let expired = |intake: &Intake| intake.bytes_before(intake.horizon(rules, agreed));
+        let expired =
+            |intake: &Intake| intake.bytes_before(intake.horizon(rules, agreed).max(cut_before));
         self.removed + self.intakes.iter().map(expired).sum::<u64>()
     }
 
     /// Accounts for a compaction that began at `agreed`, when the ledger was `before`.
     pub fn compacted(&mut self, before: &Self, rules: &Rules, agreed: Agreed) {
         self.removed = self.removed.saturating_sub(before.removed);
-        self.cleaned_cut = latest_cut(rules, agreed);
+        self.cleaned_cut =
+            due_cuts(rules, agreed).map(|cut| cut.written_before).max().unwrap_or_default();
         self.intakes.retain_mut(|intake| {
             let horizon = intake.horizon(rules, agreed);
             intake.bytes = (intake.bytes - intake.bytes_before(horizon)).max(1);
@@ -141,11 +198,9 @@ impl Ledger {
 }
 
 /// Compaction takes what a TTL's cut covers only when that has spread.
-fn latest_cut(rules: &Rules, agreed: Agreed) -> Stamp {
-    let is_due = |cut: &crate::policy::expiry::Cut| match cut.is_drop() || is_spread_stalled(agreed)
-    {
+fn due_cuts(rules: &Rules, agreed: Agreed) -> impl Iterator<Item = Cut> {
+    rules.expiry.cuts.iter().filter(move |cut| match cut.is_drop() || is_spread_stalled(agreed) {
         true => cut.written_before <= agreed.time,
         false => cut.written_before <= agreed.spread,
-    };
-    rules.expiry.cuts.iter().filter(is_due).map(|cut| cut.written_before).max().unwrap_or_default()
+    })
 }

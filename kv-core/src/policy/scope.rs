@@ -15,12 +15,15 @@ pub struct Scope {
     pub bucket_type: String,
     pub bucket: Option<String>,
     pub except: BTreeSet<String>,
+    /// Unless it is empty, no other bucket of the type is meant.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub only: BTreeSet<String>,
 }
 
 impl Scope {
     pub fn new(bucket_type: &str, bucket: Option<&str>) -> Self {
         let bucket_type = crate::records::address::type_or_default(bucket_type).to_owned();
-        Self { bucket_type, bucket: bucket.map(str::to_owned), except: BTreeSet::new() }
+        Self { bucket_type, bucket: bucket.map(str::to_owned), ..Self::default() }
     }
 
     /// The scope of a request. An empty bucket never means all of them.
@@ -46,12 +49,29 @@ impl Scope {
         Ok(())
     }
 
+    /// These buckets of a type, of which there is at least one.
+    pub fn of_each(bucket_type: &str, mut only: BTreeSet<String>) -> Self {
+        let bucket = if only.len() == 1 { only.pop_first() } else { None };
+        Self { bucket, only, ..Self::new(bucket_type, None) }
+    }
+
+    /// The buckets that it is limited to, if it is.
+    pub fn named(&self) -> impl Iterator<Item = &str> {
+        self.bucket.iter().chain(&self.only).map(String::as_str)
+    }
+
     pub fn has(&self, bucket: &str) -> bool {
-        self.bucket.as_deref().map_or_else(|| !self.except.contains(bucket), |own| own == bucket)
+        match &self.bucket {
+            Some(own) => own == bucket,
+            None if self.only.is_empty() => !self.except.contains(bucket),
+            None => self.only.contains(bucket),
+        }
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        let shares = |a: &Self, b: &Self| a.bucket.as_deref().is_none_or(|bucket| b.has(bucket));
+        let shares = |a: &Self, b: &Self| {
+            a.named().next().is_none() || a.named().any(|bucket| b.has(bucket))
+        };
         self.bucket_type == other.bucket_type && shares(self, other) && shares(other, self)
     }
 
@@ -66,6 +86,10 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.bucket_type, self.bucket.as_deref().unwrap_or("*"))
+        write!(f, "{}/{}", self.bucket_type, self.named().next().unwrap_or("*"))?;
+        match self.only.len() {
+            0 | 1 => Ok(()),
+            count => write!(f, " and {} more", count - 1),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Properties that must hold for all inputs. The cases are seeded, so a failure repeats.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
+mod catalog;
 mod formats;
 mod objects;
 mod placement;

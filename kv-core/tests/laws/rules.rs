@@ -6,7 +6,7 @@ use std::time::Duration;
 use kv_core::base::quorum::{ReadTally, Votes};
 use kv_core::cluster::clock_guard::{Reading, Verdict, agreed_time, judge};
 use kv_core::policy::expiry::{Agreed, Cut, Cuts};
-use kv_core::policy::garbage::Ledger;
+use kv_core::policy::garbage::{AFTER_A_CUT, Ledger};
 use kv_core::policy::props::Props;
 use kv_core::records::object::Stamps;
 use kv_core::replication::replica::{Guard, Replica, accept};
@@ -116,6 +116,36 @@ fn a_ledger_finds_what_has_expired_until_it_is_compacted() {
     ledger.compacted(&ledger.clone(), &rules, at(150));
     assert_eq!(ledger.garbage_bytes(&rules, at(150)), 0);
     assert!((46_000..53_000).contains(&ledger.garbage_bytes(&rules, at(200))));
+}
+
+#[test]
+fn a_cut_is_garbage_only_where_it_covers_something() {
+    let second = |seconds: i64| Stamp(seconds * 1_000_000);
+    let garbage = |siblings: &[i64], is_backend: bool, cut: Cut| {
+        let (mut ledger, mut record) = (Ledger::of_an_empty_bucket(), Object::default());
+        for &at in siblings {
+            record.stamps = Stamps::at(second(at));
+            let (dot, stamps) = (record.vector.mint(1), record.stamps);
+            record.siblings.push(Sibling { dot, stamps, ..Sibling::default() });
+            ledger.stored(stamps, 1000);
+            ledger.close_intake();
+        }
+        ledger.takes(&record);
+        let backend_object_ttl = is_backend.then_some(Duration::from_secs(5000));
+        let props = Props { backend_object_ttl, ..Props::default() };
+        let rules = Rules::new(&props, &Props::default(), Cuts(vec![cut]));
+        ledger.garbage_bytes(&rules, Agreed { time: second(2000), spread: second(2000) })
+    };
+    // It covers what was modified up to second 900.
+    let raised = Cut::replacing(Duration::from_secs(100), second(1000));
+    for is_backend in [false, true] {
+        assert_eq!(garbage(&[950], is_backend, raised), 0);
+        assert_eq!(garbage(&[950, 960], is_backend, raised), 0);
+        assert_eq!(garbage(&[800], is_backend, raised), if is_backend { 1000 } else { 0 });
+        assert_eq!(garbage(&[800, 950], is_backend, raised), AFTER_A_CUT);
+        assert_eq!(garbage(&[950], is_backend, Cut::dropping(second(1000))), AFTER_A_CUT);
+        assert_eq!(garbage(&[1001], is_backend, Cut::dropping(second(1000))), 0);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use kv_core::policy::space::file_bytes;
 use kv_core::{Reason, Result};
 use rocksdb::{ColumnFamilyDescriptor, DB};
 use tokio::runtime::Runtime;
@@ -50,6 +51,7 @@ pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db>
     let rocks = Rocks::new(
         DB::open_cf_for_read_only(&options, path, &families, false).map_err(failed)?,
         families,
+        0,
     );
     if was_closed && let Some(stray) = rocks.stray_tables()?.first() {
         return Err(
@@ -66,15 +68,17 @@ impl Disk for LocalDisk {
         specs: &[FamilySpec],
         damage: LogDamage,
     ) -> Result<Box<dyn Engine>> {
-        let mut options = self.budget.db_options(damage, self.open_tables).map_err(failed)?;
+        files::create_dir(path).map_err(|error| files::failed(path, &error))?;
+        let file_bytes = file_bytes(fs4::total_space(path).map_err(unmeasured)?);
+        let mut options =
+            self.budget.db_options(damage, self.open_tables, file_bytes).map_err(failed)?;
         options.set_manual_wal_flush(self.loses_unsynced);
         let family = |spec: &FamilySpec| {
-            ColumnFamilyDescriptor::new(spec.name, self.budget.family_options(spec))
+            ColumnFamilyDescriptor::new(spec.name, self.budget.family_options(spec, file_bytes))
         };
-        files::create_dir(path).map_err(|error| files::failed(path, &error))?;
         let db =
             DB::open_cf_descriptors(&options, path, specs.iter().map(family)).map_err(failed)?;
-        Ok(Box::new(Rocks::new(db, specs.iter().map(|spec| spec.name).collect())))
+        Ok(Box::new(Rocks::new(db, specs.iter().map(|spec| spec.name).collect(), file_bytes)))
     }
 
     fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>> {
@@ -130,9 +134,12 @@ impl Disk for LocalDisk {
     }
 
     fn free_bytes(&self, path: &Path) -> Result<u64> {
-        fs4::available_space(path)
-            .map_err(|error| Reason::NotReady.because(format!("cannot measure the disk: {error}")))
+        fs4::available_space(path).map_err(unmeasured)
     }
+}
+
+fn unmeasured(error: io::Error) -> kv_core::Error {
+    Reason::NotReady.because(format!("cannot measure the disk: {error}"))
 }
 
 /// A runtime that is there only for its threads, which come and go with the load.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use kv_core::layout::keys::KeyRange;
+use kv_core::policy::space::working_bytes;
 use kv_core::{Result, ensure};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{DBRawIterator, ReadOptions, WriteBatch};
@@ -96,6 +97,10 @@ impl Engine for Rocks {
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {
         let range = rocksdb::Range::new(&range.start, &range.end);
         self.db.get_approximate_sizes_cf(self.family(family), &[range]).iter().sum()
+    }
+
+    fn working_bytes(&self) -> Result<u64> {
+        Ok(working_bytes(self.contents()?, self.file_bytes))
     }
 
     fn check_files(&self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Options, chosen for small memory and for space that comes back.
 
+use kv_core::policy::space::step_bytes;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel,
     Options, WriteBufferManager,
@@ -34,6 +35,7 @@ impl Budget {
         &self,
         damage: LogDamage,
         open_tables: u32,
+        file_bytes: u64,
     ) -> Result<Options, rocksdb::Error> {
         // Otherwise each write-ahead log holds tens of megabytes, however little is in it.
         let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
@@ -44,7 +46,7 @@ impl Budget {
         options.create_if_missing(true);
         options.create_missing_column_families(true);
         options.set_write_buffer_manager(&self.write_buffers);
-        options.set_max_total_wal_size(256 * MIB as u64);
+        options.set_max_total_wal_size(step_bytes(file_bytes));
         options.set_max_background_jobs(4);
         options.set_max_open_files(open_tables.cast_signed());
         options.set_bytes_per_sync(MIB as u64);
@@ -55,7 +57,7 @@ impl Budget {
         Ok(options)
     }
 
-    pub(crate) fn family_options(&self, spec: &FamilySpec) -> Options {
+    pub(crate) fn family_options(&self, spec: &FamilySpec, file_bytes: u64) -> Options {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&self.cache);
         table.set_block_size(8 * 1024);
@@ -74,7 +76,11 @@ impl Budget {
             table.set_metadata_block_size(32 << 10);
         }
         options.set_block_based_table_factory(&table);
-        options.set_write_buffer_size(if spec.holds_values { 48 * MIB } else { 12 * MIB });
+        let buffer_bytes = if spec.holds_values { 48 * MIB } else { 12 * MIB };
+        options.set_write_buffer_size(buffer_bytes.min(file_bytes as usize));
+        options.set_target_file_size_base(file_bytes);
+        options.set_max_bytes_for_level_base(step_bytes(file_bytes));
+        options.set_max_compaction_bytes(step_bytes(file_bytes));
         options.set_max_write_buffer_number(3);
         // Each family takes a whole block at its first write, which a small budget cannot afford.
         options.set_arena_block_size(128 << 10);

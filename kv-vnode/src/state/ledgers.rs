@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kv_core::layout::keys;
 use kv_core::policy::garbage::Ledger;
-use kv_core::{Address, Result, View};
+use kv_core::{Address, Object, Result, View};
 use kv_store::{Batch, Db, Flow};
 
 use crate::schema::LEDGERS;
@@ -17,6 +17,7 @@ const BUCKETS_MAX: usize = 4096;
 pub struct Ledgers {
     all: BTreeMap<Vec<u8>, Ledger>,
     unsaved: BTreeSet<Vec<u8>>,
+    is_save_due: bool,
 }
 
 impl Ledgers {
@@ -35,11 +36,20 @@ impl Ledgers {
         self.edit(if has_own { bucket } else { &bucket[..=address.bucket_type().len()] })
     }
 
+    /// Accounts for a record that is being stored.
+    pub fn take(&mut self, address: &Address, record: &Object) {
+        self.is_save_due |= self.of(address).takes(record);
+    }
+
     pub fn edit(&mut self, prefix: &[u8]) -> &mut Ledger {
         if !self.unsaved.contains(prefix) {
             self.unsaved.insert(prefix.to_vec());
         }
-        self.all.entry(prefix.to_vec()).or_default()
+        let of_type = prefix.split_inclusive(|&byte| byte == 0).next().unwrap_or_default();
+        // The bucket may have older records, which its type's ledger has accounted for.
+        let has_shared = self.all.contains_key(of_type);
+        let new = || if has_shared { Ledger::default() } else { Ledger::of_an_empty_bucket() };
+        self.all.entry(prefix.to_vec()).or_insert_with(new)
     }
 
     pub fn remove(&mut self, prefix: &[u8]) {
@@ -66,11 +76,19 @@ impl Ledgers {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Vec<u8>, &Ledger)> {
-        self.all.iter()
+    /// For what is not stored of them.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Vec<u8>, &mut Ledger)> {
+        self.all.iter_mut()
+    }
+
+    pub fn save_if_due(&mut self, batch: &mut Batch) {
+        if self.is_save_due {
+            self.save(batch);
+        }
     }
 
     pub fn save(&mut self, batch: &mut Batch) {
+        self.is_save_due = false;
         for prefix in std::mem::take(&mut self.unsaved) {
             match self.all.get_mut(&prefix) {
                 Some(ledger) => {

@@ -45,9 +45,9 @@ messages! {
     Section<Topology> => TopologySection { changed_at, value }
     Section<Catalog> => CatalogSection { changed_at, value }
     Section<BTreeMap<JobId, Arc<Job>>> => JobsSection { changed_at, value }
-    View => View { version, topology, catalog, jobs, times }
+    View => View { version, topology, catalog, journal, jobs, times }
     JobsUpdate => JobsUpdate { changed_at, changed, unchanged }
-    ViewUpdate => ViewUpdate { since, version, topology, catalog, jobs, times }
+    ViewUpdate => ViewUpdate { since, version, topology, catalog, steps, jobs, times }
     Backlog => Backlog { bytes, delivered, is_resending }
     LinkReport => LinkReport { checked_at, up, settled, differing, blockers, at_peer }
     StoreReport => StoreReport {

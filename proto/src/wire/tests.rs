@@ -19,6 +19,16 @@ fn sent<T: Wire<M>, M: Message + Default>(value: &T) -> T {
     T::from_wire(M::decode(&*value.to_wire().encode_to_vec()).unwrap()).unwrap()
 }
 
+fn change(bucket: Option<String>, edit: Edit) -> Command {
+    let change = Change { bucket_type: "t".to_owned(), bucket, edit };
+    let (at, confirmed) = (Stamp(0), Vec::new());
+    Command::ChangeCatalog(Box::new(CatalogChange { change, at, confirmed, job: None }))
+}
+
+fn dropping(bucket: usize) -> Command {
+    change(Some(bucket.to_string()), Edit::Drop)
+}
+
 /// They have what protobuf leaves out unless told otherwise: zeros and empty texts that are set.
 fn commands() -> Vec<Command> {
     let member = Member { roles: Role::ALL.into(), raft_id: Some(0), ..Member::default() };
@@ -38,16 +48,6 @@ fn commands() -> Vec<Command> {
         backend_object_ttl: Some(Duration::new(1, 1)),
         ..Props::default()
     };
-    let change = |bucket: Option<&str>, edit| {
-        let change =
-            Change { bucket_type: "t".to_owned(), bucket: bucket.map(str::to_owned), edit };
-        Command::ChangeCatalog(Box::new(CatalogChange {
-            change,
-            at: Stamp(0),
-            confirmed: Vec::new(),
-            job: None,
-        }))
-    };
     let filter = Filter {
         key_prefix: Some(String::new()),
         modified_from: Some(Stamp(0)),
@@ -60,7 +60,7 @@ fn commands() -> Vec<Command> {
     vec![
         Command::Form(founding),
         change(None, Edit::Create(props)),
-        change(Some("b"), Edit::Drop),
+        dropping(0),
         Command::StartJob(Box::new(JobSpec::new(Task::Erase { purge: false }, filter, Stamp::MAX))),
         Command::SaveJob {
             id: 4,
@@ -84,6 +84,32 @@ fn a_follower_ends_with_the_view_of_its_leader() {
         let snapshot = sent::<_, internal::State>(&leader);
         assert_eq!([&follower.view, &listener, &snapshot.view], [&leader.view; 3]);
         assert_eq!(snapshot.recent, leader.recent);
+    }
+}
+
+#[test]
+fn an_update_is_as_large_as_what_changed() {
+    let (mut leader, mut version) = (State::default(), 0);
+    let mut apply = |command| {
+        version += 1;
+        leader.apply(version, Proposal { id: version, command }).unwrap();
+        leader.view.clone()
+    };
+    let commands: [Command; 5] = commands().try_into().unwrap();
+    let [form, create, _, Command::StartJob(mut job), save] = commands else {
+        panic!("the fourth command starts a job")
+    };
+    job.filter.key_prefix = Some("k".repeat(4000));
+    let mut views =
+        Vec::from_iter([form, create, dropping(0), Command::StartJob(job)].map(&mut apply));
+    views.extend((1..300).map(dropping).chain([save]).map(&mut apply));
+
+    let latest = views.last().unwrap();
+    for (behind, view) in views.iter().rev().enumerate().skip(1) {
+        let update: internal::ViewUpdate = latest.update_since(view.version).unwrap().to_wire();
+        assert!(behind > 100 || update.encoded_len() < 200 + 50 * behind, "{behind} behind");
+        let updated = view.updated(Wire::from_wire(update).unwrap()).unwrap();
+        assert_eq!((&updated.catalog, &updated.jobs), (&latest.catalog, &latest.jobs));
     }
 }
 

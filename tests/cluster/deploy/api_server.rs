@@ -74,6 +74,20 @@ impl ApiServer {
         server
     }
 
+    /// The controller of StatefulSets, under its own account as in most clusters.
+    pub fn start_controller(&self) -> Daemon {
+        let arguments = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false \
+                         --use-service-account-credentials --controllers=statefulset,serviceaccount";
+        let mut command = tool("kube-controller-manager", &self.dir);
+        Daemon::spawn(command.args(arguments.split(' ')), self.dir.join("controller.log"))
+    }
+
+    pub async fn apply(&self, overlay: &Path) {
+        let mut apply = tool("kubectl", &self.dir);
+        apply.args(["apply", "-k"]).arg(overlay);
+        Output::of(apply, b"").await.ok();
+    }
+
     async fn is_ready(&mut self) -> bool {
         self.daemons.iter_mut().for_each(Daemon::assert_running);
         self.kubectl("get --raw /readyz", "").await.code == 0

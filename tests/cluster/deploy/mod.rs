@@ -3,6 +3,7 @@
 mod api_server;
 mod monitoring;
 mod pods;
+mod rollout;
 
 use std::path::{Path, PathBuf};
 

@@ -4,10 +4,12 @@
 mod cleaning;
 mod etcd;
 mod figures;
+mod limits;
 mod replication;
 mod rig;
 mod scale;
 mod serving;
+mod shapes;
 mod space;
 
 use clap::{Parser, ValueEnum};
@@ -26,6 +28,8 @@ enum Part {
     Memory,
     Soak,
     Replication,
+    /// Each limit, and a tenth of it
+    Shapes,
 }
 
 #[derive(Parser)]
@@ -36,11 +40,14 @@ struct Args {
     /// Each figure is the median of this many runs
     #[arg(long, default_value_t = 3)]
     runs: usize,
+    /// Of the shapes, only those with this in their name
+    #[arg(long, default_value = "")]
+    shape: String,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Args { parts, runs } = Args::parse();
+    let Args { parts, runs, shape } = Args::parse();
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         let figures = &mut Figures::default();
         for _ in 0..runs {
@@ -54,6 +61,7 @@ async fn main() {
                 Part::Memory => space::memory(figures).await,
                 Part::Soak => space::soak(figures).await,
                 Part::Replication => replication::lag_and_full_sync(figures).await,
+                Part::Shapes => shapes::of_each_limit(figures, &shape).await,
             }
         }
         println!("\n{part:?}\n{figures}");
