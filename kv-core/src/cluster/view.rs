@@ -69,6 +69,9 @@ pub struct View {
     pub journal: Journal,
     /// The jobs that have not ended.
     pub jobs: Section<BTreeMap<JobId, Arc<Job>>>,
+    /// No job has ended after this version.
+    #[serde(default)]
+    pub last_ending: Option<u64>,
     pub times: Times,
 }
 
@@ -91,26 +94,36 @@ pub struct ViewUpdate {
 pub struct JobsUpdate {
     pub changed_at: u64,
     pub changed: Vec<Arc<Job>>,
+    /// Listed only if some job may have ended.
     pub unchanged: Vec<JobId>,
+    pub last_ending: Option<u64>,
+}
+
+fn may_have_ended(last_ending: Option<u64>, since: u64) -> bool {
+    last_ending.is_none_or(|version| version > since)
 }
 
 impl Section<BTreeMap<JobId, Arc<Job>>> {
-    fn changes_since(&self, version: u64) -> Option<JobsUpdate> {
+    fn changes_since(&self, version: u64, last_ending: Option<u64>) -> Option<JobsUpdate> {
         (self.changed_at > version).then(|| {
             let is_known = |job: &Arc<Job>| job.changed_at.is_some_and(|at| at <= version);
             let (known, changed): (Vec<_>, _) = self.values().cloned().partition(is_known);
-            let unchanged = known.iter().map(|job| job.id).collect();
+            let listed = known.iter().filter(|_| may_have_ended(last_ending, version));
+            let unchanged = listed.map(|job| job.id).collect();
             let lighten = |job: Arc<Job>| match job.id <= version {
                 true => Arc::new(job.with_filter(Filter::default())),
                 false => job,
             };
             let changed = changed.into_iter().map(lighten).collect();
-            JobsUpdate { changed_at: self.changed_at, changed, unchanged }
+            JobsUpdate { changed_at: self.changed_at, changed, unchanged, last_ending }
         })
     }
 
     fn with(&self, since: u64, update: JobsUpdate) -> Option<Self> {
-        let JobsUpdate { changed_at, changed, unchanged } = update;
+        let JobsUpdate { changed_at, changed, mut unchanged, last_ending } = update;
+        if !may_have_ended(last_ending, since) {
+            unchanged.extend(self.keys());
+        }
         let complete = |job: Arc<Job>| match job.id <= since {
             true => Some(Arc::new(job.with_filter(self.get(&job.id)?.spec.filter.clone()))),
             false => Some(job),
@@ -169,7 +182,7 @@ impl View {
             topology: self.topology.since(since),
             catalog: self.catalog.since(since).filter(|_| steps.is_empty()),
             steps,
-            jobs: self.jobs.changes_since(since),
+            jobs: self.jobs.changes_since(since, self.last_ending),
             times: self.times.clone(),
         })
     }
@@ -191,6 +204,7 @@ impl View {
             topology: update.topology.unwrap_or_else(|| self.topology.clone()),
             catalog,
             journal,
+            last_ending: update.jobs.as_ref().map_or(self.last_ending, |jobs| jobs.last_ending),
             jobs: update.jobs.map_or_else(
                 || Some(self.jobs.clone()),
                 |jobs| self.jobs.with(update.since, jobs),

@@ -157,6 +157,9 @@ impl State {
             job.progress.blockers.clear();
         }
         job.changed_at = Some(self.view.version);
+        if job.state.has_ended() || self.view.last_ending.is_none() {
+            self.view.last_ending = Some(self.view.version);
+        }
         let active = self.view.jobs.edit(self.view.version);
         if !job.state.has_ended() {
             active.insert(job.id, Arc::new(job));

@@ -108,8 +108,7 @@ fn combined(
         let mut level = ours.record.level_of(name);
         combine(&mut level, &theirs.level_of(name));
         keep_dead(Some(name), &level.props.clone(), level.changed[TTL_GROUP], &mut level);
-        (name.clone(), Arc::new(level))
+        (name.clone(), level)
     };
-    let buckets = names.into_iter().map(bucket).collect();
-    TypeRecord { own, buckets, follows: None }.forget_redundant_buckets()
+    TypeRecord::of(own, names.into_iter().map(bucket))
 }

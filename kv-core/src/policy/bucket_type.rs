@@ -1,6 +1,5 @@
 //! What is recorded of one type and its buckets, and the rules that follow from it.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +10,9 @@ use crate::policy::lifecycle::{GROUPS, lifecycle, only};
 use crate::policy::props::{OFF, Props};
 use crate::records::encoding::digest;
 use crate::{Name, Result, Rules, Stamp};
+
+/// A copy shares its entries with the original, so a change costs the same in a type of any size.
+pub type ByBucket<T> = rpds::RedBlackTreeMapSync<Name, T>;
 
 /// What is recorded of a type or a bucket. A bucket's cuts are complete: it starts with its
 /// type's, and from then on gets one whenever its own effective TTL changes.
@@ -45,34 +47,42 @@ impl Level {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypeRecord {
     pub own: Level,
-    pub buckets: BTreeMap<Name, Arc<Level>>,
+    pub buckets: ByBucket<Level>,
     /// The digest of the rules upstream that this is a copy of. It may have older cuts of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<u64>,
 }
 
 impl TypeRecord {
-    pub(crate) fn levels_mut(&mut self) -> impl Iterator<Item = &mut Level> {
-        self.buckets.values_mut().map(Arc::make_mut).chain([&mut self.own])
+    /// With another level for the type, and each bucket edited. Those that then only inherit go.
+    pub(crate) fn remade(&self, own: Level, mut edit: impl FnMut(&str, &mut Level)) -> Self {
+        let edited = |(name, level): (&Name, &Level)| {
+            let mut level = level.clone();
+            edit(name, &mut level);
+            (name.clone(), level)
+        };
+        Self { follows: self.follows, ..Self::of(own, self.buckets.iter().map(edited)) }
     }
 
-    pub(crate) fn forget_redundant_buckets(mut self) -> Self {
-        let inheriting = self.own.inheriting();
-        self.buckets.retain(|_, level| **level != inheriting);
-        self
+    pub(crate) fn with_each_level(&self, edit: impl Fn(&mut Level)) -> Self {
+        let mut own = self.own.clone();
+        edit(&mut own);
+        self.remade(own, |_, level| edit(level))
+    }
+
+    pub(crate) fn of(own: Level, buckets: impl Iterator<Item = (Name, Level)>) -> Self {
+        let inheriting = own.inheriting();
+        let buckets = buckets.filter(|(_, level)| *level != inheriting).collect();
+        Self { own, buckets, follows: None }
     }
 
     pub(crate) fn level_of(&self, bucket: &str) -> Level {
-        self.buckets.get(bucket).map_or_else(|| self.own.inheriting(), |level| Level::clone(level))
+        self.buckets.get(bucket).cloned().unwrap_or_else(|| self.own.inheriting())
     }
 
     pub(crate) fn shared(&self) -> Self {
-        let buckets = self
-            .buckets
-            .iter()
-            .map(|(name, level)| (name.clone(), Arc::new(level.shared())))
-            .collect();
-        Self { own: self.own.shared(), buckets, follows: None }.forget_redundant_buckets()
+        let buckets = self.buckets.iter().map(|(name, level)| (name.clone(), level.shared()));
+        Self::of(self.own.shared(), buckets)
     }
 }
 
@@ -82,7 +92,7 @@ pub struct BucketType {
     pub record: TypeRecord,
     digest: OnceLock<u64>,
     rules: Arc<Rules>,
-    bucket_rules: BTreeMap<Name, Arc<Rules>>,
+    bucket_rules: ByBucket<Arc<Rules>>,
 }
 
 impl PartialEq for BucketType {
@@ -131,19 +141,19 @@ impl BucketType {
     ) -> Result<Self> {
         check_name("bucket", bucket)?;
         let (own, buckets) = (&self.record.own, &self.record.buckets);
-        let count = buckets.len() + usize::from(!buckets.contains_key(bucket));
+        let count = buckets.size() + usize::from(!buckets.contains_key(bucket));
         let what = "the number of configured or dropped buckets in the type";
         limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
         let mut level = self.record.level_of(bucket);
         edit(&mut level)?;
         let mut next = Self { digest: OnceLock::new(), ..self.clone() };
         if level == own.inheriting() {
-            next.bucket_rules.remove(bucket);
-            next.record.buckets.remove(bucket);
+            next.bucket_rules.remove_mut(bucket);
+            next.record.buckets.remove_mut(bucket);
         } else {
             let rules = Rules::new(&own.props, &level.props, level.cuts.clone());
-            next.bucket_rules.insert(bucket.into(), Arc::new(rules));
-            next.record.buckets.insert(bucket.into(), Arc::new(level));
+            next.bucket_rules.insert_mut(bucket.into(), Arc::new(rules));
+            next.record.buckets.insert_mut(bucket.into(), level);
         }
         Ok(next)
     }
@@ -199,9 +209,7 @@ impl BucketType {
 
     /// Whether anybody has set a lifecycle property on the type or this bucket.
     pub fn sets_lifecycle(&self, bucket: Option<&str>) -> bool {
-        let level = bucket.map_or(Some(&self.record.own), |bucket| {
-            self.record.buckets.get(bucket).map(Arc::as_ref)
-        });
+        let level = bucket.map_or(Some(&self.record.own), |bucket| self.record.buckets.get(bucket));
         level.is_some_and(|level| level.changed.iter().any(|changed| changed.known().is_some()))
     }
 }

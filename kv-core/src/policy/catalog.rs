@@ -147,12 +147,11 @@ impl Catalog {
     pub(crate) fn set_back(&self, to: Stamp) -> Self {
         let mut next = self.clone();
         for bucket_type in next.types.values_mut() {
-            let mut record = bucket_type.record.clone();
-            for level in record.levels_mut() {
+            let record = bucket_type.record.with_each_level(|level| {
                 level.cuts.forget_after(to);
                 level.changed = level.changed.map(|changed| changed.min(to));
-            }
-            *bucket_type = Arc::new(record.forget_redundant_buckets().into());
+            });
+            *bucket_type = Arc::new(record.into());
         }
         next
     }
@@ -205,41 +204,38 @@ fn updated(
             None => level.props.validate_as_type(),
         }
     };
-    let keep_dead = |name: Option<&str>, of_type: &Props, of_bucket: &Props, cuts: &mut Cuts| {
-        let (before, (after, _)) = (&old.rules(name).props, resolve(of_type, of_bucket));
-        let n_val = before.n_val;
+    let check_n_val = |of_type: &Props, of_bucket: &Props| {
+        let (n_val, (after, _)) = (old.n_val(), resolve(of_type, of_bucket));
         ensure!(after.n_val == n_val, InvalidProperty, "n_val was fixed at {n_val} with the type");
-        if let Some(ttl) = before.replaced_ttl(&after) {
-            cuts.add(Cut::replacing(ttl, at));
-        }
         Ok(())
     };
+    let keep_dead = |name: Option<&str>, of_type: &Props, of_bucket: &Props, cuts: &mut Cuts| {
+        if let Some(ttl) = old.rules(name).props.replaced_ttl(&resolve(of_type, of_bucket).0) {
+            cuts.add(Cut::replacing(ttl, at));
+        }
+    };
+    let (mut own, none) = (old.record.own.clone(), &Props::default());
     if let Some(name) = bucket {
         return old.with_bucket(name, |level| {
             update(level)?;
-            keep_dead(bucket, &old.record.own.props, &level.props, &mut level.cuts)
+            keep_dead(bucket, &own.props, &level.props, &mut level.cuts);
+            check_n_val(&own.props, &level.props)
         });
     }
-    let mut record = old.record.clone();
-    let TypeRecord { own, buckets, .. } = &mut record;
-    update(own)?;
-    keep_dead(None, &own.props, &Props::default(), &mut own.cuts)?;
-    for (name, level) in buckets {
-        let level = Arc::make_mut(level);
-        keep_dead(Some(name), &own.props, &level.props, &mut level.cuts)?;
-    }
-    Ok(record.forget_redundant_buckets().into())
+    update(&mut own)?;
+    check_n_val(&own.props, none)?;
+    keep_dead(None, &own.props, none, &mut own.cuts);
+    let of_bucket = |name: &str, level: &mut Level| {
+        keep_dead(Some(name), &own.props, &level.props, &mut level.cuts);
+    };
+    Ok(old.record.remade(own.clone(), of_bucket).into())
 }
 
 fn dropped(old: &BucketType, bucket: Option<&str>, at: Stamp) -> Result<BucketType> {
-    let cut = |level: &mut Level| {
-        level.cuts.add(Cut::dropping(at));
+    let cut = |level: &mut Level| level.cuts.add(Cut::dropping(at));
+    let Some(name) = bucket else { return Ok(old.record.with_each_level(cut).into()) };
+    old.with_bucket(name, |level| {
+        cut(level);
         Ok(())
-    };
-    if let Some(name) = bucket {
-        return old.with_bucket(name, cut);
-    }
-    let mut record = old.record.clone();
-    record.levels_mut().try_for_each(cut)?;
-    Ok(record.forget_redundant_buckets().into())
+    })
 }

@@ -45,8 +45,8 @@ messages! {
     Section<Topology> => TopologySection { changed_at, value }
     Section<Catalog> => CatalogSection { changed_at, value }
     Section<BTreeMap<JobId, Arc<Job>>> => JobsSection { changed_at, value }
-    View => View { version, topology, catalog, journal, jobs, times }
-    JobsUpdate => JobsUpdate { changed_at, changed, unchanged }
+    View => View { version, topology, catalog, journal, jobs, last_ending, times }
+    JobsUpdate => JobsUpdate { changed_at, changed, unchanged, last_ending }
     ViewUpdate => ViewUpdate { since, version, topology, catalog, steps, jobs, times }
     Backlog => Backlog { bytes, delivered, is_resending }
     LinkReport => LinkReport { checked_at, up, settled, differing, blockers, at_peer }

@@ -101,7 +101,11 @@ fn an_update_is_as_large_as_what_changed() {
     };
     job.filter.key_prefix = Some("k".repeat(4000));
     let mut views =
-        Vec::from_iter([form, create, dropping(0), Command::StartJob(job)].map(&mut apply));
+        Vec::from_iter([form, create, dropping(0), Command::StartJob(job.clone())].map(&mut apply));
+    let waiting = (0..900).map(|_| Command::StartJob(job.clone()));
+    views.extend(waiting.map(&mut apply).last());
+    let (state, progress, at) = (JobState::Done, Box::default(), Stamp::MIN);
+    views.push(apply(Command::SaveJob { id: 5, lease: 0, state, progress, at }));
     views.extend((1..300).map(dropping).chain([save]).map(&mut apply));
 
     let latest = views.last().unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kv_core::policy::bucket_type::{BucketType, TypeRecord};
+use kv_core::policy::bucket_type::{BucketType, ByBucket, TypeRecord};
 use kv_core::policy::props::Props;
 use kv_core::records::index::Term;
 use kv_core::{Name, Reason, Result, Stamp};
@@ -102,5 +102,15 @@ impl<K: Wire<L> + Ord, L: Ord, T: Wire<M>, M> Wire<BTreeMap<L, M>> for BTreeMap<
             .into_iter()
             .map(|(key, value)| Ok((K::from_wire(key)?, T::from_wire(value)?)))
             .collect()
+    }
+}
+
+impl<T: Wire<M>, M> Wire<BTreeMap<String, M>> for ByBucket<T> {
+    fn to_wire(&self) -> BTreeMap<String, M> {
+        self.iter().map(|(name, value)| (name.to_string(), value.to_wire())).collect()
+    }
+
+    fn from_wire(entries: BTreeMap<String, M>) -> Result<Self> {
+        entries.into_iter().map(|(name, value)| Ok((name.into(), T::from_wire(value)?))).collect()
     }
 }

@@ -111,13 +111,15 @@ async fn writers(rig: &Rig, count: usize) {
     life(rig, rig.bucket(), 100, edit).await;
 }
 
-/// Each sibling comes in a call of its own.
+/// Each key gets its siblings in four calls. Every call rewrites the whole object.
 async fn rivals(rig: &Rig, keys: usize, count: usize, bytes: usize) {
     let bucket = rig.bucket();
     let fill = async |at: usize| {
-        for sibling in 0..count {
-            let put = bucket.put_request(&key(at), noise(sibling as u64, bytes));
-            bucket.client.key_value().put(put).await.unwrap();
+        let rival = |sibling, put: &mut PutRequest| {
+            (put.key, put.value) = (key(at), noise(sibling as u64, bytes));
+        };
+        for call in 0..4 {
+            bucket.load_with(call * count / 4..(call + 1) * count / 4, rival).await;
         }
         assert_eq!(bucket.get(&key(at)).await.siblings.len(), count);
     };
@@ -130,7 +132,7 @@ async fn object_bytes(rig: &Rig, bytes: usize) {
 }
 
 async fn siblings(rig: &Rig, count: usize) {
-    rivals(rig, 50, count, KIB).await;
+    rivals(rig, 200, count, KIB).await;
 }
 
 async fn batches(rig: &Rig, calls: usize, requests: usize, bytes: usize) {
