@@ -10,7 +10,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use kv_cluster::{Node, Worker};
-use kv_core::replication::debt::Debts;
+use kv_core::replication::debt::{Debts, check_heard};
 use kv_core::{Name, Result};
 use kv_replicas::HasReplicas;
 use tokio::time::Instant;
@@ -103,16 +103,19 @@ async fn current(State(health): State<Health>) -> (StatusCode, String) {
         && view.topology.is_storage_node(&node.name)
     {
         let is_settled = |debts: &Debts| !debts.owed.contains_key(&node.name);
-        let debts = match node.replicas().debts(&view, DEBTS_PATIENCE, is_settled).await {
-            Ok(told) => told.debts,
+        let told = match node.replicas().debts(&view, DEBTS_PATIENCE, is_settled).await {
+            Ok(told) => told,
             Err(error) => {
                 return (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {error}\n"));
             }
         };
         let is_current =
-            |name: &Name| view.topology.is_filled(name) && !debts.owed.contains_key(name);
+            |name: &Name| view.topology.is_filled(name) && !told.debts.owed.contains_key(name);
         if is_current(&node.name) {
-            has_caught_up.store(true, Ordering::Relaxed);
+            // The stores that have not answered may owe it something, so it asks again.
+            let is_filled = |name: &Name| view.topology.is_filled(name);
+            let is_heard = |n_val| check_heard(&told.silent, is_filled, view.ring(), n_val).is_ok();
+            has_caught_up.store(view.catalog.n_vals().into_iter().all(is_heard), Ordering::Relaxed);
         } else if view
             .topology
             .storage_nodes()

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use kv_core::control::IfRestored;
-use kv_core::policy::space::Space;
+use kv_core::policy::space::{Space, ration_bytes};
 use kv_core::{Reason, Result, ensure};
 
 use crate::store::Store;
@@ -34,18 +34,30 @@ impl Store {
         *self.space.lock() >= Space::Low
     }
 
-    /// Fails if the disk is this full, or fuller.
-    pub fn check_space(&self, too_little: Space) -> Result<()> {
-        let (name, space) = (&self.node.name, *self.space.lock());
+    pub fn check_room_for_values(&self) -> Result<()> {
         ensure!(
-            space < too_little,
+            !self.is_disk_low(),
             DiskFull,
-            "{name} has less free disk than storage.reserve, or than its compactions need; {}",
-            match too_little {
-                Space::Exhausted => "retry when it has compacted, or drop data, or add space",
-                _ => "delete data or add space",
-            }
+            "{} has less free disk than storage.reserve, or than its compactions need; \
+             delete data or add space",
+            self.node.name
         );
+        Ok(())
+    }
+
+    pub fn check_room_for_removals(&self) -> Result<()> {
+        ensure!(
+            *self.space.lock() < Space::Exhausted || self.ration.load(Ordering::Relaxed) > 0,
+            DiskFull,
+            "{} has too little free disk for more deletes until it has compacted; retry",
+            self.node.name
+        );
+        Ok(())
+    }
+
+    pub fn renew_ration(&self) -> Result<()> {
+        let ration = ration_bytes(self.db.free_bytes()?);
+        self.ration.store(ration.try_into().unwrap_or(i64::MAX), Ordering::Relaxed);
         Ok(())
     }
 

@@ -183,7 +183,7 @@ impl Handle {
                 self.store.node.metrics.janitor_compactions.inc();
             }
         }
-        Ok(())
+        self.read(Store::renew_ration).await
     }
 
     /// What is left to do for a bucket that has been compacted.
@@ -199,6 +199,9 @@ impl Handle {
                         && rules.outlives_its_values(head, view.agreed()))
             };
             scan = Some(self.shed(view, OBJECTS, range.clone(), is_due).await?);
+        }
+        if scan.as_ref().is_some_and(|scan| !scan.is_complete) {
+            return Ok(());
         }
         let commits = self.store.commits.load(Ordering::Relaxed);
         let first = self.read(move |store| store.db.first_key(OBJECTS, &range)).await?;

@@ -23,6 +23,8 @@ pub type IsDue = fn(&Rules, &Object, &View) -> bool;
 
 pub struct Shed {
     pub has_shed: bool,
+    /// It ends early when the disk has no more room for its writes.
+    pub is_complete: bool,
     /// Of the records that it left as they were.
     pub oldest_rival: Stamp,
 }
@@ -41,9 +43,11 @@ impl Handle {
         range: KeyRange,
         is_due: IsDue,
     ) -> Result<Shed> {
-        let (mut next, mut shed) =
-            (Some(Vec::new()), Shed { has_shed: false, oldest_rival: Stamp::MAX });
-        while let Some(from) = next {
+        let (mut next, mut shed) = (
+            Some(Vec::new()),
+            Shed { has_shed: false, is_complete: true, oldest_rival: Stamp::MAX },
+        );
+        while let Some(from) = next.filter(|_| shed.is_complete) {
             let (view, range) = (view.clone(), range.clone());
             let page =
                 self.scan(move |store| store.expiries(&view, families, &range, &from, is_due));
@@ -52,6 +56,7 @@ impl Handle {
             (shed.oldest_rival, next) = (shed.oldest_rival.min(page.oldest_rival), page.next);
             for outcome in self.write_all(Origin::Job, page.writes).await? {
                 match outcome.into_result() {
+                    Err(error) if error.reason == Reason::DiskFull => shed.is_complete = false,
                     // What has moved is about to be removed here.
                     Err(error) if error.reason != Reason::Moved => return Err(error),
                     _ => {}

@@ -1,6 +1,5 @@
 //! One write, with the record that it found. kv-core decides what becomes of that.
 
-use kv_core::policy::space::Space;
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Guard, Replica};
 use kv_core::replication::write::{self, Coordinator};
@@ -38,7 +37,7 @@ impl Step<'_, '_> {
     }
 
     fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
-        self.txn.store.check_space(Space::Exhausted)?;
+        self.txn.store.check_room_for_removals()?;
         self.txn.view.check_not_ahead(&object, self.txn.now)?;
         // Every stamp in the store is then at or below the clock, which is where a job begins.
         self.txn.store.node.clock.observe(object.stamps.written_at);
@@ -62,7 +61,7 @@ impl Step<'_, '_> {
     }
 
     fn check_room(&self) -> Result<()> {
-        self.txn.store.check_space(Space::Low)
+        self.txn.store.check_room_for_values()
     }
 
     fn reply(&self, outcome: Outcome, object: Object) -> Outcome {

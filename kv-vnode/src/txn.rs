@@ -2,6 +2,7 @@
 //! record, committed together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 
 use crate::schema::{INDEX, TOMBSTONES};
 use crate::slot::{Record, Slot};
@@ -49,7 +50,7 @@ impl Txn<'_> {
         view: &View,
         work: impl FnOnce(&mut Txn) -> Result<T>,
     ) -> Result<T> {
-        let store = &state.store.clone();
+        let (store, bytes_before) = (&state.store.clone(), batch.bytes());
         let (for_peers, lacking, ticket, now, changes, unwritten) = Default::default();
         let mut txn =
             Txn { store, view, state, for_peers, lacking, ticket, now, batch, changes, unwritten };
@@ -61,6 +62,7 @@ impl Txn<'_> {
         }
         txn.state.ledgers.save_if_due(txn.batch);
         txn.state.log.append(txn.batch, &txn.changes);
+        store.ration.fetch_sub((txn.batch.bytes() - bytes_before) as i64, Ordering::Relaxed);
         done
     }
 

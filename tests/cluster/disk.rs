@@ -204,3 +204,24 @@ async fn a_disk_that_clients_have_filled_gives_space_back() {
         assert!(cluster[0].is_ready().await && !cluster[0].log().contains("No space left"));
     }
 }
+
+#[tokio::test]
+async fn an_erase_frees_a_disk_that_something_else_has_filled() {
+    let mut cluster = Cluster::of(1).stopped();
+    let disk = SmallDisk::under(&mut cluster[0], 200);
+    cluster.start_all().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    for keys in (0..400).step_by(100).map(|first| first..first + 100) {
+        bucket.load_with(keys, |number, put| put.value = noise(number, 100_000).into()).await;
+    }
+    // It leaves no compaction to be done.
+    let nothing = bucket
+        .erase(|erase, filter| (erase.purge, filter.key_prefix) = (true, Some("none".into())));
+    bucket.client.await_done(&nothing.await).await;
+    disk.fill_but_for(14 << 20);
+    let gauge = |name| cluster[0].metric(name);
+    eventually!(gauge("ebb_disk_free_bytes").await < gauge("ebb_disk_reserve_bytes").await / 2.0);
+
+    assert_eq!(bucket.client.await_done(&bucket.erase(|_, _| {}).await).await.changed, 400);
+    eventually!(bucket.try_put("k", "v", |_| {}).await.is_ok());
+}

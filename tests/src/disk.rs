@@ -38,6 +38,12 @@ impl SmallDisk {
         while ballast.write_all(&[0; 1 << 16]).is_ok() {}
     }
 
+    pub fn fill_but_for(&self, bytes: u64) {
+        let free = kv_store::LocalDisk::shared(16 << 20, false).free_bytes(&self.root).unwrap();
+        let ballast = vec![0; (free - bytes) as usize];
+        std::fs::write(self.root.join("ballast"), ballast).unwrap();
+    }
+
     pub fn free(&self) {
         File::create(self.root.join("ballast")).unwrap();
     }

@@ -109,15 +109,16 @@ impl Ledger {
         Self { first_written: Stamp::MAX, oldest_rival: Stamp::MAX, ..Self::default() }
     }
 
-    /// Says whether the ledger must be stored together with the record, since it would otherwise
-    /// overlook a cut.
+    /// Says whether the ledger must be stored together with the record, since a crash would
+    /// otherwise make it overlook a cut, or all that has expired.
     pub fn takes(&mut self, record: &Object) -> bool {
         let (before, rival) = ((self.first_written, self.oldest_rival), oldest_rival(record));
         let written = record.siblings.iter().map(|sibling| sibling.stamps.written_at);
         self.first_written = written.fold(record.stamps.written_at, Stamp::min).min(before.0);
         self.oldest_rival = self.oldest_rival.min(rival);
         self.oldest_new_rival = self.oldest_new_rival.min(rival);
-        before != (self.first_written, self.oldest_rival)
+        let is_first_intake = self.intakes.is_empty() && self.open.is_some();
+        is_first_intake || before != (self.first_written, self.oldest_rival)
     }
 
     pub fn begin_scan(&mut self) {

@@ -36,8 +36,14 @@ pub enum Space {
     Enough,
     /// New values are refused.
     Low,
-    /// So are deletes, which the janitor has yet to turn into space. Reaps and drops go on.
+    /// Deletes take space too, so they are rationed. Reaps and drops go on.
     Exhausted,
+}
+
+/// What may be written to an exhausted disk between two of the janitor's rounds. Without it there
+/// might never be garbage to win space from.
+pub fn ration_bytes(free: u64) -> u64 {
+    free / 16
 }
 
 impl Space {
