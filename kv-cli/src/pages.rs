@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use proto::v1;
-use tonic::{Code, Response, Streaming};
+use tonic::{Response, Streaming};
 
 pub trait Page {
     fn next_token(&self) -> &str;
@@ -41,7 +41,8 @@ impl<P: Page, F: AsyncFnMut(String) -> tonic::Result<Response<P>>> Pages<F> {
 }
 
 /// Hands each page of a stream to `take`. A crowded gateway ends a stream that is read slowly, as
-/// through a pager, so it is opened again from the last token.
+/// through a pager, so one that breaks is opened again from its last token. A lasting failure then
+/// comes again before any page, and is reported.
 pub async fn each_streamed<P: Page>(
     mut open: impl AsyncFnMut(String) -> tonic::Result<Response<Streaming<P>>>,
     mut take: impl AsyncFnMut(P) -> Result<()>,
@@ -55,10 +56,8 @@ pub async fn each_streamed<P: Page>(
                 take(page).await?;
             }
             (Err(_), Some(token)) if token.is_empty() => return Ok(()),
-            (Err(status), Some(token)) if status.code() == Code::DeadlineExceeded => {
-                stream = open(token).await?.into_inner();
-            }
-            (Err(status), _) => return Err(status.into()),
+            (Err(_), Some(token)) => stream = open(token).await?.into_inner(),
+            (Err(status), None) => return Err(status.into()),
         }
     }
 }
