@@ -307,6 +307,8 @@ async fn a_listing_that_is_read_slowly_goes_on_after_the_gateway_has_ended_it() 
         crowd.len() > 64
     });
     drop(crowd);
+    let stats = v1::ObjectStatsRequest { filter: Some(bucket.filter()) };
+    eventually!(bucket.client.folds().object_stats(stats.clone()).await.is_ok());
     assert_eq!(lines.count(), KEYS);
     assert!(listing.wait().unwrap().success());
 }
