@@ -118,6 +118,13 @@ impl Gateway {
                     .await?
             }
         }
+        if request.return_body {
+            // The coordinator may have missed a write. This one has applied, whatever the read does.
+            let quorum = |key: &Key| key.read_quorum(None, None);
+            let seen = Box::pin(self.read(&mut key, quorum, true, Values::Visible)).await;
+            let has_it = |seen: &Replica| seen.object.vector.descends(&copy.object.vector);
+            copy = seen.ok().filter(has_it).unwrap_or(copy);
+        }
         key.now = self.node.clock.now().unwrap_or(key.now);
         if request.return_body {
             response.siblings = key.siblings(&copy.object)?;

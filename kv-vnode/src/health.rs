@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering;
 
 use kv_core::control::IfRestored;
-use kv_core::policy::space::{Space, ration_bytes};
 use kv_core::{Reason, Result, ensure};
 
 use crate::store::Store;
@@ -31,51 +30,54 @@ impl Store {
     }
 
     pub fn is_disk_low(&self) -> bool {
-        *self.space.lock() >= Space::Low
+        self.space.lock().is_low
     }
 
-    pub fn check_room_for_values(&self) -> Result<()> {
+    pub fn check_room_for_values(&self, bytes: usize) -> Result<()> {
         ensure!(
-            !self.is_disk_low(),
+            self.space.lock().admits_values(bytes),
             DiskFull,
-            "{} has less free disk than storage.reserve, or than its compactions need; \
+            "{} would have less free disk than storage.reserve, or than its compactions need; \
              delete data or add space",
             self.node.name
         );
         Ok(())
     }
 
-    pub fn check_room_for_removals(&self) -> Result<()> {
+    pub fn check_room_for_rewrites(&self, bytes: usize) -> Result<()> {
         ensure!(
-            *self.space.lock() < Space::Exhausted || self.ration.load(Ordering::Relaxed) > 0,
+            self.space.lock().has_room_for_rewrites(bytes),
             DiskFull,
-            "{} has too little free disk for more deletes until it has compacted; retry",
+            "{} has too little free disk for more changes until it has compacted; retry",
             self.node.name
         );
         Ok(())
     }
 
     pub fn renew_ration(&self) -> Result<()> {
-        let ration = ration_bytes(self.db.free_bytes()?);
-        self.ration.store(ration.try_into().unwrap_or(i64::MAX), Ordering::Relaxed);
+        let free = self.db.free_bytes()?;
+        self.space.lock().renew_ration(free);
         Ok(())
     }
 
     /// The heartbeat measures the disk once a second, in which much can be written.
     pub fn note_written(&self, bytes: usize) -> Result<()> {
         let left = self.until_measured.fetch_sub(bytes as i64, Ordering::Relaxed);
-        if left < bytes as i64 { self.check_disk() } else { Ok(()) }
+        let space = *self.space.lock();
+        // No value is refused by an old measure.
+        let is_near = !space.is_low && !space.has_room_for_values(2 * bytes);
+        if left < bytes as i64 || is_near { self.check_disk() } else { Ok(()) }
     }
 
     pub fn check_disk(&self) -> Result<()> {
+        let before = *self.space.lock();
         let (free, working) = (self.db.free_bytes()?, self.db.working_bytes()?);
-        let (space, kept) = Space::judge(free, self.settings.reserve_bytes, working);
+        let kept = self.space.lock().measured(before, free, self.settings.reserve_bytes, working);
         let gauge = |bytes: u64| bytes.try_into().unwrap_or(i64::MAX);
         self.until_measured.store(gauge(working / 32), Ordering::Relaxed);
         self.node.metrics.disk_free_bytes.set(gauge(free));
         self.node.metrics.disk_reserve_bytes.set(gauge(kept));
-        *self.space.lock() = space;
-        if space >= Space::Low {
+        if self.is_disk_low() {
             let reason = "its free disk is below storage.reserve, or below what its compactions \
                           need, so it refuses new values"
                 .to_owned();

@@ -92,9 +92,10 @@ impl Command<State> for FindGarbage {
 
     fn apply(self, state: &mut State, _: &mut Batch) -> Result<Garbage> {
         state.ledgers.split_off_special_buckets(&self.view);
-        let mut buckets = Vec::new();
+        let (mut buckets, is_disk_low) = (Vec::new(), state.store.is_disk_low());
         for (prefix, ledger) in state.ledgers.iter_mut() {
             let bytes = ledger.garbage_bytes(rules_of(&self.view, prefix)?, self.view.agreed());
+            let bytes = if is_disk_low { bytes.max(ledger.superseded_bytes()) } else { bytes };
             ledger.begin_scan();
             buckets.extend((bytes > 0).then(|| Littered {
                 prefix: prefix.clone(),

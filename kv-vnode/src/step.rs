@@ -37,7 +37,12 @@ impl Step<'_, '_> {
     }
 
     fn save(&mut self, object: Object, actor: Option<Actor>) -> Result<()> {
-        self.txn.store.check_room_for_removals()?;
+        let Txn { store, unwritten_bytes, .. } = *self.txn;
+        let (nothing, bytes) = (Object::default(), unwritten_bytes + object.body_bytes());
+        match object.beyond(self.stored().unwrap_or(&nothing)).next() {
+            Some(_) => store.check_room_for_values(bytes)?,
+            None => store.check_room_for_rewrites(bytes)?,
+        }
         self.txn.view.check_not_ahead(&object, self.txn.now)?;
         // Every stamp in the store is then at or below the clock, which is where a job begins.
         self.txn.store.node.clock.observe(object.stamps.written_at);
@@ -58,10 +63,6 @@ impl Step<'_, '_> {
             }
         }
         Ok(())
-    }
-
-    fn check_room(&self) -> Result<()> {
-        self.txn.store.check_room_for_values()
     }
 
     fn reply(&self, outcome: Outcome, object: Object) -> Outcome {
@@ -87,7 +88,6 @@ impl Step<'_, '_> {
     }
 
     pub fn put(mut self, put: &write::Put, wants_values: bool) -> Result<Outcome> {
-        self.check_room()?;
         let (nothing, (coordinator, actor)) = (Object::default(), self.coordinate()?);
         let stored = self.stored().unwrap_or(&nothing);
         match coordinator.put(stored, put)? {
@@ -112,7 +112,6 @@ impl Step<'_, '_> {
     }
 
     pub fn touch(mut self, seen: &Replica) -> Result<Outcome> {
-        self.check_room()?;
         let current = self.accept(seen)?.or_else(|| self.stored().cloned()).unwrap_or_default();
         let (coordinator, _actor) = self.coordinate()?;
         // A fallback leaves hollow what it may not hold, and could not keep that alive.
@@ -167,9 +166,6 @@ impl Step<'_, '_> {
         let nothing = Object::default();
         let before = self.stored().unwrap_or(&nothing);
         let (gains, loses) = (after.beyond(before).count() > 0, before.beyond(&after).count() > 0);
-        if gains {
-            self.check_room()?;
-        }
         self.save(after.clone(), None)?;
         let metrics = &self.txn.store.node.metrics;
         match self.origin {

@@ -36,8 +36,6 @@ pub struct Store {
     pub space: Mutex<Space>,
     /// What may be written before the free space is measured again.
     pub until_measured: AtomicI64,
-    /// What is left of [`kv_core::policy::space::ration_bytes`].
-    pub ration: AtomicI64,
     pub rewind_version: AtomicU64,
 }
 
@@ -56,7 +54,6 @@ impl Store {
             rewrites: Rewrites::default(),
             space: Mutex::default(),
             until_measured: AtomicI64::new(0),
-            ration: AtomicI64::new(0),
         })
     }
 

@@ -2,7 +2,6 @@
 //! record, committed together.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering;
 
 use crate::schema::{INDEX, TOMBSTONES};
 use crate::slot::{Record, Slot};
@@ -40,6 +39,8 @@ pub struct Txn<'a> {
     pub changes: Changes,
     /// A record joins the batch at the end, so once however often it has changed.
     unwritten: BTreeSet<Slot>,
+    /// The values in those.
+    pub unwritten_bytes: usize,
 }
 
 impl Txn<'_> {
@@ -51,9 +52,21 @@ impl Txn<'_> {
         work: impl FnOnce(&mut Txn) -> Result<T>,
     ) -> Result<T> {
         let (store, bytes_before) = (&state.store.clone(), batch.bytes());
-        let (for_peers, lacking, ticket, now, changes, unwritten) = Default::default();
-        let mut txn =
-            Txn { store, view, state, for_peers, lacking, ticket, now, batch, changes, unwritten };
+        let (for_peers, lacking, ticket, now, changes, unwritten, unwritten_bytes) =
+            Default::default();
+        let mut txn = Txn {
+            store,
+            view,
+            state,
+            for_peers,
+            lacking,
+            ticket,
+            now,
+            batch,
+            changes,
+            unwritten,
+            unwritten_bytes,
+        };
         let done = work(&mut txn);
         for slot in &txn.unwritten {
             if let Some(Some(Record { object, actor, family })) = txn.state.staged.get(slot) {
@@ -62,7 +75,7 @@ impl Txn<'_> {
         }
         txn.state.ledgers.save_if_due(txn.batch);
         txn.state.log.append(txn.batch, &txn.changes);
-        store.ration.fetch_sub((txn.batch.bytes() - bytes_before) as i64, Ordering::Relaxed);
+        store.space.lock().take(txn.batch.bytes() - bytes_before);
         done
     }
 
@@ -109,7 +122,8 @@ impl Txn<'_> {
         if let Some(old) = old.filter(|old| old.family != family) {
             self.batch.delete(old.family, &slot.key(self.view));
         }
-        self.unwritten.insert(slot.clone());
+        let replaced = if self.unwritten.insert(slot.clone()) { 0 } else { before.body_bytes() };
+        self.unwritten_bytes = self.unwritten_bytes.saturating_sub(replaced) + object.body_bytes();
         self.state.staged.insert(slot.clone(), Some(Record { object, actor, family }));
         Ok(())
     }
@@ -190,6 +204,7 @@ impl Txn<'_> {
         let (lost, gained): (u64, u64) =
             (before.beyond(after).map(bytes).sum(), after.beyond(before).map(bytes).sum());
         ledger.removed(lost.saturating_sub(gained));
+        ledger.superseded(before.body_bytes() as u64);
         // Compaction goes by the record's dates, which can be later than an import's own.
         after.ahead_of(before).for_each(|sibling| ledger.stored(after.stamps, bytes(sibling)));
     }

@@ -60,7 +60,8 @@ impl From<&Job> for v1::Job {
             reason: spec.reason,
             started_at: timestamp(spec.start),
             updated_at: timestamp(job.updated_at),
-            finished_at: timestamp(job.updated_at).filter(|_| job.state.has_ended()),
+            finished_at: timestamp(job.updated_at.max(job.spec.start))
+                .filter(|_| job.state.has_ended()),
             matched: progress.counts.matched,
             changed: progress.counts.changed,
             skipped: progress.counts.skipped,

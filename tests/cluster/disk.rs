@@ -160,7 +160,12 @@ async fn a_nearly_full_disk_refuses_values_goes_on_removing_and_recovers() {
             && refusal.message().contains("storage.reserve"),
         "{refusal}"
     );
-    eventually!(bucket.client.is_blocked_by("n1", "free disk").await);
+    // A flush that ends can make room for a few more.
+    let more = Cell::new(stored);
+    eventually!(
+        put(more.replace(more.get() + 1)).await.is_err()
+            && bucket.client.is_blocked_by("n1", "free disk").await
+    );
     assert!(stored > 50 && bucket.get(&key(stored - 1)).await.found);
     bucket.delete_all(0..10).await;
     bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
@@ -224,4 +229,46 @@ async fn an_erase_frees_a_disk_that_something_else_has_filled() {
 
     assert_eq!(bucket.client.await_done(&bucket.erase(|_, _| {}).await).await.changed, 400);
     eventually!(bucket.try_put("k", "v", |_| {}).await.is_ok());
+}
+
+#[tokio::test]
+async fn the_largest_values_at_once_do_not_overrun_a_small_disk() {
+    let mut cluster = Cluster::of(1).stopped();
+    let _disk = SmallDisk::under(&mut cluster[0], 200);
+    cluster.start_all().await;
+    let (bucket, next) = (cluster.client().create("t", Props::default()).await, Cell::new(0));
+    let fill = async |_| loop {
+        let number = next.replace(next.get() + 1);
+        let put = bucket.put_request(&key(number), noise(number, 16 << 20));
+        if let refusal @ Err(_) = bucket.client.key_value().put(put).await {
+            return reason(refusal);
+        }
+    };
+    for _ in 0..4 {
+        let reasons = futures::future::join_all((0..6).map(fill)).await;
+        assert!(reasons.contains(&"DISK_FULL"), "{reasons:?}");
+        bucket.client.await_agreed(now()).await;
+    }
+    assert!(bucket.census().await[0] >= 2);
+    bucket.drop_with(|_| {}).await;
+    eventually!(cluster[0].disk_bytes() < 10 << 20);
+    assert!(cluster[0].is_ready().await);
+}
+
+#[tokio::test]
+async fn touches_go_on_below_the_reserve_and_their_space_returns() {
+    let mut cluster = Cluster::of(1).set("storage.reserve", "120MiB").stopped();
+    let _disk = SmallDisk::under(&mut cluster[0], 160);
+    cluster.start_all().await;
+    let (bucket, mut stored) = (cluster.client().create("t", Ttl::Backend.of(DAY)).await, 0);
+    let put = |number| bucket.put_request(&key(number), noise(number, 100_000));
+    while bucket.client.key_value().put(put(stored)).await.is_ok() {
+        stored += 1;
+    }
+    let full = cluster[0].disk_bytes();
+    for number in 0..stored {
+        bucket.touch(&key(number)).await;
+    }
+    assert!(stored > 200);
+    eventually!(cluster[0].disk_bytes() < full + (6 << 20));
 }

@@ -119,3 +119,22 @@ async fn a_time_out_and_an_oversized_message_say_what_they_are() {
     proxy.set(LinkState::Open);
     eventually_eq!(bucket.states("k").await, [v1::ReplicaState::Live; 3]);
 }
+
+#[tokio::test]
+async fn a_returned_body_has_what_its_coordinator_missed() {
+    let mut cluster = Cluster::of(3).without_exchanges().start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let contexts = bucket.load_with(0..30, |_, put| on_all_replicas(put)).await;
+    cluster.kill(&[2]).await;
+    let replace = |at: usize, put: &mut proto::v1::PutRequest| {
+        (put.value, put.context) = ("new".into(), contexts[at].clone());
+    };
+    bucket.load_with(0..30, replace).await;
+    cluster.lose_notes().await;
+    cluster.start_all().await;
+    let bucket = bucket.via(cluster.client());
+    for key in (0..30).map(key) {
+        let put = bucket.try_put(&key, "rival", |put| put.return_body = true).await.unwrap();
+        assert_eq!(values(&put.siblings), ["new", "rival"]);
+    }
+}

@@ -83,6 +83,9 @@ pub struct Ledger {
     open: Option<Intake>,
     /// Bytes that were erased or reaped, and are still in files.
     removed: u64,
+    /// The values of records that were written again. Ordinary compaction keeps up with those.
+    #[serde(default)]
+    superseded: u64,
     /// The latest cut that a compaction has seen.
     cleaned_cut: Stamp,
     /// Nothing in the bucket was written before this. The default is for a ledger that cannot tell.
@@ -143,6 +146,15 @@ impl Ledger {
         self.removed += bytes;
     }
 
+    pub fn superseded(&mut self, bytes: u64) {
+        self.superseded += bytes;
+    }
+
+    /// What a compaction might win back too, on a disk that is too low to wait.
+    pub fn superseded_bytes(&self) -> u64 {
+        self.superseded
+    }
+
     /// Ends the current stretch, merging the two smallest neighbours if there are too many.
     pub fn close_intake(&mut self) {
         self.intakes.extend(self.open.take());
@@ -187,6 +199,7 @@ impl Ledger {
     /// Accounts for a compaction that began at `agreed`, when the ledger was `before`.
     pub fn compacted(&mut self, before: &Self, rules: &Rules, agreed: Agreed) {
         self.removed = self.removed.saturating_sub(before.removed);
+        self.superseded = self.superseded.saturating_sub(before.superseded);
         self.cleaned_cut =
             due_cuts(rules, agreed).map(|cut| cut.written_before).max().unwrap_or_default();
         self.intakes.retain_mut(|intake| {

@@ -41,9 +41,9 @@ impl Rocks {
             let newest = [0, number("rocksdb.base-level")?];
             for line in levels.unwrap_or_default().lines() {
                 let figures: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
-                if let [level, _, mebibytes] = figures[..]
-                    && newest.contains(&level)
-                {
+                let [level, files @ (1..), mebibytes] = figures[..] else { continue };
+                contents.mean_file = contents.mean_file.max((mebibytes << 20) / files);
+                if newest.contains(&level) {
                     contents.in_newest_files += mebibytes << 20;
                 }
             }

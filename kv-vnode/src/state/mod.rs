@@ -99,6 +99,7 @@ impl State {
 
 impl kv_store::State for State {
     fn committed(&mut self) {
+        self.store.space.lock().commit();
         self.store.commits.fetch_add(u64::from(!self.staged.is_empty()), Ordering::Relaxed);
         self.staged.drain().for_each(|(slot, _)| self.store.stripes.note_commit(&slot));
         if std::mem::replace(&mut self.announced_log_end, self.log.end()) != self.log.end() {

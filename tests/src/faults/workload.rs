@@ -23,6 +23,8 @@ use crate::{Client, at, eventually, now, seconds};
 const CALLERS: u64 = 12;
 const PAUSE: Duration = Duration::from_millis(150);
 const VOLLEY: Duration = Duration::from_millis(50);
+/// By then a job has begun on every clock, and the checker allows for none that is behind.
+const AFTER_ANY_START: Duration = Duration::from_millis(1100);
 
 /// How hard the clients work.
 #[derive(Clone, Copy)]
@@ -393,11 +395,14 @@ impl Actor {
             self.await_done(&dropped.get_ref().job_id).await;
             acknowledged
         } else {
-            // Slow, so that keys are written again and touched while it runs.
+            // Slow, so that keys are written again and touched while it runs. These surely are.
+            let racing =
+                [(); 2].map(|()| Place { key: format!("e{}", self.next_value()), ..place.clone() });
+            self.race_an_erase(&racing, true).await;
             let request = &v1::EraseKeysRequest {
                 filter: Some(filter),
                 change_method: ChangeMethod::Job.into(),
-                rate_limit: Some(5),
+                rate_limit: Some(2),
                 purge: self.rng.random(),
                 request_id,
                 ..Default::default()
@@ -405,9 +410,26 @@ impl Actor {
             let started = self
                 .insist(|client| async move { client.folds().erase_keys(request.clone()).await })
                 .await;
-            at(self.await_done(&started.get_ref().job_id).await.started_at)
+            tokio::time::sleep(AFTER_ANY_START).await;
+            self.race_an_erase(&racing, true).await;
+            let job = self.await_done(&started.get_ref().job_id).await;
+            self.race_an_erase(&racing, false).await;
+            at(job.started_at)
         };
         self.finish(number, Op::Clear { up_to });
+    }
+
+    async fn race_an_erase(&mut self, places: &[Place], writes: bool) {
+        let shared = self.shared.clone();
+        let gateway = &shared.gateways[self.rng.random_range(0..AAE)];
+        for place in places.iter().filter(|_| !shared.is_held.load(Ordering::Relaxed)) {
+            // One that fails is in the history as such.
+            if writes {
+                gateway.put(place, self.next_value(), Quorum::Strict, None, false).await;
+            } else {
+                gateway.get(place, Quorum::Strict).await.ok();
+            }
+        }
     }
 
     async fn reap(&mut self, kind: &Kind, request_id: Option<String>) {
