@@ -15,6 +15,7 @@ use std::time::Duration;
 use kv_cluster::Worker;
 use kv_core::base::stamp::micros;
 use kv_core::policy::catalog::Catalog;
+use kv_core::policy::scope::Scope;
 use kv_core::{Result, Stamp, View};
 use kv_replicas::HasReplicas;
 use kv_store::{Batch, Command};
@@ -68,14 +69,18 @@ impl Command<Heads> for Advance {
 }
 
 /// Stores the rules to follow from now on, with the chores that they bring.
-struct AdoptRules(Option<(u64, Catalog)>, Saved);
+/// Each scope whose exclusion has changed since the catalog was stored, with what it became.
+type Exclusions = Vec<(Scope, bool)>;
+
+struct AdoptRules(Option<(u64, Catalog)>, Exclusions, Saved);
 
 impl Command<Heads> for AdoptRules {
     type Reply = ();
 
     fn apply(self, _: &mut Heads, batch: &mut Batch) -> Result<()> {
         self.0.iter().for_each(|catalog| batch.set_meta("catalog", catalog));
-        batch.set_meta("follower", &self.1);
+        batch.set_meta("exclusions", &self.1);
+        batch.set_meta("follower", &self.2);
         Ok(())
     }
 }
@@ -99,6 +104,7 @@ pub struct Follower {
     catalog: Option<(u64, Catalog)>,
     /// How often those have changed since they were stored.
     unstored_changes: usize,
+    exclusions: Exclusions,
     trees_loaded: bool,
     scans: u64,
 }
@@ -138,7 +144,16 @@ impl Follower {
     pub fn open(aae: Arc<Aae>) -> Result<Self> {
         let db = &aae.db;
         let (saved, catalog) = (db.meta("follower")?.unwrap_or_default(), db.meta("catalog")?);
-        Ok(Self { aae, saved, catalog, unstored_changes: 0, trees_loaded: false, scans: 0 })
+        let exclusions = db.meta("exclusions")?.unwrap_or_default();
+        Ok(Self {
+            aae,
+            saved,
+            catalog,
+            unstored_changes: 0,
+            exclusions,
+            trees_loaded: false,
+            scans: 0,
+        })
     }
 
     fn is_at_rest(&self) -> bool {
@@ -194,30 +209,37 @@ impl Follower {
         if self.catalog_version() == Some(view.catalog.changed_at) {
             return Ok(());
         }
-        let mut saved = self.saved.clone();
-        // From older rules, a restart only prunes again. But it could overlook a new type, or a
-        // bucket that was excluded for a while.
-        let knows_each_type = |(_, old): &(_, Catalog)| old.types.len() == view.catalog.types.len();
-        let mut must_store = self.unstored_changes >= UNSTORED_CHANGES_MAX
-            || !self.catalog.as_ref().is_some_and(knows_each_type);
-        for (scope, old, new) in
-            self.catalog.iter().flat_map(|(_, old)| old.differences(&view.catalog))
-        {
-            let (was_excluded, is_excluded) =
-                (old.props.aae_tree_exclude, new.props.aae_tree_exclude);
+        let (mut saved, mut exclusions) = (self.saved.clone(), self.exclusions.clone());
+        // Each scope, whether it was excluded, and whether it has been dropped.
+        let differences = self.catalog.iter().flat_map(|(_, old)| old.differences(&view.catalog));
+        let mut changes = Vec::from_iter(differences.map(|(scope, old, new)| {
             let was_dropped = old.expiry.cuts.dropped_before() != new.expiry.cuts.dropped_before();
-            must_store |= was_excluded != is_excluded;
+            (scope, old.props.aae_tree_exclude, was_dropped)
+        }));
+        // The stored rules that a start goes by can be older than what the store has followed.
+        let is_start = self.unstored_changes == 0;
+        changes.extend(
+            exclusions.extract_if(.., |_| is_start).map(|(scope, was)| (scope, was, false)),
+        );
+        for (scope, was_excluded, was_dropped) in changes {
+            let is_excluded = view.catalog.rules_in(&scope)?.props.aae_tree_exclude;
             if was_excluded && !is_excluded {
                 saved.chores.push_back((Chore::Scan, scope.prefix(), Vec::new()));
                 self.scans += 1;
             } else if !was_excluded && (is_excluded || was_dropped) {
                 saved.chores.push_back((Chore::Prune, scope.prefix(), Vec::new()));
             }
+            exclusions.extend((was_excluded != is_excluded).then_some((scope, is_excluded)));
         }
+        let knows_each_type = |(_, old): &(_, Catalog)| old.types.len() == view.catalog.types.len();
+        let must_store = self.unstored_changes.max(exclusions.len()) >= UNSTORED_CHANGES_MAX
+            || !self.catalog.as_ref().is_some_and(knows_each_type);
+        exclusions.retain(|_| !must_store);
         let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));
-        self.aae.owner.ask(AdoptRules(must_store.then(|| catalog.clone()), saved.clone())).await?;
+        let stored = must_store.then(|| catalog.clone());
+        self.aae.owner.ask(AdoptRules(stored, exclusions.clone(), saved.clone())).await?;
         self.unstored_changes = if must_store { 0 } else { self.unstored_changes + 1 };
-        (self.saved, self.catalog) = (saved, Some(catalog));
+        (self.saved, self.catalog, self.exclusions) = (saved, Some(catalog), exclusions);
         self.publish();
         Ok(())
     }

@@ -201,3 +201,21 @@ async fn a_full_disk_does_not_stop_repair_between_the_others() {
     eventually!(cluster[2].metric("ebb_repairs_total").await >= 50.0);
     assert!(cluster[0].metric("ebb_repairs_total").await < 1.0);
 }
+
+#[tokio::test]
+async fn a_bucket_that_is_included_again_while_its_aae_store_is_down_gets_its_heads_back() {
+    let aae = [("node.roles", "aae"), ("aae.vnode", "n1")];
+    let rest = Cluster::of(1).set("node.roles", "gateway,vnode,sweeper,control");
+    let mut cluster = rest.member("n1-aae", &aae).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load(0..100).await;
+    let (client, whole) = (cluster.client(), cluster.client().root(3).await.unwrap());
+    let excluded = |is_so| Props { aae_tree_exclude: Some(is_so), ..Props::default() };
+    bucket.update(excluded(true)).await;
+    eventually!(client.root(3).await.is_ok_and(|root| root.iter().all(|&hash| hash == 0)));
+    assert!(cluster[1].terminate().await.success());
+
+    bucket.update(excluded(false)).await;
+    cluster.start_all().await;
+    eventually!(client.root(3).await.is_ok_and(|root| root == whole));
+}
