@@ -66,6 +66,8 @@ impl Args {
     async fn run(&self, seed: u64, bug: Option<&str>) -> Result<Verdict> {
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
         command.args(["--here", "--seed", &seed.to_string(), "--out"]).arg(self.dir(seed, bug));
+        // Huge pages save a tenth of the time, for twice the memory.
+        command.envs([("MIMALLOC_ALLOW_THP", "1"), ("MIMALLOC_ALLOW_LARGE_OS_PAGES", "1")]);
         let output = command.args(bug.map(|bug| format!("--planted={bug}"))).output().await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         serde_json::from_slice(&output.stdout)
