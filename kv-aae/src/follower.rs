@@ -68,10 +68,10 @@ impl Command<Heads> for Advance {
     }
 }
 
-/// Stores the rules to follow from now on, with the chores that they bring.
 /// Each scope whose exclusion has changed since the catalog was stored, with what it became.
 type Exclusions = Vec<(Scope, bool)>;
 
+/// Stores the rules to follow from now on, with the chores that they bring.
 struct AdoptRules(Option<(u64, Catalog)>, Exclusions, Saved);
 
 impl Command<Heads> for AdoptRules {

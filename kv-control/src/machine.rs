@@ -23,6 +23,8 @@ use crate::types::Types;
 pub(crate) struct Machine {
     log: LogStore,
     current: Arc<Mutex<Stored>>,
+    /// The version of the state in the latest snapshot.
+    snapshotted: u64,
     publish: Arc<dyn Fn(View) + Send + Sync>,
 }
 
@@ -44,7 +46,8 @@ impl Machine {
     pub fn open(log: LogStore, publish: Arc<dyn Fn(View) + Send + Sync>) -> Result<Self> {
         let current: Stored = log.db.meta("snapshot")?.unwrap_or_default();
         publish(current.1.view.clone());
-        Ok(Self { log, current: Arc::new(Mutex::new(current)), publish })
+        let snapshotted = current.1.view.version;
+        Ok(Self { log, current: Arc::new(Mutex::new(current)), snapshotted, publish })
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -103,6 +106,16 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Self> {
+        let state = &self.current.lock().1;
+        let entries = state.view.version.saturating_sub(self.snapshotted);
+        if !force && !state.is_worth_a_snapshot(entries) {
+            return None;
+        }
+        self.snapshotted = state.view.version;
+        Some(self.clone())
+    }
+
     async fn get_snapshot_builder(&mut self) -> Self {
         self.clone()
     }
@@ -114,6 +127,7 @@ impl RaftStateMachine<Types> for Machine {
     ) -> io::Result<()> {
         self.save((meta.clone(), state.clone())).await?;
         (self.publish)(state.view.clone());
+        self.snapshotted = state.view.version;
         *self.current.lock() = (meta.clone(), state);
         Ok(())
     }

@@ -42,6 +42,7 @@ fn raft_config() -> Result<Config> {
         election_timeout_min: 1500,
         election_timeout_max: 3000,
         install_snapshot_timeout: 10_000,
+        // How often the state machine is asked; it declines while a snapshot costs too much.
         snapshot_policy: SnapshotPolicy::LogsSinceLast(512),
         max_in_snapshot_log_to_keep: 512,
         enable_pre_vote: Some(true),

@@ -69,11 +69,8 @@ impl Gateway {
         // Whoever made the cut: this may be the retry of a call that did not finish waiting.
         let after = self.node.view();
         let changed = after.catalog.bucket_type(&bucket_type)?;
-        let buckets = changed
-            .special_buckets()
-            .filter(|_| bucket.is_none())
-            .map(Some)
-            .chain([bucket.as_deref()]);
+        let reached = bucket.is_none().then(|| changed.special_buckets());
+        let buckets = reached.into_iter().flatten().map(Some).chain([bucket.as_deref()]);
         let cuts = buckets.flat_map(|bucket| changed.rules(bucket).expiry.cuts.iter());
         if let Some(latest) = cuts.map(|cut| cut.written_before).max() {
             let passed_everywhere = latest.plus(after.topology.max_clock_offset);

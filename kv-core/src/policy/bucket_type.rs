@@ -1,5 +1,6 @@
 //! What is recorded of one type and its buckets, and the rules that follow from it.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -93,6 +94,8 @@ pub struct BucketType {
     digest: OnceLock<u64>,
     rules: Arc<Rules>,
     bucket_rules: ByBucket<Arc<Rules>>,
+    /// The buckets that were edited last, latest first. Its tail is that of the type it was made from.
+    edited: rpds::ListSync<Name>,
 }
 
 impl PartialEq for BucketType {
@@ -115,6 +118,7 @@ impl From<TypeRecord> for BucketType {
             bucket_rules: of_buckets
                 .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
                 .collect(),
+            edited: rpds::List::new_sync(),
             record,
         }
     }
@@ -147,6 +151,10 @@ impl BucketType {
         let mut level = self.record.level_of(bucket);
         edit(&mut level)?;
         let mut next = Self { digest: OnceLock::new(), ..self.clone() };
+        if next.edited.len() > 2 * count {
+            next.edited = rpds::List::new_sync();
+        }
+        next.edited.push_front_mut(bucket.into());
         if level == own.inheriting() {
             next.bucket_rules.remove_mut(bucket);
             next.record.buckets.remove_mut(bucket);
@@ -158,18 +166,15 @@ impl BucketType {
         Ok(next)
     }
 
-    /// The special buckets of either, but for those that the two share.
-    pub(crate) fn buckets_apart<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
-        let (mut apart, mut theirs) = (Vec::new(), other.bucket_rules.iter().peekable());
-        for (name, ours) in &self.bucket_rules {
-            let is_shared = |(_, rules): &(_, &Arc<Rules>)| Arc::ptr_eq(rules, ours);
-            while let Some((before, _)) = theirs.next_if(|it| !is_shared(it) && it.0 <= name) {
-                apart.extend((before != name).then_some(&**before));
-            }
-            apart.extend(theirs.next_if(is_shared).is_none().then_some(&**name));
+    /// The buckets in which a later type can differ: those edited since, or else every special one.
+    pub(crate) fn buckets_apart<'a>(&'a self, later: &'a Self) -> BTreeSet<&'a str> {
+        let mut edited = later.edited.iter();
+        let count = later.edited.len().saturating_sub(self.edited.len());
+        let since = edited.by_ref().take(count).map(|name| &**name).collect();
+        match (edited.next(), self.edited.first()) {
+            (Some(theirs), Some(ours)) if std::ptr::eq(theirs, ours) => since,
+            _ => self.special_buckets().chain(later.special_buckets()).collect(),
         }
-        apart.extend(theirs.map(|(name, _)| &**name));
-        apart
     }
 
     /// Whether the other has the same lifecycle rules.
@@ -211,5 +216,33 @@ impl BucketType {
     pub fn sets_lifecycle(&self, bucket: Option<&str>) -> bool {
         let level = bucket.map_or(Some(&self.record.own), |bucket| self.record.buckets.get(bucket));
         level.is_some_and(|level| level.changed.iter().any(|changed| changed.known().is_some()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dropping(from: &BucketType, buckets: impl Iterator<Item = i64>) -> BucketType {
+        buckets.fold(from.clone(), |so_far, at| {
+            let cut = |level: &mut Level| {
+                level.cuts.add(crate::policy::expiry::Cut::dropping(Stamp(at + 1)));
+                Ok(())
+            };
+            so_far.with_bucket(&at.to_string(), cut).unwrap()
+        })
+    }
+
+    #[test]
+    fn a_comparison_looks_only_at_the_buckets_that_were_edited() {
+        let old = dropping(&TypeRecord::default().into(), 0..1000);
+        let new = dropping(&old, [7, 2000, 7].into_iter());
+        assert_eq!(old.buckets_apart(&new), ["2000", "7"].into());
+    }
+
+    #[test]
+    fn what_is_kept_of_edits_does_not_outgrow_the_buckets() {
+        let edited = dropping(&TypeRecord::default().into(), (0..1000).map(|at| at % 10));
+        assert!(edited.edited.len() <= 21, "{}", edited.edited.len());
     }
 }

@@ -49,9 +49,14 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn what_two_catalogs_share_hides_no_difference(first in changes(), then in changes()) {
+    fn what_two_catalogs_share_hides_no_difference(
+        first in changes(),
+        then in changes(),
+        instead in prop::option::of(changes()),
+    ) {
         let old = after(&Catalog::default(), &first, 1_000_000);
         let new = after(&old, &then, 2_000_000);
+        let old = after(&old, &instead.unwrap_or_default(), 3_000_000);
         let (old_apart, new_apart) = (rebuilt(&old), rebuilt(&new));
         prop_assert!(new.differences(&new_apart).is_empty());
         prop_assert_eq!(old.differences(&new), old_apart.differences(&new_apart));
