@@ -33,8 +33,17 @@ impl VersionVector {
         dot.counter <= self.counter(dot.actor)
     }
 
+    /// Each dot with the counter that `other` has for its actor, in one pass over both.
+    fn beside(&self, other: &Self) -> impl Iterator<Item = (Dot, u64)> {
+        let mut theirs = other.dots().peekable();
+        self.dots().map(move |dot| {
+            while theirs.next_if(|it| it.actor < dot.actor).is_some() {}
+            (dot, theirs.next_if(|it| it.actor == dot.actor).map_or(0, |it| it.counter))
+        })
+    }
+
     pub fn descends(&self, other: &Self) -> bool {
-        other.0.iter().all(|&dot| self.covers(dot))
+        other.beside(self).all(|(dot, ours)| dot.counter <= ours)
     }
 
     pub fn join(&mut self, other: &Self) {
@@ -57,7 +66,7 @@ impl VersionVector {
 
     /// How many of its actors `other` lacks.
     pub fn actors_beyond(&self, other: &Self) -> usize {
-        self.0.iter().filter(|dot| other.find(dot.actor).is_err()).count()
+        self.beside(other).filter(|&(_, theirs)| theirs == 0).count()
     }
 
     pub fn mint(&mut self, actor: u64) -> Dot {
