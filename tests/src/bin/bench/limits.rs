@@ -33,6 +33,7 @@ pub const ALL: &[Shape] = shapes! {
     metadata_bytes: limits::METADATA_BYTES,
     object_bytes: limits::OBJECT_BYTES,
     siblings: limits::SIBLINGS,
+    siblings_one_by_one: limits::SIBLINGS,
     index_entries: limits::INDEX_ENTRIES,
     writers: limits::ACTORS,
     batch_requests: limits::BATCH_REQUESTS,
@@ -111,15 +112,15 @@ async fn writers(rig: &Rig, count: usize) {
     life(rig, rig.bucket(), 100, edit).await;
 }
 
-/// Each key gets its siblings in four calls. Every call rewrites the whole object.
-async fn rivals(rig: &Rig, keys: usize, count: usize, bytes: usize) {
+/// Every call rewrites the whole object.
+async fn rivals(rig: &Rig, keys: usize, count: usize, bytes: usize, calls: usize) {
     let bucket = rig.bucket();
     let fill = async |at: usize| {
         let rival = |sibling, put: &mut PutRequest| {
             (put.key, put.value) = (key(at), noise(sibling as u64, bytes));
         };
-        for call in 0..4 {
-            bucket.load_with(call * count / 4..(call + 1) * count / 4, rival).await;
+        for call in 0..calls {
+            bucket.load_with(call * count / calls..(call + 1) * count / calls, rival).await;
         }
         assert_eq!(bucket.get(&key(at)).await.siblings.len(), count);
     };
@@ -128,11 +129,15 @@ async fn rivals(rig: &Rig, keys: usize, count: usize, bytes: usize) {
 }
 
 async fn object_bytes(rig: &Rig, bytes: usize) {
-    rivals(rig, 4, 4, bytes / 4 - KIB).await;
+    rivals(rig, 4, 4, bytes / 4 - KIB, 4).await;
 }
 
 async fn siblings(rig: &Rig, count: usize) {
-    rivals(rig, 200, count, KIB).await;
+    rivals(rig, 200, count, KIB, 4).await;
+}
+
+async fn siblings_one_by_one(rig: &Rig, count: usize) {
+    rivals(rig, 50, count, KIB, count).await;
 }
 
 async fn batches(rig: &Rig, calls: usize, requests: usize, bytes: usize) {
