@@ -2,6 +2,7 @@
 
 use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::records::content::Content;
+use kv_core::records::vector::Dot;
 use kv_core::replication::replica::Replica;
 use kv_core::replication::write::{self, Condition, Lifetime, Put};
 use kv_core::{Object, Reason, Result};
@@ -103,12 +104,10 @@ impl Gateway {
             _ => PutOutcome::Stored,
         });
         let Some(mut copy) = result.to_replica()? else { return Ok(response) };
-        let latest =
-            copy.object.siblings.iter_mut().max_by_key(|sibling| sibling.stamps.written_at);
-        let written = latest.filter(|_| result.is_changed()).map(|new| {
+        let written = result.minted.map(|dot| Dot { actor: dot.actor, counter: dot.counter });
+        if let Some(new) = copy.object.siblings.iter_mut().find(|it| Some(it.dot) == written) {
             new.body = Some(put.body);
-            new.dot
-        });
+        }
         // A repeated import is replicated too: the first attempt may have missed its quorum.
         match written {
             Some(_) => replication.finish(&copy).await?,

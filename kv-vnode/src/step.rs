@@ -6,7 +6,7 @@ use kv_core::replication::write::{self, Coordinator};
 use kv_core::replication::{context, reap};
 use kv_core::{Object, Result, Rules, Stamp, ensure};
 use proto::internal::outcome::Kind;
-use proto::internal::{Origin, Outcome};
+use proto::internal::{self, Origin, Outcome};
 
 use crate::slot::{Record, Slot};
 use crate::txn::Txn;
@@ -106,7 +106,8 @@ impl Step<'_, '_> {
                 } else {
                     object = object.into_head();
                 }
-                Ok(self.reply(outcome(true, Kind::Changed), object))
+                let minted = Some(internal::Dot { actor: dot.actor, counter: dot.counter });
+                Ok(self.reply(Outcome { minted, ..outcome(true, Kind::Changed) }, object))
             }
         }
     }
