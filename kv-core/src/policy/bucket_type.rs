@@ -166,15 +166,21 @@ impl BucketType {
         Ok(next)
     }
 
-    /// The buckets in which a later type can differ: those edited since, or else every special one.
-    pub(crate) fn buckets_apart<'a>(&'a self, later: &'a Self) -> BTreeSet<&'a str> {
-        let mut edited = later.edited.iter();
-        let count = later.edited.len().saturating_sub(self.edited.len());
-        let since = edited.by_ref().take(count).map(|name| &**name).collect();
-        match (edited.next(), self.edited.first()) {
-            (Some(theirs), Some(ours)) if std::ptr::eq(theirs, ours) => since,
-            _ => self.special_buckets().chain(later.special_buckets()).collect(),
+    /// The buckets in which two can differ: those edited since they parted, or every special one.
+    pub(crate) fn buckets_apart<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let (mut ours, mut theirs) = (self.edited.iter(), other.edited.iter());
+        let (depth, mut apart) = (ours.len().min(theirs.len()), BTreeSet::new());
+        for edits in [&mut ours, &mut theirs] {
+            let beyond = edits.len() - depth;
+            apart.extend(edits.take(beyond).map(|name| &**name));
         }
+        for (ours, theirs) in ours.zip(theirs) {
+            if std::ptr::eq(ours, theirs) {
+                return apart;
+            }
+            apart.extend([&**ours, &**theirs]);
+        }
+        self.special_buckets().chain(other.special_buckets()).collect()
     }
 
     /// Whether the other has the same lifecycle rules.
@@ -238,6 +244,7 @@ mod tests {
         let old = dropping(&TypeRecord::default().into(), 0..1000);
         let new = dropping(&old, [7, 2000, 7].into_iter());
         assert_eq!(old.buckets_apart(&new), ["2000", "7"].into());
+        assert_eq!(new.buckets_apart(&dropping(&old, 8..9)), ["2000", "7", "8"].into());
     }
 
     #[test]
