@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a measurement that cannot go on should stop")]
 
 mod cleaning;
+mod crowds;
 mod etcd;
 mod figures;
 mod limits;
@@ -30,6 +31,8 @@ enum Part {
     Replication,
     /// Each limit, and a tenth of it
     Shapes,
+    /// Many buckets, types and jobs at rest
+    Crowds,
 }
 
 #[derive(Parser)]
@@ -62,6 +65,7 @@ async fn main() {
                 Part::Soak => space::soak(figures).await,
                 Part::Replication => replication::lag_and_full_sync(figures).await,
                 Part::Shapes => shapes::of_each_limit(figures, &shape).await,
+                Part::Crowds => crowds::at_rest(figures).await,
             }
         }
         println!("\n{part:?}\n{figures}");

@@ -1,4 +1,4 @@
-//! What each limit's load costs at a tenth of the limit and at the limit, on new nodes.
+//! What each limit's load costs at a tenth of the limit, at half and at the limit, on new nodes.
 
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ const GROWTH_MAX: f64 = 12.0;
 pub async fn of_each_limit(figures: &mut Figures, only: &str) {
     for shape in limits::ALL.iter().filter(|shape| shape.name.contains(only)) {
         let tenth = measure(figures, shape, shape.limit / 10).await;
+        // It tells a step, such as from memory to files, from a cost that keeps rising.
+        measure(figures, shape, shape.limit / 2).await;
         let whole = measure(figures, shape, shape.limit).await;
         figures.judge(&whole, Some(&tenth), AtMost(GROWTH_MAX));
     }
