@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use proto::v1::aae_fold_client::AaeFoldClient;
+use proto::v1::audit_client::AuditClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::jobs_client::JobsClient;
@@ -140,6 +141,10 @@ impl Client {
 
     pub fn jobs(&self) -> JobsClient<Channel> {
         JobsClient::new(self.channel.clone())
+    }
+
+    pub fn audit(&self) -> AuditClient<Channel> {
+        AuditClient::new(self.channel.clone())
     }
 
     pub fn peers(&self) -> PeersClient<Channel> {

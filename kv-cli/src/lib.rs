@@ -22,7 +22,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
-use crate::commands::{backup, buckets, cluster, folds, jobs, objects, peers};
+use crate::commands::{audit, backup, buckets, cluster, folds, jobs, objects, peers, receipt};
 
 pub use crate::bench::load;
 
@@ -83,6 +83,12 @@ enum Command {
     /// Follow and steer jobs and sweeps
     #[command(subcommand)]
     Job(jobs::Command),
+    /// Check the receipt of a purge, with no cluster
+    #[command(subcommand)]
+    Receipt(receipt::Command),
+    /// List and verify the record of administrative calls
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Back the cluster up, or make a new one from a backup
     #[command(subcommand)]
     Backup(backup::Command),
@@ -116,6 +122,8 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
         Command::Bucket(command) => command.run(&client()?).await,
         Command::Fold(command) => command.run(&client()?).await,
         Command::Job(command) => command.run(&client()?).await,
+        Command::Receipt(command) => command.run(),
+        Command::Audit(command) => command.run(&client()?).await,
         Command::Cluster(command) => command.run(&client()?).await,
         Command::Peer(command) => command.run(&client()?).await,
         Command::Completions { shell } => {

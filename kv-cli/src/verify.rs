@@ -1,11 +1,13 @@
 //! Opens a backup, and checks that it is whole.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use kv_core::Name;
-use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest};
+use kv_core::cluster::audit::{Check, Event};
+use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest, TRAIL};
+use kv_core::{Name, Reason};
 use kv_store::files;
 
 use crate::exit::bad_input;
@@ -55,7 +57,22 @@ fn check(backup: &Path, only: Option<&Name>) -> Result<Verified> {
         };
         parts.insert(name.clone(), files.with_context(|| format!("in the checkpoint of {name}"))?);
     }
+    let mut chain = Check::from(manifest.audit.start.clone());
+    events(backup, &manifest)?.try_for_each(|event| chain.take(&event?))?;
+    chain.finish(&manifest.audit.end)?;
     Ok(Verified { manifest, parts })
+}
+
+/// The backup's audit trail.
+pub fn events(
+    backup: &Path,
+    manifest: &Manifest,
+) -> Result<impl Iterator<Item = kv_core::Result<Event>> + use<>> {
+    let unread = |error| Reason::Corrupt.because(format!("its {TRAIL} cannot be read: {error}"));
+    let file = (manifest.audit.count() > 0).then(|| std::fs::File::open(backup.join(TRAIL)));
+    let lines =
+        file.transpose().map_err(unread)?.into_iter().flat_map(|it| BufReader::new(it).lines());
+    Ok(lines.map(move |line| Event::from_json(&line.map_err(unread)?)))
 }
 
 fn check_listed(part: &Path, listed: &Files) -> Result<Vec<PathBuf>> {

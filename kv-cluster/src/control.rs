@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use kv_core::cluster::audit::{Page, Query};
 use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec};
 use kv_core::cluster::member::Role;
-use kv_core::control::{Applied, Command, Proposal};
+use kv_core::control::{Applied, Asked, Command, Proposal};
 use kv_core::{Name, Reason, Result};
 use kv_rpc::unlimited;
 use proto::Wire;
@@ -23,12 +24,17 @@ const RETRY: Duration = Duration::from_millis(50);
 impl Node {
     /// Commits a command. When this returns, the node's view includes it.
     pub async fn propose(&self, command: Command) -> Result<Applied> {
-        let proposal = Proposal { id: self.random.number(), command };
+        self.propose_as(None, command).await
+    }
+
+    /// With an asker, the command goes into the audit trail.
+    pub async fn propose_as(&self, asked: Option<Asked>, command: Command) -> Result<Applied> {
+        let proposal = Proposal { id: self.random.number(), command, asked };
         Applied::from_wire(self.ask_leader(Kind::Propose(proposal.to_wire())).await?.applied)
     }
 
-    pub async fn start_job(&self, spec: JobSpec) -> Result<JobId> {
-        match self.propose(Command::StartJob(Box::new(spec))).await? {
+    pub async fn start_job(&self, asked: Option<Asked>, spec: JobSpec) -> Result<JobId> {
+        match self.propose_as(asked, Command::StartJob(Box::new(spec))).await? {
             Applied::Job(id) => Ok(id),
             other => Err(Reason::Internal.because(format!("starting a job gave {other:?}"))),
         }
@@ -36,6 +42,18 @@ impl Node {
 
     pub async fn find_jobs(&self, query: &JobQuery) -> Result<Vec<Job>> {
         Vec::from_wire(self.ask_leader(Kind::FindJobs(query.to_wire())).await?.jobs)
+    }
+
+    pub async fn events(&self, query: &Query) -> Result<Page> {
+        Page::from_wire(self.ask_leader(Kind::Events(query.to_wire())).await?.events)
+    }
+
+    pub async fn receipt(&self, purge: JobId) -> Result<String> {
+        Ok(self.ask_leader(Kind::Receipt(purge)).await?.receipt)
+    }
+
+    pub async fn public_key(&self) -> Result<String> {
+        Ok(self.ask_leader(Kind::PublicKey(true)).await?.public_key)
     }
 
     /// The control members that are up: this node first, and any with a stalled store last.

@@ -4,6 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use kv_cluster::Fsync;
 use kv_core::Result;
+use kv_core::cluster::audit::Event;
 use kv_core::control::State;
 use kv_core::layout::keys::KeyRange;
 use kv_store::{Batch, Command, Family};
@@ -12,6 +13,7 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use crate::types::Types;
 
 pub const LOG: Family = "log";
+pub const AUDIT: Family = "audit";
 
 pub type Stored = (SnapshotMetaOf<Types>, State);
 
@@ -29,6 +31,10 @@ pub fn indexes(range: impl RangeBounds<u64>) -> KeyRange {
     start.to_be_bytes().to_vec()..end.to_be_bytes().to_vec()
 }
 
+pub fn put_events(batch: &mut Batch, events: &[Event]) {
+    events.iter().for_each(|event| batch.put_json(AUDIT, &event.sequence.to_be_bytes(), event));
+}
+
 /// The last entry of the stored snapshot.
 pub struct Snapshotted(pub Option<LogIdOf<Types>>);
 
@@ -43,6 +49,13 @@ pub enum Write {
     Purge(LogIdOf<Types>),
     /// Does nothing if a later one was stored meanwhile.
     Snapshot(Box<Stored>),
+    /// What a command has added to the audit trail, and the last event that it has removed.
+    Events {
+        events: Vec<Event>,
+        trimmed: Option<u64>,
+    },
+    /// Events from the leader.
+    Stock(Vec<Event>),
 }
 
 impl Command<Snapshotted> for Write {
@@ -52,8 +65,8 @@ impl Command<Snapshotted> for Write {
         match self {
             Self::Vote(_) => Fsync::RaftVote.is_made(),
             Self::Append(_) => Fsync::RaftLog.is_made(),
-            Self::Truncate(_) | Self::Snapshot(_) => true,
-            Self::Committed(_) | Self::Purge(_) => false,
+            Self::Truncate(_) | Self::Snapshot(_) | Self::Stock(_) => true,
+            Self::Committed(_) | Self::Purge(_) | Self::Events { .. } => false,
         }
     }
 
@@ -71,6 +84,11 @@ impl Command<Snapshotted> for Write {
                 batch.set_meta("purged", &up_to);
                 batch.delete_range(LOG, &indexes(..=up_to.index));
             }
+            Self::Events { events, trimmed } => {
+                put_events(batch, &events);
+                trimmed.inspect(|last| batch.delete_range(AUDIT, &indexes(..=last)));
+            }
+            Self::Stock(events) => put_events(batch, &events),
             Self::Snapshot(snapshot) if *snapshotted > snapshot.0.last_log_id => {}
             Self::Snapshot(snapshot) => {
                 *snapshotted = snapshot.0.last_log_id;

@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kv_cluster::Node;
+use kv_core::cluster::audit::{Page, Query};
 use kv_core::cluster::report::Report;
-use kv_core::control::IfRestored;
+use kv_core::control::{IfRestored, State};
 use kv_core::replication::reap::Fence;
 use kv_core::{Name, Reason, Result};
 use kv_store::{Db, Disk};
+use openraft::ReadPolicy;
 use parking_lot::Mutex;
 
 use crate::log_store::LogStore;
@@ -43,6 +45,26 @@ pub(crate) struct Running {
     pub id: u64,
     pub raft: Raft,
     pub machine: Machine,
+    pub log: LogStore,
+}
+
+impl Running {
+    /// A linearizable read, at the leader.
+    pub async fn read<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(raft_failed)?;
+        Ok(self.machine.read(read))
+    }
+
+    pub async fn events(&self, query: Query) -> Result<Page> {
+        loop {
+            let span = self.read(|state| state.trail.span.clone()).await?;
+            let page = self.log.events(span, query.clone()).await?;
+            // Or a trim has taken events from under the read.
+            if self.machine.read(|state| state.trail.span.start == page.span.start) {
+                return Ok(page);
+            }
+        }
+    }
 }
 
 impl Control {

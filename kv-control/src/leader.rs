@@ -1,14 +1,15 @@
-//! What the leader does unprompted: it forms the cluster, ticks, and keeps the voters in step
-//! with the members.
+//! What the leader does unprompted: it forms the cluster, makes its signing key, ticks, and keeps
+//! the voters in step with the members.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kv_cluster::Worker;
+use kv_core::base::signing::SigningKey;
 use kv_core::cluster::clock_guard::{Verdict, agreed_time};
 use kv_core::cluster::member::Role;
-use kv_core::control::{Command, Founding, Proposal, Tick, voter_count};
+use kv_core::control::{Asked, Command, Founding, Proposal, Tick, voter_count};
 use kv_core::{Name, Reason, Result, View};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
@@ -45,13 +46,20 @@ impl Worker for Ticker {
         if !raft.is_leader() {
             return Ok(if formed { TICK / 2 } else { TICK / 40 });
         }
+        let has_key = self.0.running()?.machine.read(|state| state.signing_key.is_some());
         let command = match formed {
+            true if !has_key => {
+                let seed = std::array::from_fn(|_| self.0.node.random.number());
+                Command::AdoptKey(SigningKey { seed })
+            }
             true => self.gone(&view).map_or_else(|| self.tick(raft, &view), Command::Forget),
             false => self.founding()?,
         };
         let is_tick = matches!(command, Command::Tick(_));
+        let asked = matches!(command, Command::Form(_) | Command::AdoptKey(_))
+            .then(|| Asked { by: String::new(), at: self.0.node.clock.unchecked() });
         let written =
-            raft.client_write(Proposal { id: self.0.node.random.number(), command }).await;
+            raft.client_write(Proposal { id: self.0.node.random.number(), command, asked }).await;
         match written.map_err(raft_failed)?.data {
             Err(error) if !formed => self.0.node.fail(error),
             applied => drop(applied?),

@@ -6,11 +6,14 @@ mod leader;
 mod log_store;
 mod machine;
 mod network;
+mod retention;
 mod service;
 mod spread;
 mod startup;
+mod trail;
 mod types;
 mod wire;
 
 pub use crate::control::{Control, Settings};
 pub use crate::startup::company_on_disk;
+pub use crate::trail::restore_trail;

@@ -16,7 +16,7 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, OptionalSend, RaftLogReader};
 use tokio::time::Instant;
 
-use crate::commands::{LOG, Snapshotted, Write, indexes};
+use crate::commands::{AUDIT, LOG, Snapshotted, Write, indexes};
 use crate::types::Types;
 
 #[derive(Clone)]
@@ -53,11 +53,11 @@ impl LogStore {
         let keeps = if_restored == IfRestored::Keep;
         let damage = if keeps { LogDamage::LosesTheRest } else { LogDamage::IsCorruption };
         let (mut db, mut batch) =
-            (Db::open(disk, path, &[FamilySpec::named(LOG)], damage)?, Batch::default());
+            (Db::open(disk, path, &[LOG, AUDIT].map(FamilySpec::named), damage)?, Batch::default());
         db.check_files()?;
         if !keeps {
             // Or a member that cannot give its log to another would count towards the majority.
-            [LOG, META].into_iter().try_for_each(|family| db.check_blocks(family))?;
+            [LOG, AUDIT, META].into_iter().try_for_each(|family| db.check_blocks(family))?;
         }
         let raft_id = db.meta("raft id")?.unwrap_or(new_id);
         batch.set_meta("raft id", &raft_id);

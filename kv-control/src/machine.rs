@@ -4,6 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use futures::{Stream, TryStreamExt};
 use kv_core::control::{Applied, State};
 use kv_core::{Result, View};
@@ -54,6 +55,31 @@ impl Machine {
         read(&self.current.lock().1)
     }
 
+    /// The entry's events are queued for the store before anyone can see its state.
+    fn apply_entry(
+        &self,
+        entry: EntryOf<Types>,
+    ) -> (Result<Applied>, Option<impl Future<Output = Result<()>> + use<>>) {
+        let (meta, state) = &mut *self.current.lock();
+        meta.last_log_id = Some(entry.log_id);
+        let (mut events, start) = (Vec::new(), state.trail.span.start.sequence);
+        let result = match entry.payload {
+            EntryPayload::Normal(proposal) => {
+                state.apply_recording(entry.log_id.index, proposal, &mut events)
+            }
+            EntryPayload::Membership(membership) => {
+                meta.last_membership = StoredMembership::new(meta.last_log_id, membership);
+                Ok(Applied::Done)
+            }
+            EntryPayload::Blank => Ok(Applied::Done),
+        };
+        let trimmed = Some(state.trail.span.start.sequence).filter(|now| *now != start);
+        let stored =
+            (!events.is_empty()).then(|| self.log.owner.ask(Write::Events { events, trimmed }));
+        (self.publish)(state.view.clone());
+        (result, stored)
+    }
+
     /// Stores a snapshot, unless a later one was stored meanwhile.
     async fn save(&self, snapshot: Stored) -> io::Result<()> {
         self.log.write(Write::Snapshot(Box::new(snapshot))).await?;
@@ -88,20 +114,11 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let (meta, state) = &mut *self.current.lock();
-            meta.last_log_id = Some(entry.log_id);
-            let result = match entry.payload {
-                EntryPayload::Normal(proposal) => state.apply(entry.log_id.index, proposal),
-                EntryPayload::Membership(membership) => {
-                    meta.last_membership = StoredMembership::new(meta.last_log_id, membership);
-                    Ok(Applied::Done)
-                }
-                EntryPayload::Blank => Ok(Applied::Done),
-            };
-            (self.publish)(state.view.clone());
+            let (result, stored) = self.apply_entry(entry);
             if let Some(responder) = responder {
                 responder.send(result);
             }
+            OptionFuture::from(stored).await.transpose().map_err(io::Error::other)?;
         }
         Ok(())
     }
@@ -125,6 +142,8 @@ impl RaftStateMachine<Types> for Machine {
         meta: &SnapshotMetaOf<Types>,
         state: State,
     ) -> io::Result<()> {
+        let trimmed = Some(state.trail.span.start.sequence);
+        self.log.write(Write::Events { events: Vec::new(), trimmed }).await?;
         self.save((meta.clone(), state.clone())).await?;
         (self.publish)(state.view.clone());
         self.snapshotted = state.view.version;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kv_core::control::{Command, Proposal};
+use kv_core::base::signing::SigningKey;
+use kv_core::control::{Command, Proposal, State};
 use kv_core::{Name, Reason, Result, ensure};
 use kv_rpc::unlimited;
-use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use proto::internal::control_client::ControlClient;
 use proto::internal::control_request::Kind;
 use proto::internal::{
     AppendRequest, AppendResponse, Ballot, ControlRequest, ControlResponse, SnapshotRequest,
-    VoteRequest, VoteResponse, control_server, raft_server,
+    StockRequest, VoteRequest, VoteResponse, control_server, raft_server,
 };
+use proto::v1::AuditLink;
 use proto::{Wire, respond, to_status};
 use tonic::{Request, Response, Status};
 
@@ -76,12 +77,22 @@ impl Service {
             }
             Kind::FindJobs(query) => {
                 let query = Wire::from_wire(query)?;
-                running
-                    .raft
-                    .ensure_linearizable(ReadPolicy::ReadIndex)
-                    .await
-                    .map_err(raft_failed)?;
-                response.jobs = running.machine.read(|state| state.find_jobs(&query)).to_wire();
+                response.jobs = running.read(|state| state.find_jobs(&query)).await?.to_wire();
+            }
+            Kind::Events(query) => {
+                response.events = running.events(Wire::from_wire(query)?).await?.to_wire();
+            }
+            Kind::Receipt(id) => {
+                // A key that is missing is worth waiting for, and so is no refusal.
+                let sign = |state: &State| state.key().map(|key| state.receipt(id, key));
+                match running.read(sign).await?? {
+                    Ok(receipt) => response.receipt = receipt,
+                    Err(refusal) => response.refusal = Some(refusal.into()),
+                }
+            }
+            Kind::PublicKey(_) => {
+                let key = running.read(|state| state.key().map(SigningKey::public)).await??;
+                response.public_key = key.to_string();
             }
         }
         response.view = node.view().update_since(request.view_version).to_wire();
@@ -123,6 +134,13 @@ impl raft_server::Raft for Service {
         let voted =
             self.raft(request.get_ref().target)?.pre_vote(wire::take_vote(request.into_inner()));
         respond(voted.await.map(wire::put_voted).map_err(raft_failed))
+    }
+
+    async fn stock(&self, request: Request<StockRequest>) -> Reply<AuditLink> {
+        let StockRequest { target, events } = request.into_inner();
+        self.raft(target)?;
+        let stored = async { self.0.running()?.log.stock(Wire::from_wire(events)?).await };
+        respond(stored.await.map(Into::into))
     }
 
     async fn install_snapshot(&self, request: Request<SnapshotRequest>) -> Reply<Ballot> {

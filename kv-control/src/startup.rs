@@ -132,11 +132,12 @@ impl Control {
             }
         };
         self.node.watch_store(Role::Control, log.owner.probe());
-        let (id, network) = (log.raft_id, Network(self.node.clone()));
+        let (id, network) = (log.raft_id, Network(self.node.clone(), log.clone()));
         let raft = Raft::new(id, Arc::new(raft_config()?), network, log.clone(), machine.clone());
         let raft = raft.await.map_err(raft_failed)?;
-        self.running.get_or_init(|| Running { id, raft: raft.clone(), machine });
+        self.running.get_or_init(|| Running { id, raft: raft.clone(), machine, log: log.clone() });
         self.node.spawn_worker(Ticker(self.clone()));
+        self.node.spawn_worker(crate::retention::Trimmer(self.clone()));
         self.node.spawn_worker(Voters(self.clone()));
         self.node.spawn_worker(crate::spread::Spreader::new(self.clone()));
         let is_restart = log.durable_len() > 0;

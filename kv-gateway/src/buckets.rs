@@ -6,18 +6,19 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kv_core::base::limits;
 use kv_core::base::stamp::span_text;
 use kv_core::cluster::job::Task;
-use kv_core::control::{Applied, CatalogChange, Command};
+use kv_core::control::{Applied, CatalogChange, Command, Counted};
 use kv_core::policy::catalog::{Catalog, Change, Edit};
 use kv_core::policy::props::{OFF, Props};
 use kv_core::policy::scope::Scope;
 use kv_core::records::address::type_or_default;
 use kv_core::scans::filter::Filter;
-use kv_core::scans::fold::Select;
-use kv_core::{Result, Rules, View, ensure};
+use kv_core::scans::fold::{Fold, Output, Page, Select};
+use kv_core::{Result, Rules, Stamp, View, ensure};
 use kv_replicas::HasReplicas;
 use proto::page::{self, Tokens};
 use proto::v1::{self, buckets_server};
@@ -28,6 +29,9 @@ use crate::jobs::JobOptions;
 use crate::rewind::check_time;
 use crate::tokens::check_type;
 use crate::{Gateway, Reply};
+
+/// A drop is not to take as long as its bucket is large, nor to need the replicas.
+const DROP_COUNT_LIMIT: Duration = Duration::from_secs(1);
 
 /// Whether a change leaves dead objects that no compaction will take.
 fn leaves_sweeping(old: &Catalog, new: &Catalog) -> bool {
@@ -64,8 +68,7 @@ impl Gateway {
             .iter_mut()
             .for_each(|job| job.fingerprint = kv_core::records::encoding::digest(&change.change));
         let Change { bucket_type, bucket, .. } = change.change.clone();
-        let applied = self.node.propose(Command::ChangeCatalog(Box::new(change))).await?;
-        self.node.spread_view().await;
+        let applied = self.administer(Command::ChangeCatalog(Box::new(change))).await?;
         // Whoever made the cut: this may be the retry of a call that did not finish waiting.
         let after = self.node.view();
         let changed = after.catalog.bucket_type(&bucket_type)?;
@@ -90,7 +93,14 @@ impl Gateway {
             edit: Edit::Create(props),
         };
         view.catalog.changed(&change, now)?;
-        self.commit(CatalogChange { change, at: now, confirmed: Vec::new(), job: None }).await?;
+        self.commit(CatalogChange {
+            change,
+            at: now,
+            confirmed: Vec::new(),
+            job: None,
+            counted: None,
+        })
+        .await?;
         let rules = self.rules(&request.bucket_type, None)?;
         Ok(v1::CreateTypeResponse { props: Some((&*rules).into()), sources: sources(&rules) })
     }
@@ -160,9 +170,14 @@ impl Gateway {
             );
             let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
             let task = Task::Apply { sweep: leaves_sweeping(&view.catalog, &next) };
-            let options = JobOptions { request_id: request.request_id, ..JobOptions::default() };
-            let job = options.spec(task, Filter::over(scope), at)?;
-            job_id = self.commit(CatalogChange { change, at, confirmed, job: Some(job) }).await?;
+            let options = JobOptions {
+                rate_limit: None,
+                reason: request.reason,
+                request_id: request.request_id,
+            };
+            let job = Some(options.spec(task, Filter::over(scope), at)?);
+            let counted = Some(Counted { objects: would_expire, is_whole: true });
+            job_id = self.commit(CatalogChange { change, at, confirmed, job, counted }).await?;
             rules = self.rules(&request.bucket_type, bucket)?;
         }
         Ok(v1::UpdateTypeResponse {
@@ -172,6 +187,17 @@ impl Gateway {
             job_id,
             reaches,
         })
+    }
+
+    async fn count_briefly(&self, view: &View, scope: &Scope, now: Stamp) -> Counted {
+        let (filter, mut objects) = (Filter::over(scope.clone()), 0);
+        let fold = Fold { filter, select: Select::Live, output: Output::Count, now };
+        let count = self.node.replicas().fold(view, &fold, |page: Page| {
+            objects += page.matched;
+            true
+        });
+        let is_whole = matches!(tokio::time::timeout(DROP_COUNT_LIMIT, count).await, Ok(Ok(())));
+        Counted { objects, is_whole }
     }
 
     async fn drop_all(&self, request: v1::DropBucketRequest) -> Result<v1::DropBucketResponse> {
@@ -193,12 +219,13 @@ impl Gateway {
                 self.node.replicas().count(Filter::over(scope), Select::Live).await?;
             return Ok(v1::DropBucketResponse { would_drop, job_id: String::new(), reaches });
         }
-        let at = now.plus(view.topology.max_clock_offset);
-        let options = JobOptions { request_id: request.request_id, ..JobOptions::default() };
-        let job = options.spec(Task::Drop, Filter::over(scope), at)?;
-        let job_id = self
-            .commit(CatalogChange { change, at, confirmed: Vec::new(), job: Some(job) })
-            .await?;
+        let counted = Some(self.count_briefly(&view, &scope, now).await);
+        let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
+        let options =
+            JobOptions { rate_limit: None, reason: request.reason, request_id: request.request_id };
+        let (job, confirmed) =
+            (Some(options.spec(Task::Drop, Filter::over(scope), at)?), Vec::new());
+        let job_id = self.commit(CatalogChange { change, at, confirmed, job, counted }).await?;
         Ok(v1::DropBucketResponse { would_drop: 0, job_id, reaches })
     }
 

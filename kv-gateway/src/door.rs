@@ -9,6 +9,7 @@ use kv_core::base::limits;
 use kv_core::policy::access::{Caller, Need, Role};
 use kv_core::{Reason, Result};
 use proto::v1::aae_fold_server::AaeFoldServer;
+use proto::v1::audit_server::AuditServer;
 use proto::v1::buckets_server::BucketsServer;
 use proto::v1::cluster_server::ClusterServer;
 use proto::v1::jobs_server::JobsServer;
@@ -22,6 +23,7 @@ use tower::{Service, ServiceExt};
 use crate::Gateway;
 use crate::budget::CHARGE;
 use crate::deadline::{self, Call};
+use crate::denials::Attempt;
 use crate::rooms::needs_no_token;
 use crate::tokens::{self, CALLER};
 
@@ -40,16 +42,19 @@ impl Gateway {
             .add_service(AaeFoldServer::new(self.clone()))
             .add_service(JobsServer::new(self.clone()))
             .add_service(ClusterServer::new(self.clone()))
-            .add_service(PeersServer::new(self.clone()));
+            .add_service(PeersServer::new(self.clone()))
+            .add_service(AuditServer::new(self.clone()));
         Door(Arc::new((self.clone(), routes.prepare())))
     }
 }
 
+fn early_code(response: &http::Response<Body>) -> Option<Code> {
+    response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
 /// tonic answers a message that is too large by itself, with a code that Ebb uses for nothing.
 fn check_size(response: &http::Response<Body>) -> Result<()> {
-    let code =
-        response.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()));
-    if code == Some(Code::OutOfRange)
+    if early_code(response) == Some(Code::OutOfRange)
         && let Some(status) = Status::from_header_map(response.headers())
     {
         let detail = status.message().trim_start_matches("Error, ");
@@ -64,20 +69,42 @@ impl Door {
         let (gateway, routes) = &*self.0;
         let path = request.uri().path().trim_start_matches('/');
         let (service, method) = path.split_once('/').unwrap_or_default();
+        let need = Need::of(method);
+        let attempt = (need.role == Role::Admin).then(|| Attempt::at(method)).flatten();
+        let deny = |attempt: Option<Attempt>, actor: &str| {
+            attempt.into_iter().for_each(|it| gateway.recorder.note(it.denied(actor.to_owned())));
+        };
         let caller = if needs_no_token(service) {
             Arc::new(Caller::ANYONE)
         } else {
-            let caller = gateway.identify(tokens::credentials(request.headers(), "Bearer"))?;
-            caller.check(Need::of(method)).map(|()| caller)?
+            match gateway.identify(tokens::credentials(request.headers(), "Bearer")) {
+                Ok(caller) => caller,
+                // Its request is not read: a stranger may put no text into the trail.
+                Err(error) => {
+                    deny(attempt, "");
+                    return Err(error);
+                }
+            }
         };
+        if let Err(error) = caller.check(need) {
+            if let Some(attempt) = &attempt {
+                attempt.read(attempt.watch(request.into_body())).await;
+            }
+            deny(attempt, &caller.name);
+            return Err(error);
+        }
         let room = gateway.rooms.enter(service, method)?;
         let is_fold = service == proto::v1::aae_fold_server::SERVICE_NAME;
-        let (is_open, may_refuse) =
-            (needs_no_token(service), Need::of(method).role == Role::Reader);
+        let (is_open, may_refuse) = (needs_no_token(service), need.role == Role::Reader);
         let charge = Arc::new(gateway.budget.charge());
+        let request = request.map(|body| attempt.iter().fold(body, |body, it| it.watch(body)));
         let request = request.map(|body| charge.clone().meter(body));
         let call = CHARGE.scope(charge, routes.clone().oneshot(request));
-        let Ok(response) = CALLER.scope(caller, call).await;
+        let Ok(response) = CALLER.scope(caller.clone(), call).await;
+        deny(
+            attempt.filter(|_| early_code(&response) == Some(Code::PermissionDenied)),
+            &caller.name,
+        );
         check_size(&response)?;
         // An error has no body, and a health watch is idle by design.
         if is_open || response.headers().contains_key(Status::GRPC_STATUS) {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 
 use crate::budget::Budget;
 use crate::read_repair::RepairQueue;
+use crate::recorder::Recorder;
 use crate::rooms::Rooms;
 use crate::tokens::Tokens;
 
@@ -36,6 +37,7 @@ pub struct Gateway {
     pub(crate) node: Arc<Node>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) repairs: RepairQueue,
+    pub(crate) recorder: Arc<Recorder>,
     pub(crate) admission: Arc<Semaphore>,
 }
 
@@ -49,8 +51,14 @@ impl Gateway {
             node: node.clone(),
             lanes: Lanes::start(node),
             repairs: RepairQueue::start(node),
+            recorder: Recorder::start(node),
             admission: Arc::new(Semaphore::new(REQUESTS_MAX)),
         }
+    }
+
+    /// To be called when the public port has closed.
+    pub async fn finish(&self) {
+        self.recorder.finish().await;
     }
 
     pub(crate) fn count(&self, reason: Reason) {

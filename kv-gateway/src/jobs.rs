@@ -81,7 +81,7 @@ impl Gateway {
             answers.flatten().map(|answer| Stamp(answer.clock)).fold(spec.start, Stamp::max);
         let all_passed =
             self.node.replicas().advance_clocks(&view, start).await.values().all(Result::is_ok);
-        let id = self.node.start_job(JobSpec { start, ..spec }).await?;
+        let id = self.node.start_job(Some(self.asked()), JobSpec { start, ..spec }).await?;
         self.node.spread_view().await;
         if !all_passed {
             // One that did not answer may still take writes, by a clock that is behind.
@@ -121,9 +121,15 @@ impl Gateway {
     async fn steer(&self, id: &str, steer: Steer) -> Result<v1::Job> {
         let (id, (_, at)) = (parse_id(id)?, self.node.serving()?);
         self.job(id).await?;
-        self.node.propose(Command::SteerJob { id, steer, at }).await?;
-        self.node.spread_view().await;
+        self.administer(Command::SteerJob { id, steer, at }).await?;
         self.job(id).await
+    }
+
+    async fn receipt(&self, id: &str) -> Result<v1::GetReceiptResponse> {
+        let id = parse_id(id)?;
+        // The caller must be allowed to see the job.
+        self.job(id).await?;
+        Ok(v1::GetReceiptResponse { document: self.node.receipt(id).await? })
     }
 
     async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsResponse> {
@@ -205,6 +211,13 @@ impl jobs_server::Jobs for Gateway {
         request: Request<v1::ListJobsRequest>,
     ) -> Reply<v1::ListJobsResponse> {
         respond(self.jobs(request.into_inner()).await)
+    }
+
+    async fn get_receipt(
+        &self,
+        request: Request<v1::GetReceiptRequest>,
+    ) -> Reply<v1::GetReceiptResponse> {
+        respond(self.receipt(&request.get_ref().job_id).await)
     }
 
     async fn list_sweeps(

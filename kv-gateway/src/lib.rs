@@ -1,10 +1,12 @@
 //! The public services. A gateway holds no data: it turns each call into calls on replicas.
 
+mod audit;
 mod buckets;
 mod budget;
 mod deadline;
 mod delete;
 mod delivery;
+mod denials;
 mod door;
 mod folds;
 mod gateway;
@@ -19,6 +21,7 @@ mod put;
 mod query;
 mod read;
 mod read_repair;
+mod recorder;
 mod removals;
 mod replicate;
 mod rewind;
@@ -41,4 +44,5 @@ pub const SERVICES: &[&str] = &[
     proto::v1::jobs_server::SERVICE_NAME,
     proto::v1::cluster_server::SERVICE_NAME,
     proto::v1::peers_server::SERVICE_NAME,
+    proto::v1::audit_server::SERVICE_NAME,
 ];

@@ -118,8 +118,7 @@ impl Gateway {
             fingerprint: id.digest,
             ..options.spec(Task::Transfer, whole_cluster(), now)?
         };
-        let applied = self.node.propose(Command::CommitPlan(Box::new((plan, job)))).await?;
-        self.node.spread_view().await;
+        let applied = self.administer(Command::CommitPlan(Box::new((plan, job)))).await?;
         let job_id = if let Applied::Job(id) = applied { id.to_string() } else { String::new() };
         Ok(v1::CommitResponse { job_id })
     }

@@ -1,6 +1,7 @@
 //! The Peers service. A peer is checked in full before either cluster records anything.
 
 use kv_core::base::limits;
+use kv_core::cluster::audit::Event;
 use kv_core::cluster::links::Flow;
 use kv_core::cluster::peer::{self, Peer, PeerChange, Types};
 use kv_core::cluster::peer_calls::{Call, Standing};
@@ -165,9 +166,7 @@ impl Gateway {
     }
 
     async fn change(&self, change: PeerChange) -> Result<()> {
-        self.node.propose(Command::ChangePeers(change)).await?;
-        self.node.spread_view().await;
-        Ok(())
+        self.administer(Command::ChangePeers(change)).await.map(drop)
     }
 
     async fn pause(&self, name: &str, paused: bool) -> Result<v1::Peer> {
@@ -215,12 +214,21 @@ impl Gateway {
 
     async fn sync(&self, name: &str) -> Result<v1::FullSyncResponse> {
         let peer_id = self.node.serving()?.0.topology.peer_named(name)?.id.clone();
+        let (actor, details) = (self.asked().by, [("peer".to_owned(), name.to_owned())]);
+        let note = |outcome, counts| {
+            let (actor, details) = (actor.clone(), details.clone().into());
+            let event = Event::of_call("FullSync", outcome).unwrap_or_default();
+            self.recorder.note(Event { actor, details, counts, ..event });
+        };
+        note("accepted", Default::default());
         let synced = self
             .node
             .replicas()
             .repl(|mut repl| async move { repl.full_sync(FullSyncRequest { peer_id }).await })
-            .await?;
+            .await
+            .inspect_err(|_| note("failed", Default::default()))?;
         let Synced { differences, repaired } = synced;
+        note("done", [("differences".into(), differences), ("repaired".into(), repaired)].into());
         Ok(v1::FullSyncResponse { differences, repaired })
     }
 }

@@ -51,8 +51,7 @@ impl Gateway {
             );
         }
         if !request.validate_only {
-            self.node.propose(Command::Rewind(to)).await?;
-            self.node.spread_view().await;
+            self.administer(Command::Rewind(to)).await?;
         }
         let cancelled_job_ids = view.jobs.keys().map(ToString::to_string).collect();
         Ok(v1::RewindResponse { from: timestamp(from), to: timestamp(to), cancelled_job_ids })

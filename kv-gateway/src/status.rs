@@ -202,6 +202,14 @@ impl cluster_server::Cluster for Gateway {
         respond(self.set_time_back(request.get_ref()).await)
     }
 
+    async fn get_signing_key(
+        &self,
+        _: Request<v1::GetSigningKeyRequest>,
+    ) -> Reply<v1::GetSigningKeyResponse> {
+        let key = self.node.public_key().await;
+        respond(key.map(|public_key| v1::GetSigningKeyResponse { public_key }))
+    }
+
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<v1::BackupResponse> {
         respond(self.start_backup(request.into_inner()).await)
     }

@@ -31,8 +31,12 @@ pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerRespon
         Call::Catalog => (*view.catalog).to_wire(),
         Call::Count(filter) => with(node.replicas().count(filter, Select::Live).await?.0),
         Call::Receive { addresses, types } => with(
-            rules::change(node, PeerChange::Receive { id: from, addresses, types, at: now })
-                .await?,
+            rules::change(
+                node,
+                &from,
+                PeerChange::Receive { id: from.clone(), addresses, types, at: now },
+            )
+            .await?,
         ),
         Call::Share { name, theirs } => with(rules::take(node, &from, &name, &theirs).await?),
         Call::Deliver { digests } => {
@@ -54,7 +58,7 @@ pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerRespon
             let shares = node.replicas().write_primaries(&view, request).await?;
             with(shares.into_iter().try_for_each(|(_, _, response)| response.map(drop))?)
         }
-        Call::StartJob(spec) => with(node.start_job(*spec).await?),
+        Call::StartJob(spec) => with(node.start_job(rules::asked_by(node, &from), *spec).await?),
         Call::Job(id) => with(
             node.find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
                 .await?

@@ -4,14 +4,20 @@ use std::sync::Arc;
 
 use kv_cluster::Node;
 use kv_core::cluster::peer::{self, Peer, PeerChange};
-use kv_core::control::Command;
+use kv_core::control::{Asked, Command};
 use kv_core::policy::bucket_type::BucketType;
 use kv_core::scans::fold::Select;
 use kv_core::{Result, View, ensure};
 use kv_replicas::HasReplicas;
 
-pub async fn change(node: &Arc<Node>, change: PeerChange) -> Result<()> {
-    node.propose(Command::ChangePeers(change)).await?;
+/// A peer, as the audit trail names it.
+pub fn asked_by(node: &Node, id: &str) -> Option<Asked> {
+    let by = format!("peer {}", node.view().topology.peer(id).map_or(id, |peer| &peer.name));
+    Some(Asked { by, at: node.clock.unchecked() })
+}
+
+pub async fn change(node: &Arc<Node>, from: &str, change: PeerChange) -> Result<()> {
+    node.propose_as(asked_by(node, from), Command::ChangePeers(change)).await?;
     node.spread_view().await;
     Ok(())
 }
@@ -37,7 +43,7 @@ pub async fn take(node: &Arc<Node>, from: &str, name: &str, theirs: &BucketType)
     let at = now.plus(view.topology.max_clock_offset);
     let (name, theirs) = (name.to_owned(), Box::new(theirs.clone()));
     if view.topology.flow(&name).is_source(view.topology.own_id()) {
-        return change(node, PeerChange::Adopt { name, theirs, at }).await;
+        return change(node, from, PeerChange::Adopt { name, theirs, at }).await;
     }
     // A type of the same name may have been made upstream since the link was checked.
     if view.catalog.bucket_type(&name).is_ok_and(|ours| !ours.is_followed()) {
@@ -52,5 +58,5 @@ pub async fn take(node: &Arc<Node>, from: &str, name: &str, theirs: &BucketType)
             );
         }
     }
-    change(node, PeerChange::Follow { name, theirs, at }).await
+    change(node, from, PeerChange::Follow { name, theirs, at }).await
 }

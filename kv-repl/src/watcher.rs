@@ -86,10 +86,10 @@ impl Watcher {
         let topology = node.view().topology.clone();
         let news = topology.news_in(standing.links.clone());
         if !news.is_empty() {
-            rules::change(node, PeerChange::Learn(news)).await?;
+            rules::change(node, &peer.id, PeerChange::Learn(news)).await?;
         }
         if peer.receives.is_some() && !standing.removed.is_subset(&topology.removed_peers) {
-            rules::change(node, PeerChange::Remove(standing.removed.clone())).await?;
+            rules::change(node, &peer.id, PeerChange::Remove(standing.removed.clone())).await?;
         }
         self.share_addresses(peer, &standing).await?;
         let refused = self.share_types(peer, &standing).await?;

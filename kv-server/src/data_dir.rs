@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
+use kv_core::cluster::audit::Event;
 use kv_core::cluster::backup::Manifest;
 use kv_core::records::encoding::{FORMAT, is_readable};
 use kv_store::{Disk, files};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::settings::bad_input;
 
 const LABEL: &str = "ebb.json";
+const RESTORE_MEMORY: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Label {
@@ -61,9 +63,10 @@ impl DataDir {
         name: &Name,
         checkpoint: &[PathBuf],
         manifest: &Manifest,
+        events: impl Iterator<Item = kv_core::Result<Event>>,
     ) -> Result<()> {
         #[expect(clippy::disallowed_methods, reason = "no node runs, and the files are real")]
-        let disk = kv_store::LocalDisk::shared(0, false);
+        let disk = kv_store::LocalDisk::shared(RESTORE_MEMORY, false);
         let label =
             Label::new(name, Some(Manifest { files: Default::default(), ..manifest.clone() }));
         let dir = Self {
@@ -83,6 +86,7 @@ impl DataDir {
             }
             files::sync(&store)?;
         }
+        kv_control::restore_trail(&dir.disk, &dir.store("control"), events)?;
         dir.save()
     }
 

@@ -73,6 +73,7 @@ fn identity(settings: &Settings, cluster_port: &Listener) -> Result<Identity> {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         protocol: kv_core::cluster::member::PROTOCOL,
         raft_id: None,
+        audit_retention: Some(settings.audit.retention),
         aae_of: roles
             .contains(&Role::Aae)
             .then(|| settings.aae.vnode.clone().unwrap_or_else(|| name.clone())),
@@ -170,6 +171,7 @@ async fn serve(
             Some((mut port, gateway)) => {
                 let door = gateway.serve_with(reflection()?.add_service(health_service));
                 node.network.serve(&mut port, Channel::to(door), &node.draining).await?;
+                gateway.finish().await;
             }
             None => node.draining.cancelled().await,
         }
@@ -191,7 +193,15 @@ async fn serve(
         let binding = async {
             let formed = node.view_where(|view| view.topology.cluster_id.is_some());
             match node.draining.run_until_cancelled(formed).await {
-                Some(view) => dir.bind_to_cluster(view.topology.cluster_id.clone()),
+                Some(view) => {
+                    // A restore cannot know which members will need the audit trail.
+                    if dir.restored().is_some()
+                        && !node.report().member.roles.contains(&Role::Control)
+                    {
+                        dir.disk.remove_store(&dir.store("control"))?;
+                    }
+                    dir.bind_to_cluster(view.topology.cluster_id.clone())
+                }
                 None => Ok(()),
             }
         };

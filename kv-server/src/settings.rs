@@ -66,6 +66,7 @@ pub struct Settings {
     pub storage: StorageSettings,
     pub aae: AaeSettings,
     pub repl: ReplSettings,
+    pub audit: AuditSettings,
     pub log: LogSettings,
     pub testing: TestingSettings,
 }
@@ -141,6 +142,13 @@ pub struct AaeSettings {
 pub struct ReplSettings {
     #[serde(with = "humantime_serde")]
     pub full_sync_interval: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AuditSettings {
+    #[serde(with = "humantime_serde")]
+    pub retention: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -267,6 +275,10 @@ impl Settings {
         require(
             within(self.repl.full_sync_interval, 100, limits::TTL_MAX),
             "repl.full_sync_interval must be from 100ms to 100 years",
+        )?;
+        require(
+            within(self.audit.retention, 10_000, limits::TTL_MAX),
+            "audit.retention must be from 10s to 100 years",
         )?;
         require(!roles.is_empty(), "node.roles names no service to run")?;
         let stands_alone = roles.contains(&Role::Control) && roles.contains(&Role::Vnode);

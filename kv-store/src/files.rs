@@ -35,13 +35,27 @@ pub fn create_dir(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(sync)
 }
 
-/// Replaces a file whole or not at all.
+/// A file that replaces another whole or not at all. It is removed if it is dropped.
+pub struct Draft(tempfile::NamedTempFile);
+
+impl Draft {
+    pub fn begin(directory: &Path) -> io::Result<Self> {
+        tempfile::NamedTempFile::new_in(directory).map(Self)
+    }
+
+    pub fn followed_by(mut self, bytes: &[u8]) -> io::Result<Self> {
+        self.0.write_all(bytes).map(|()| self)
+    }
+
+    pub fn finish(self, path: &Path) -> io::Result<()> {
+        self.0.as_file().sync_all()?;
+        self.0.persist(path)?;
+        sync_parent(path)
+    }
+}
+
 pub fn write(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(directory.join(name))?;
-    sync(directory)
+    Draft::begin(directory)?.followed_by(bytes)?.finish(&directory.join(name))
 }
 
 /// Removes a file, if it is there.

@@ -1,13 +1,15 @@
 //! Takes a backup.
 //!
 //! 1. Wait until every store is current, no partition is moving and no hint is waiting.
-//! 2. Have each store write a checkpoint, and then the manifest, which lists every file of each.
+//! 2. Have each store write a checkpoint.
+//! 3. Have each write the audit trail, and then the manifest, which lists every file of each.
 //!
 //! Invariant: from the first checkpoint to the last, no write from before the job changes stores
 //! and no tombstone is reaped. So together they hold every such write, and every such delete.
 
 use std::collections::BTreeMap;
 
+use kv_core::cluster::audit::Query;
 use kv_core::cluster::backup::{Files, Manifest, Request};
 use kv_core::records::encoding::FORMAT;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
@@ -52,8 +54,18 @@ impl Run {
         }
         // The later catalog has the type of every record in the checkpoints.
         let (ring, catalog) = (view.ring().clone(), (*after.catalog).clone());
-        let manifest =
-            Some(Manifest { format: FORMAT, id, began: self.spec.start, ring, catalog, files });
+        let past_the_end = Query { after: u64::MAX, ..Query::default() };
+        let trail = self.node.events(&past_the_end).await;
+        let audit = trail.map_err(|error| (self.node.name.clone(), error))?.span;
+        let manifest = Some(Manifest {
+            format: FORMAT,
+            id,
+            began: self.spec.start,
+            ring,
+            catalog,
+            files,
+            audit,
+        });
         self.ask_each_store(view, &Request { manifest, ..request }).await.map(drop)
     }
 

@@ -260,7 +260,7 @@ impl Schedule {
         if sweep.backlog > 0 {
             let reason = "scheduled sweep".to_owned();
             let spec = JobSpec { reason, ..JobSpec::new(sweep.task, fold.filter, now) };
-            sweep.job = Some(self.node.start_job(spec).await?);
+            sweep.job = Some(self.node.start_job(None, spec).await?);
         }
         Ok(())
     }

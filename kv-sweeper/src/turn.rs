@@ -57,7 +57,7 @@ impl Run {
             Task::Transfer | Task::Backup => return Ok(()),
             Task::Replicate => self.replicate(&view, heads).await?,
         };
-        self.count(&tally, rank);
+        self.count(heads, &tally, rank);
         self.pace.note_busy(tally.busy);
         Ok(())
     }
@@ -84,13 +84,16 @@ impl Run {
 
     /// Counts each key once. After the first scan of a partition, a key counts only if it was
     /// still untouched at every primary that answered: otherwise it is a straggling replica.
-    fn count(&self, tally: &Tally, rank: usize) {
+    fn count(&self, heads: &Heads, tally: &Tally, rank: usize) {
         let mut progress = self.progress.lock();
         let is_first_scan = rank == 0 && progress.rounds == 0;
         let (mut changed, mut skipped) = (0, 0);
-        for &(answered, changed_at) in &tally.votes {
+        for ((address, _), &(answered, changed_at)) in heads.iter().zip(&tally.votes) {
             if changed_at > 0 && (is_first_scan || changed_at == answered) {
                 changed += 1;
+                if self.spec.task.is_purge() || self.spec.task.is_sweep() {
+                    progress.count_in(address.bucket());
+                }
             } else if is_first_scan && answered > 0 {
                 skipped += 1;
             }

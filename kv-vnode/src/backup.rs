@@ -1,17 +1,20 @@
 //! A store's part of a backup. Nodes may share the directory, or each have one of that path.
 
 use std::io::ErrorKind;
-use std::path::Path;
-
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest, Request};
+use kv_core::base::limits::PAGE_SIZE;
+use kv_core::cluster::audit::{Query, Span};
+use kv_core::cluster::backup::{CLAIM, Files, MANIFEST, Manifest, Request, TRAIL};
 use kv_core::layout::keys;
 use kv_core::records::encoding::decode_head;
 use kv_core::replication::reap::Marks;
-use kv_core::{Reason, Result, ensure};
+use kv_core::{Error, Reason, Result, ensure};
+use kv_store::files::Draft;
 use kv_store::{Flow, files};
 
+use crate::handle::Handle;
 use crate::schema::{EXPIRING, HINTS, INDEX, LEDGERS, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::store::Store;
 
@@ -63,15 +66,45 @@ fn claim(directory: &Path, id: &str) -> std::io::Result<bool> {
     }
 }
 
-impl Store {
-    /// A chore, so an attempt whose caller has given up ends before the next begins.
-    pub fn back_up(&self, request: &Request) -> Result<Files> {
-        let (directory, name) = (Path::new(&request.directory), &*self.node.name);
+impl Handle {
+    pub async fn back_up(&self, request: Request) -> Result<Files> {
+        if let Some(manifest) = &request.manifest {
+            self.write_trail(request.directory.clone().into(), &manifest.audit).await?;
+        }
+        self.chore(move |store| store.back_up(&request)).await
+    }
 
-        let unusable = |error| {
-            Reason::InvalidArgument
-                .because(format!("{name} cannot write to {}: {error}", directory.display()))
-        };
+    async fn write_trail(&self, directory: PathBuf, span: &Span) -> Result<()> {
+        let (failed, path) = (self.store.unusable(&directory), directory.join(TRAIL));
+        let mut draft =
+            self.chore(move |_| Ok(Draft::begin(&directory))).await?.map_err(&failed)?;
+        let mut next = Some(0);
+        while let Some(after) = next.filter(|after| *after < span.end.sequence) {
+            let query = Query { after, limit: PAGE_SIZE, ..Query::default() };
+            let (page, mut lines) = (self.store.node.events(&query).await?, String::new());
+            for event in page.events.iter().filter(|event| event.sequence <= span.end.sequence) {
+                lines += &(event.to_json() + "\n");
+            }
+            draft = self
+                .chore(move |_| Ok(draft.followed_by(lines.as_bytes())))
+                .await?
+                .map_err(&failed)?;
+            next = page.next;
+        }
+        self.chore(move |_| Ok(draft.finish(&path))).await?.map_err(failed)
+    }
+}
+
+impl Store {
+    fn unusable(&self, directory: &Path) -> impl Fn(std::io::Error) -> Error + use<> {
+        let what = format!("{} cannot write to {}", self.node.name, directory.display());
+        move |error| Reason::InvalidArgument.because(format!("{what}: {error}"))
+    }
+
+    /// A chore, so an attempt whose caller has given up ends before the next begins.
+    fn back_up(&self, request: &Request) -> Result<Files> {
+        let (directory, name) = (Path::new(&request.directory), &*self.node.name);
+        let unusable = &self.unusable(directory);
         ensure!(
             claim(directory, &request.id).map_err(unusable)?,
             InvalidArgument,

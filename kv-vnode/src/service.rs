@@ -225,11 +225,8 @@ impl vnode_server::Vnode for Service {
 
     async fn backup(&self, request: Request<BackupRequest>) -> Reply<Files> {
         let (handle, request) = (self.0.handle().map_err(to_status)?, request.into_inner());
-        respond(
-            handle
-                .chore(move |store| Ok(store.back_up(&Wire::from_wire(request)?)?.to_wire()))
-                .await,
-        )
+        let files = handle.back_up(Wire::from_wire(request).map_err(to_status)?).await;
+        respond(files.map(|files| files.to_wire()))
     }
 
     async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {

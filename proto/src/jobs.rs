@@ -69,11 +69,12 @@ impl From<&Job> for v1::Job {
             blockers: progress.blockers.into_iter().map(Into::into).collect(),
             rate_limit: spec.rate_limit,
             automatic: spec.task.is_sweep(),
-            purge: spec.task == Task::Erase { purge: true },
+            purge: spec.task.is_purge(),
             purged: clean
                 .map(|(node, at)| v1::Purged { holder: node.to_string(), clean_at: timestamp(at) })
                 .collect(),
             written_since: progress.written_since,
+            salt: job.salt.clone().unwrap_or_default(),
             error: progress.error.unwrap_or_default(),
             sweeper: job.holder.as_deref().unwrap_or_default().to_owned(),
             request_id: spec.request_id.unwrap_or_default(),

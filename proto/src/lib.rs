@@ -1,5 +1,6 @@
 //! The generated gRPC code, and conversions between its messages and kv-core's types.
 
+mod audit;
 mod error;
 mod folds;
 mod jobs;

@@ -100,6 +100,7 @@ impl v1::UpdateBucketRequest {
             validate_only,
             confirm_expiry,
             request_id,
+            reason,
             bucket,
         } = self;
         (
@@ -111,6 +112,7 @@ impl v1::UpdateBucketRequest {
                 validate_only,
                 confirm_expiry,
                 request_id,
+                reason,
             },
             bucket,
         )
@@ -125,6 +127,7 @@ impl v1::UpdateBucketRequest {
             validate_only,
             confirm_expiry,
             request_id,
+            reason,
         } = update;
         Self {
             bucket_type,
@@ -134,6 +137,7 @@ impl v1::UpdateBucketRequest {
             validate_only,
             confirm_expiry,
             request_id,
+            reason,
             bucket,
         }
     }

@@ -113,10 +113,11 @@ async fn a_registration_that_is_committed_late_does_not_cost_a_member_its_seat()
         version: String::new(),
         raft_id: None,
         aae_of: None,
+        audit_retention: None,
         protocol: cluster.client().status().await.members[2].protocol,
     };
     let command = Command::Register { name: "n3".into(), member };
-    let kind = Some(Kind::Propose(Proposal { id: 1, command }.to_wire()));
+    let kind = Some(Kind::Propose(Proposal { id: 1, command, asked: None }.to_wire()));
     let channel = kv_rpc::endpoint(&cluster[0].cluster).unwrap().connect_lazy();
     let request = ControlRequest { kind, ..ControlRequest::default() };
     ControlClient::new(channel).ask(request).await.unwrap();

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
 mod anti_entropy;
+mod audit;
 mod availability;
 mod backup;
 mod clocks;
@@ -27,6 +28,7 @@ mod moving_in;
 mod objects;
 mod properties;
 mod reaping;
+mod receipts;
 mod replication;
 mod restoring;
 mod round_trip;

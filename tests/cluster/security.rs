@@ -1,5 +1,6 @@
 //! TLS, tokens and overload.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -122,7 +123,7 @@ fn request(
 async fn every_rpc_needs_a_token_with_its_role_and_type() {
     const READS: &str = "Get BatchGet Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
         MergeTreeRange MergeRootNval MergeBranchNval FetchClocksNval ListBuckets GetJob WaitJob ListJobs ListSweeps \
-        GetStatus InspectKey SafeToStop ListPeers";
+        GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents";
     const WRITES: &str = "Put BatchPut Touch Delete BatchDelete";
     let cluster =
         Cluster::of(1).secured_by(&Authority::named("ca")).set("log.level", "trace").start().await;
@@ -135,6 +136,9 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
     }
     let methods = public_methods(&node.client_with(None)).await;
     assert!(methods.len() > 40);
+    let is_for_admins = |name: &&str| !format!(" {READS} {WRITES} ").contains(&format!(" {name} "));
+    let administrative = methods.iter().map(MethodDescriptor::name).filter(is_for_admins);
+    let administrative = BTreeSet::from_iter(administrative.map(str::to_owned));
     for method in methods {
         let (name, path) =
             (method.name(), format!("/{}/{}", method.parent_service().full_name(), method.name()));
@@ -147,13 +151,14 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             assert_eq!(code(token, &own).await, Code::Unauthenticated, "{name}");
         }
         let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name);
-        // A listing is filtered; any other call that names no type is about the whole cluster.
-        let is_listing = is_in("ListTypes ListJobs ListSweeps");
+        // A listing is filtered, and the public key is for all who hold a receipt. Any other
+        // call that names no type is about the whole cluster.
+        let is_listing = is_in("ListTypes ListJobs ListSweeps GetSigningKey");
         for (token, request, is_allowed) in [
             (READER, &own, is_in(READS)),
             (WRITER, &own, is_in(READS) || is_in(WRITES)),
             (ADMIN, &own, true),
-            (TENANT, &own, own != other || is_listing),
+            (TENANT, &own, (own != other && name != "ListEvents") || is_listing),
             (TENANT, &other, is_listing),
         ] {
             let code = code(Some(token), request).await;
@@ -163,6 +168,11 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             );
         }
     }
+    let denied = async || {
+        let events = cluster.client().trail().await.unwrap().into_iter();
+        BTreeSet::from_iter(events.filter(|it| it.outcome == "denied").map(|it| it.call))
+    };
+    eventually_eq!(denied().await, administrative);
     let tenant = node.client_with(Some(TENANT));
     let types = tenant
         .buckets()

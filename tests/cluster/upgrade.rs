@@ -125,6 +125,8 @@ async fn a_cluster_and_its_peer_are_upgraded_with_nothing_lost() {
         client.jobs().list_jobs(v1::ListJobsRequest::default()).await.unwrap().into_inner().jobs;
     let job = |reason: &str| jobs.iter().find(|job| job.reason == reason).unwrap();
     assert_eq!((job("purge").state(), job("purge").purged.len()), (JobState::Done, 5));
+    let receipt = east.ebb(&format!("job receipt {}", job("purge").job_id)).await.json();
+    assert_eq!(receipt["receipt"]["holders"].as_array().unwrap().len(), 5);
     assert_eq!(job("paused").state(), JobState::Paused);
     east.ebb(&format!("job resume {}", job("paused").job_id)).await.ok();
     client.await_done(&job("paused").job_id).await;

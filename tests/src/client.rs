@@ -2,6 +2,7 @@
 
 use kv_core::Stamp;
 use proto::v1::aae_fold_client::AaeFoldClient;
+use proto::v1::audit_client::AuditClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::jobs_client::JobsClient;
@@ -110,6 +111,10 @@ impl Client {
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.0.clone())
+    }
+
+    pub fn audit(&self) -> AuditClient<Channel> {
+        AuditClient::new(self.0.clone())
     }
 
     pub fn peers(&self) -> PeersClient<Channel> {

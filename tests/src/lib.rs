@@ -1,6 +1,7 @@
 //! Runs clusters of real `ebb` processes on loopback, and talks to them as a client would.
 #![expect(clippy::unwrap_used, reason = "a harness that cannot go on should fail its test")]
 
+mod audit;
 mod bucket;
 mod client;
 mod cluster;

@@ -12,7 +12,7 @@ use super::jobs::Follow;
 use crate::client::Client;
 use crate::exit::bad_input;
 use crate::output;
-use crate::verify::{Verified, verify};
+use crate::verify::{Verified, events, verify};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,6 +73,7 @@ fn report(backup: &Path, name: Option<Name>) -> Result<()> {
         ("intact", Vec::from_iter(parts.keys().cloned()).join(", ")),
         ("not here", Vec::from_iter(elsewhere.cloned()).join(", ")),
         ("checked", how.to_owned()),
+        ("audit", output::count(manifest.audit.count(), "event")),
     ])
 }
 
@@ -86,7 +87,8 @@ fn restore(backup: &Path, data_dir: &Path, name: Option<Name>) -> Result<()> {
     };
     members.iter().try_for_each(|(_, into)| DataDir::check_is_new(into))?;
     for (name, into) in &members {
-        DataDir::restore(into, name, parts.get(name).map_or(&[], Vec::as_slice), &manifest)
+        let checkpoint = parts.get(name).map_or(&[][..], Vec::as_slice);
+        DataDir::restore(into, name, checkpoint, &manifest, events(backup, &manifest)?)
             .with_context(|| format!("cannot restore {name} into {}", into.display()))?;
         let what = if nodes.contains(name) { "with its data" } else { "as a member without data" };
         output::line(output::plain(&format!("Restored {name}, {what}, into {}.", into.display())))?;

@@ -27,6 +27,9 @@ pub struct Update {
     /// Go ahead however many objects expire
     #[arg(long, short, conflicts_with = "confirm_expiry")]
     yes: bool,
+    /// Kept in the job's record and in the audit trail
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
     #[command(flatten)]
     follow: Follow,
     #[command(flatten)]
@@ -59,6 +62,7 @@ impl Update {
             validate_only: self.validate_only,
             confirm_expiry: self.confirm_expiry.or(self.yes.then_some(u64::MAX)),
             request_id: self.follow.request_id.clone(),
+            reason: self.reason,
         };
         if !request.validate_only
             && request.confirm_expiry.is_none()
@@ -221,6 +225,9 @@ pub enum BucketCommand {
         /// Do not count or ask first
         #[arg(long, short)]
         yes: bool,
+        /// Kept in the job's record and in the audit trail
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
         #[command(flatten)]
         follow: Follow,
     },
@@ -254,7 +261,7 @@ impl BucketCommand {
             }
             Self::List { bucket_type } => list_buckets(client, bucket_type).await,
             Self::Stats(filter) => super::stats::run(client, &filter).await,
-            Self::Drop { buckets, validate_only, yes, follow } => {
+            Self::Drop { buckets, validate_only, yes, reason, follow } => {
                 let bucket = buckets.resolve()?;
                 client.note_if_type(&bucket).await;
                 let request = |validate_only| v1::DropBucketRequest {
@@ -263,6 +270,7 @@ impl BucketCommand {
                     all_buckets: buckets.all_buckets,
                     validate_only,
                     request_id: follow.request_id.clone(),
+                    reason: reason.clone(),
                 };
                 if validate_only || !yes {
                     let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();

@@ -40,6 +40,8 @@ pub enum Command {
         #[arg(value_delimiter = ',')]
         members: Vec<String>,
     },
+    /// Print the public key that this cluster's receipts are checked with
+    SigningKey,
     /// Set the cluster's time back, after all of its clocks have run ahead and been corrected
     Rewind {
         /// Say what it would do, and change nothing
@@ -169,6 +171,10 @@ impl Command {
                 } else {
                     Err(Failure::Refused(verdict.reasons.join("; ")).into())
                 }
+            }
+            Self::SigningKey => {
+                let key = cluster.get_signing_key(v1::GetSigningKeyRequest {}).await?;
+                client.format.print(key.get_ref(), |key| output::line(&key.public_key))
             }
             Self::Rewind { validate_only, yes } => rewind(client, validate_only, yes).await,
             Self::Inspect(key) => {

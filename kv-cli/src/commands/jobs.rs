@@ -121,6 +121,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("key prefix", filter.key_prefix.unwrap_or_default()),
         ("start key", filter.start_key.unwrap_or_default()),
         ("end key", filter.end_key.unwrap_or_default()),
+        ("salt", job.salt.clone()),
         ("modified from", output::time(filter.modified_from)),
         ("modified before", output::time(filter.modified_before)),
         ("directory", job.directory.clone()),
@@ -158,6 +159,9 @@ pub enum Command {
     Resume(Id),
     /// End a job; what it has done stays done
     Cancel(Id),
+    /// Print the signed receipt of a purge that is done, as one JSON document
+    #[command(after_help = "Example:\n  ebb job receipt 42 > receipt.json")]
+    Receipt(Id),
     /// List jobs, newest first
     List {
         /// Leave out those that have ended
@@ -241,6 +245,10 @@ impl Command {
             Self::Resume(Id { job_id }) => jobs.resume_job(v1::ResumeJobRequest { job_id }).await?,
             Self::Cancel(Id { job_id }) => jobs.cancel_job(v1::CancelJobRequest { job_id }).await?,
             Self::Wait(Id { job_id }) => return wait(client, &job_id, 0).await,
+            Self::Receipt(Id { job_id }) => {
+                let receipt = jobs.get_receipt(v1::GetReceiptRequest { job_id }).await?;
+                return output::line(receipt.into_inner().document);
+            }
             Self::List { active, limit } => return list(client, active, limit).await,
             Self::Sweeps => return sweeps(client).await,
         };

@@ -1,5 +1,6 @@
 //! The client commands.
 
+pub mod audit;
 pub mod backup;
 pub mod buckets;
 pub mod cluster;
@@ -9,4 +10,5 @@ pub mod jobs;
 pub mod objects;
 pub mod peers;
 mod props;
+pub mod receipt;
 mod stats;

@@ -51,6 +51,7 @@ reasons! {
     ReadOnlyType = "READ_ONLY_TYPE",
     AaeOff = "AAE_OFF",
     JobEnded = "JOB_ENDED",
+    NoReceipt = "NO_RECEIPT",
     /// Something changed while the call ran; it did nothing and can be repeated.
     Conflict = "CONFLICT",
     /// A copy is too old to be sure that it was not deleted since; it must be read again.

@@ -4,6 +4,7 @@ pub mod error;
 pub mod limits;
 pub mod pace;
 pub mod quorum;
+pub mod signing;
 pub mod stamp;
 
 /// The name of a member.

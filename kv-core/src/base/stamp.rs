@@ -83,3 +83,9 @@ pub fn span_text(span: Duration) -> String {
         (_, false) => format!("{days}d {rest}"),
     }
 }
+
+/// As in RFC 3339.
+pub fn time_text(stamp: Stamp) -> String {
+    let bound = if stamp.0 < 0 { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX };
+    jiff::Timestamp::from_microsecond(stamp.0).unwrap_or(bound).to_string()
+}

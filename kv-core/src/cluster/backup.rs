@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::cluster::audit::Span;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
 use crate::records::{encoding, format1};
@@ -14,6 +15,8 @@ use crate::{Name, Reason, Result, Stamp, ensure};
 pub const MANIFEST: &str = "manifest.json";
 /// Names the backup that the directory belongs to, so that no other is mixed into it.
 pub const CLAIM: &str = ".backup-id";
+/// The audit trail, an event a line.
+pub const TRAIL: &str = "audit.jsonl";
 const CHECKSUM: &str = "checksum";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +41,9 @@ pub struct Manifest {
     /// Format 1 listed none.
     #[serde(default)]
     pub files: BTreeMap<Name, Files>,
+    /// Format 1 had no audit trail.
+    #[serde(default)]
+    pub audit: Span,
 }
 
 fn checksum(json: &Value) -> Value {

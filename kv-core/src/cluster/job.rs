@@ -42,6 +42,10 @@ impl Task {
         matches!(self, Self::Transfer | Self::Backup)
     }
 
+    pub fn is_purge(self) -> bool {
+        self == Self::Erase { purge: true }
+    }
+
     /// A sweep does what it can and ends; the next one picks up what was out of reach.
     pub fn is_sweep(self) -> bool {
         matches!(self, Self::SweepExpired | Self::SweepTombstones)
@@ -178,8 +182,21 @@ pub struct Progress {
     /// For a purge: the matching objects that were written after it began, and so were left.
     #[serde(default)]
     pub written_since: u64,
+    /// For a purge or a sweep: what it has removed in each of the first buckets that it came to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_bucket: BTreeMap<String, u64>,
     pub blockers: Vec<Blocker>,
     pub error: Option<String>,
+}
+
+impl Progress {
+    const BUCKETS_MAX: usize = 100;
+
+    pub fn count_in(&mut self, bucket: &str) {
+        if self.by_bucket.len() < Self::BUCKETS_MAX || self.by_bucket.contains_key(bucket) {
+            *self.by_bucket.entry(bucket.to_owned()).or_default() += 1;
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +213,9 @@ pub struct Job {
     /// The version of the view that it last changed in. Format 1 did not say.
     #[serde(default)]
     pub changed_at: Option<u64>,
+    /// Set once its filter has been [hashed](Filter::hashed).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub salt: Option<String>,
 }
 
 impl Job {

@@ -1,6 +1,7 @@
 //! The processes of a cluster.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,9 @@ pub struct Member {
     /// The vnode that its AAE service belongs to.
     pub aae_of: Option<Name>,
     pub protocol: u32,
+    /// Format 1 did not say.
+    #[serde(default)]
+    pub audit_retention: Option<Duration>,
 }
 
 impl Member {

@@ -1,5 +1,6 @@
 //! Members, peers and jobs, and the view that holds them.
 
+pub mod audit;
 pub mod backup;
 pub mod blocker;
 pub mod clock_guard;
@@ -9,6 +10,7 @@ pub mod member;
 pub mod peer;
 pub mod peer_calls;
 pub mod plan;
+pub mod receipt;
 pub mod report;
 pub mod rewind;
 pub mod topology;

@@ -1,10 +1,13 @@
 //! Applies commands in the order that Raft gives them. A command that fails changes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::command::{Applied, CatalogChange, Command, Founding, Proposal};
+use super::events::{Deed, job_end};
 use super::state::State;
+use crate::cluster::audit::Event;
+use crate::cluster::job::{Job, JobId};
 use crate::cluster::topology::{Store, Topology};
 use crate::cluster::view::Section;
 use crate::layout::ring::Ring;
@@ -31,21 +34,59 @@ impl State {
     /// Far more proposals than fit in the few seconds for which one is retried.
     const RECENT_MAX: usize = 1024;
 
-    /// Applies the entry at `version` of the Raft log.
+    /// Applies the entry at `version` of the Raft log, for a caller that stores no events.
     pub fn apply(&mut self, version: u64, proposal: Proposal) -> Result<Applied> {
+        self.apply_recording(version, proposal, &mut Vec::new())
+    }
+
+    /// Also gives the events that the entry adds to the audit trail.
+    pub fn apply_recording(
+        &mut self,
+        version: u64,
+        proposal: Proposal,
+        events: &mut Vec<Event>,
+    ) -> Result<Applied> {
         self.view.version = version;
         if let Some((_, applied)) = self.recent.iter().find(|(id, _)| *id == proposal.id) {
             return Ok(*applied);
         }
         let before = cfg!(debug_assertions).then(|| self.view.clone());
-        let applied = self.execute(proposal.command);
+        let Proposal { id, command, asked } = proposal;
+        let (active, trimmed) = (self.view.jobs.value.clone(), self.trail.span.start.sequence);
+        let deed = asked.map(|asked| Deed {
+            id,
+            asked,
+            command: command.clone(),
+            view: self.view.clone(),
+            trimmed,
+        });
+        let applied = self.execute(command);
         before.inspect(|before| assert_sound_step(before, &self.view, applied.is_ok()));
         let applied = applied?;
         if self.recent.len() == Self::RECENT_MAX {
             self.recent.pop_front();
         }
-        self.recent.push_back((proposal.id, applied));
+        self.recent.push_back((id, applied));
+        let mut new = deed.map(|deed| self.events_of(deed, applied)).unwrap_or_default();
+        if self.trail.has_begun() {
+            new.extend(self.unasked_events(&active));
+        }
+        events.extend(new.into_iter().map(|event| self.trail.span.append(event)));
         Ok(applied)
+    }
+
+    /// The ends of jobs, and of days.
+    fn unasked_events(&mut self, active_before: &BTreeMap<JobId, Arc<Job>>) -> Vec<Event> {
+        let mut events = self.trail.turn_day(self.view.times.agreed);
+        if self.view.last_ending == Some(self.view.version) {
+            for job in active_before.keys().filter_map(|id| self.ended_jobs.get(id)) {
+                match job.spec.task.is_sweep() {
+                    true => self.trail.count_sweep(job),
+                    false => events.push(job_end(job)),
+                }
+            }
+        }
+        events
     }
 
     fn execute(&mut self, command: Command) -> Result<Applied> {
@@ -78,6 +119,9 @@ impl State {
                 self.save_job(id, lease, state, *progress, at)?;
             }
             Command::SteerJob { id, steer, at } => self.steer_job(id, steer, at)?,
+            Command::AdoptKey(key) => self.adopt_key(key),
+            Command::Record(_) => {}
+            Command::TrimTrail(through) => self.trail.trim(through, &self.view)?,
         }
         Ok(Applied::Done)
     }
@@ -103,6 +147,7 @@ impl State {
                     nodes.join(", ")
                 );
                 *self.view.catalog.edit(self.view.version) = manifest.catalog;
+                self.trail.span = manifest.audit;
                 manifest.ring
             }
         };
@@ -120,7 +165,7 @@ impl State {
     }
 
     fn change_catalog(&mut self, request: CatalogChange) -> Result<Applied> {
-        let CatalogChange { change, at, confirmed, job } = request;
+        let CatalogChange { change, at, confirmed, job, counted } = request;
         if let Some(id) = job.as_ref().map(|spec| self.repeated_job(spec)).transpose()?.flatten() {
             return Ok(Applied::Job(id));
         }
@@ -137,6 +182,9 @@ impl State {
             );
         }
         let job = job.map(|spec| self.start_job(spec)).transpose()?;
+        if let (Edit::Drop, Some(id), Some(counted)) = (&change.edit, job, counted) {
+            self.count_dropped(id, counted.objects);
+        }
         let View { catalog, journal, version, .. } = &mut self.view;
         if change.is_quick_to_repeat(catalog) {
             journal.add(Arc::new(Step {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::signing::SigningKey;
+use crate::cluster::audit::{Event, Link};
 use crate::cluster::backup::Manifest;
 use crate::cluster::job::{JobId, JobSpec, JobState, Progress};
 use crate::cluster::member::Member;
@@ -33,6 +35,16 @@ pub struct CatalogChange {
     /// The shorter TTLs whose effect the caller has confirmed.
     pub confirmed: Vec<(Scope, Duration)>,
     pub job: Option<JobSpec>,
+    /// The live objects that it drops or expires.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted: Option<Counted>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counted {
+    pub objects: u64,
+    /// Otherwise there may be more.
+    pub is_whole: bool,
 }
 
 /// What the leader has heard in the last second.
@@ -107,6 +119,16 @@ pub enum Command {
     ClaimJob { id: JobId, lease: u64, holder: Name },
     SaveJob { id: JobId, lease: u64, state: JobState, progress: Box<Progress>, at: Stamp },
     SteerJob { id: JobId, steer: Steer, at: Stamp },
+    AdoptKey(SigningKey),
+    Record(Vec<Event>),
+    TrimTrail(Link),
+}
+
+/// Who wants a command, for the audit trail.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asked {
+    pub by: String,
+    pub at: Stamp,
 }
 
 /// A command with a random id, which makes proposing it again harmless.
@@ -114,6 +136,9 @@ pub enum Command {
 pub struct Proposal {
     pub id: u64,
     pub command: Command,
+    /// Routine commands have none, and make no event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Asked>,
 }
 
 impl std::fmt::Display for Proposal {

@@ -91,8 +91,16 @@ impl State {
             lease: 0,
             progress,
             changed_at: None,
+            salt: None,
         });
         Ok(id)
+    }
+
+    pub(super) fn count_dropped(&mut self, id: JobId, objects: u64) {
+        if let Some(mut job) = self.view.jobs.get(&id).map(|job| Job::clone(job)) {
+            (job.progress.counts.matched, job.progress.counts.changed) = (objects, objects);
+            self.store_job(job);
+        }
     }
 
     pub(super) fn claim_job(&mut self, id: JobId, lease: u64, holder: Name) -> Result<()> {
@@ -167,14 +175,15 @@ impl State {
         }
         active.remove(&job.id);
         job.progress.cursor = None;
+        self.signing_key.iter().for_each(|key| job.forget_names(key));
         let class = History::of(&job);
-        self.ended_jobs.insert(job.id, Arc::new(job));
         let of_class = || self.ended_jobs.values().filter(|job| History::of(job) == class);
-        if of_class().count() > class as usize
+        if of_class().count() >= class as usize
             && let Some(first_ended) = of_class().min_by_key(|job| job.updated_at).map(|job| job.id)
         {
             self.ended_jobs.remove(&first_ended);
         }
+        self.ended_jobs.insert(job.id, Arc::new(job));
     }
 }
 

@@ -2,15 +2,19 @@
 
 mod apply;
 mod command;
+mod events;
 mod jobs;
 mod members;
 mod peers;
+mod receipts;
 mod state;
 mod stores;
+mod trail;
 
 pub use self::command::{
-    Applied, CatalogChange, Command, Founding, IfRestored, Opening, Proposal, Steer, StoreVerdict,
-    Tick,
+    Applied, Asked, CatalogChange, Command, Counted, Founding, IfRestored, Opening, Proposal,
+    Steer, StoreVerdict, Tick,
 };
 pub use self::members::voter_count;
 pub use self::state::State;
+pub use self::trail::{Swept, Trail};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::command::Applied;
+use super::trail::Trail;
+use crate::base::signing::SigningKey;
 use crate::cluster::job::{Job, JobId};
 use crate::cluster::topology::Topology;
 use crate::{Stamp, View};
@@ -16,6 +18,11 @@ pub struct State {
     pub ended_jobs: BTreeMap<JobId, Arc<Job>>,
     /// The latest proposals, by id.
     pub recent: VecDeque<(u64, Applied)>,
+    /// The first leader makes it.
+    #[serde(default)]
+    pub signing_key: Option<SigningKey>,
+    #[serde(default)]
+    pub trail: Trail,
 }
 
 /// What a snapshot may cost for each log entry that it replaces, in buckets and jobs written.
@@ -26,7 +33,7 @@ impl State {
     pub fn is_worth_a_snapshot(&self, entries_since_last: u64) -> bool {
         let types = self.view.catalog.types();
         let levels: usize = types.map(|(_, it)| 1 + it.record.buckets.size()).sum();
-        let items = levels + self.view.jobs.len() + self.ended_jobs.len();
+        let items = levels + self.view.jobs.len() + self.ended_jobs.len() + self.trail.swept.len();
         entries_since_last.saturating_mul(ITEMS_PER_ENTRY) >= items as u64
     }
 

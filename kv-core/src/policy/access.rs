@@ -39,11 +39,10 @@ impl Need {
         let (role, every_type) = match method {
             "Get" | "BatchGet" | "Query" | "InspectKey" | "GetType" | "GetBucket" | "ListTypes"
             | "ListBuckets" | "ObjectStats" | "FindKeys" | "FindTombs" | "FetchClocksRange"
-            | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps" => {
-                (Role::Reader, false)
-            }
+            | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps"
+            | "GetReceipt" | "GetSigningKey" => (Role::Reader, false),
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
-            | "FetchClocksNval" => (Role::Reader, true),
+            | "FetchClocksNval" | "ListEvents" => (Role::Reader, true),
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
             "CreateType" | "UpdateType" | "UpdateBucket" | "DropBucket" | "EraseKeys"
             | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob" | "ResumeJob"

@@ -30,6 +30,29 @@ pub type Sources = BTreeMap<&'static str, Source>;
 /// The value of a TTL that is switched off.
 pub const OFF: Duration = Duration::ZERO;
 
+/// How the audit trail writes a property.
+trait Text {
+    fn text(self) -> String;
+}
+
+macro_rules! texts {
+    ($($type:ty: $text:expr;)*) => {$(
+        impl Text for $type {
+            fn text(self) -> String {
+                $text(self)
+            }
+        }
+    )*};
+}
+
+texts! {
+    u32: |number: u32| number.to_string();
+    bool: |flag: bool| flag.to_string();
+    Quorum: |quorum: Quorum| quorum.to_string();
+    Duration: crate::base::stamp::span_text;
+    DeleteMode: |mode| format!("{mode:?}").to_lowercase();
+}
+
 macro_rules! properties {
     ($($name:ident: $type:ty = $built_in:expr,)*) => {
         /// What one type or one bucket sets.
@@ -48,6 +71,12 @@ macro_rules! properties {
         pub const NAMES: &[&str] = &[$(stringify!($name),)*];
 
         impl Props {
+            /// Those that are set, by name.
+            pub fn texts(&self) -> BTreeMap<String, String> {
+                let all = [$((stringify!($name), self.$name.map(Text::text)),)*];
+                all.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?))).collect()
+            }
+
             /// Takes over the fields that `update` sets, and clears those named in `reset`.
             pub fn update(&mut self, update: &Self, reset: &[String]) -> Result<()> {
                 for name in reset {

@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod fold;
+mod hashing;
 pub mod posting;
 pub mod query;
 pub mod stats;

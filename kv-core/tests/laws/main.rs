@@ -1,11 +1,13 @@
 //! Properties that must hold for all inputs. The cases are seeded, so a failure repeats.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
+mod audit;
 mod catalog;
 mod formats;
 mod objects;
 mod placement;
 mod props;
+mod receipts;
 mod rules;
 
 use proptest::test_runner::{Config, RngSeed};

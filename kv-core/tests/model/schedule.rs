@@ -357,6 +357,7 @@ impl Schedule {
         let (at, confirmed) = (world.time.plus(MAX_OFFSET), vec![(Scope::new("", None), ttl)]);
         for cluster in 0..world.controls.len() {
             let change = CatalogChange {
+                counted: None,
                 change: change.clone(),
                 at,
                 confirmed: confirmed.clone(),

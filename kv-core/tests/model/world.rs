@@ -175,7 +175,7 @@ impl World {
     pub fn commit(&mut self, cluster: usize, command: Command) -> kv_core::Result<Applied> {
         let control = &mut self.controls[cluster];
         let version = control.view.version + 1;
-        control.apply(version, Proposal { id: version, command })
+        control.apply(version, Proposal { id: version, command, asked: None })
     }
 
     pub fn store(&mut self, at: At) -> &mut Store {

@@ -28,7 +28,7 @@ messages! {
     Debts => Debts { clock, owed }
     Vec<Name> => Names { names } as [names]
     Ring => Ring { preferences }
-    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol }
+    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol, audit_retention }
     Types => Types { names } as [Self(names)]
     Peer => Peer { id, name, addresses, sends, receives, paused, since }
     (Name, Types) => Target { name, types } as [(name, types)]
@@ -60,7 +60,7 @@ messages! {
     Plan => Plan { base, ring, leaving, evicted }
     FileSum => FileSum { bytes, xxh128 }
     Files => Files { by_name } as [by_name]
-    Manifest => Manifest { format, id, began, ring, catalog, files }
+    Manifest => Manifest { format, id, began, ring, catalog, files, audit }
     Request => BackupRequest { id, directory, manifest }
 }
 

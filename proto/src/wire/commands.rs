@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use kv_core::base::signing::SigningKey;
+use kv_core::cluster::audit::{Event, Page, Query, Span};
 use kv_core::cluster::job::JobSpec;
 use kv_core::cluster::peer::PeerChange;
 use kv_core::cluster::plan::Plan;
 use kv_core::control::{
-    Applied, CatalogChange, Command, Founding, IfRestored, Opening, Proposal, State, Steer,
-    StoreVerdict, Tick,
+    Applied, Asked, CatalogChange, Command, Counted, Founding, IfRestored, Opening, Proposal,
+    State, Steer, StoreVerdict, Swept, Tick, Trail,
 };
 use kv_core::policy::scope::Scope;
 use kv_core::replication::reap::Marks;
@@ -17,14 +19,23 @@ use super::mirror::{choices, enums, messages};
 messages! {
     Founding => Founding { cluster_id, ring_size, max_clock_offset, members, store_ids, restored }
     (Scope, Duration) => ConfirmedTtl { scope, ttl } as [(scope, ttl)]
-    CatalogChange => CatalogChange { change, at, confirmed, job }
+    CatalogChange => CatalogChange { change, at, confirmed, job, counted }
+    Counted => Counted { objects, is_whole }
     (Option<Plan>, JobSpec) => PlanCommit { plan, spec } as [(plan, spec)]
     (u64, Marks) => StoreMarks { epoch, marks } as [(epoch, marks)]
     Tick => Tick { agreed, marks, applied, voters, spread, rewind_version }
     Opening => Opening { node, id, epoch, durable, if_restored }
-    Proposal => Proposal { id, command }
+    Asked => Asked { by, at }
+    Proposal => Proposal { id, command, asked }
     (u64, Applied) => Recent { id, applied } as [(id, applied)]
-    State => State { view, ended_jobs, recent }
+    SigningKey => SigningKey { seed }
+    Span => Span { start, end }
+    Swept => Swept { expired, reaped }
+    Trail => Trail { span, day, swept }
+    Vec<Event> => Events { events } as [events]
+    Query => EventQuery { after, limit, from, before, actor, kind, bucket_type, bucket }
+    Page => EventPage { span, events, next }
+    State => State { view, ended_jobs, recent, signing_key, trail }
 }
 
 choices! {
@@ -38,7 +49,8 @@ choices! {
         AdvanceTransfer { topology, answers }, Tick(it), Rewind(it), OpenStore(it),
         StoreFilled { node, epoch }, CommitFence { topology, fence, answers }, ChangeCatalog(it),
         ChangePeers(it), StartJob(it), ClaimJob { id, lease, holder },
-        SaveJob { id, lease, state, progress, at }, SteerJob { id, steer, at },
+        SaveJob { id, lease, state, progress, at }, SteerJob { id, steer, at }, AdoptKey(it),
+        Record(it), TrimTrail(it),
     }
     Applied in applied { Done {}, Job(it), Store(it) }
 }

@@ -17,8 +17,10 @@ messages! {
     Counts => Counts { examined, matched, changed, skipped }
     Option<Position> => Lane { next } as [next]
     Cursor => Cursor { layout, partial, part, rank, lanes }
-    Progress => Progress { counts, cursor, rounds, covered, clean, written_since, blockers, error }
-    Job => Job { id, spec, state, updated_at, holder, lease, progress, changed_at }
+    Progress => Progress {
+        counts, cursor, rounds, covered, clean, written_since, by_bucket, blockers, error,
+    }
+    Job => Job { id, spec, state, updated_at, holder, lease, progress, changed_at, salt }
     JobQuery => JobQuery { id, request_id, before, active_only, limit }
     Sweep => Sweep { task, scope, sweeper, period, last, next, backlog, examined, job, caught_up }
 }

@@ -22,7 +22,13 @@ fn sent<T: Wire<M>, M: Message + Default>(value: &T) -> T {
 fn change(bucket: Option<String>, edit: Edit) -> Command {
     let change = Change { bucket_type: "t".to_owned(), bucket, edit };
     let (at, confirmed) = (Stamp(0), Vec::new());
-    Command::ChangeCatalog(Box::new(CatalogChange { change, at, confirmed, job: None }))
+    Command::ChangeCatalog(Box::new(CatalogChange {
+        change,
+        at,
+        confirmed,
+        job: None,
+        counted: None,
+    }))
 }
 
 fn dropping(bucket: usize) -> Command {
@@ -76,7 +82,7 @@ fn commands() -> Vec<Command> {
 fn a_follower_ends_with_the_view_of_its_leader() {
     let (mut leader, mut follower, mut listener) = <(State, State, kv_core::View)>::default();
     for (id, command) in (1..).zip(commands()) {
-        let proposal = Proposal { id, command };
+        let proposal = Proposal { id, command, asked: None };
         follower.apply(id, sent::<_, internal::Proposal>(&proposal)).unwrap();
         leader.apply(id, proposal).unwrap();
         let update = leader.view.update_since(listener.version).unwrap();
@@ -92,7 +98,7 @@ fn an_update_is_as_large_as_what_changed() {
     let (mut leader, mut version) = (State::default(), 0);
     let mut apply = |command| {
         version += 1;
-        leader.apply(version, Proposal { id: version, command }).unwrap();
+        leader.apply(version, Proposal { id: version, command, asked: None }).unwrap();
         leader.view.clone()
     };
     let commands: [Command; 5] = commands().try_into().unwrap();
@@ -126,4 +132,12 @@ fn a_later_release_may_add_fields_but_its_commands_are_not_guessed_at() {
     assert_eq!(Scope::from_wire(internal::Scope::decode(&*bytes).unwrap()), Ok(scope));
     let command = internal::Command::decode(&unknown_field[..]).unwrap();
     assert!(Command::from_wire(command).unwrap_err().message.contains("this release lacks"));
+}
+
+#[test]
+fn a_snapshot_carries_the_signing_key() {
+    let key = kv_core::base::signing::SigningKey { seed: [0, 1, 2, u64::MAX] };
+    let state = State { signing_key: Some(key.clone()), ..State::default() };
+    assert_eq!(sent::<_, internal::State>(&state).key().unwrap().seed, key.seed);
+    assert!(sent::<_, internal::State>(&State::default()).signing_key.is_none());
 }

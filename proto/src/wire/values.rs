@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use kv_core::cluster::audit::{Event, Link};
 use kv_core::policy::bucket_type::{BucketType, ByBucket, TypeRecord};
 use kv_core::policy::props::Props;
 use kv_core::records::index::Term;
@@ -45,11 +46,14 @@ values! {
     Stamp => i64: |it| it.0, Ok(Stamp(it));
     Duration => prost_types::Duration: |it| time::from_duration(*it), it.try_into().map_err(out_of_range);
     Term => v1::Term: |it| it.clone().into(), it.try_into();
+    Event => v1::AuditEvent: |it| it.clone().into(), it.try_into();
+    Link => v1::AuditLink: |it| it.clone().into(), Ok(it.into());
     Props => v1::Props: |it| it.into(), it.try_into();
     BucketType => internal::BucketType: |it| it.record.to_wire(), TypeRecord::from_wire(it).map(Into::into);
 }
 
 as_field!(Duration => prost_types::Duration);
+as_field!(Link => v1::AuditLink);
 as_field!(Term => v1::Term);
 as_field!(Props => v1::Props);
 as_field!(BucketType => internal::BucketType);

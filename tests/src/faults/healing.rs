@@ -63,6 +63,18 @@ async fn check_no_work_is_left(client: &Client) -> Checked {
     require(unfinished.is_none(), || format!("P7: a job does not end: {unfinished:?}"))
 }
 
+/// The chain is whole, and has the start and the end of each job that was asked for, once.
+async fn check_trail(client: &Client) -> Checked {
+    let (jobs, trail) = (jobs(client).await?, client.trail().await?);
+    jobs.iter().filter(|job| !job.automatic).try_for_each(|job| {
+        let own = trail.iter().filter(|event| event.job_id == job.job_id && event.kind != "job");
+        let outcomes = Vec::from_iter(own.map(|event| event.outcome.clone()));
+        require(outcomes == ["accepted".to_owned(), job.state().word()], || {
+            format!("the audit trail has {outcomes:?} for job {}", job.job_id)
+        })
+    })
+}
+
 /// No client read does the repair here: InspectKey changes nothing.
 pub async fn check_replicas(client: &Client, places: &BTreeSet<Place>) -> Checked {
     let check = |place: Place| async move {
@@ -169,6 +181,7 @@ pub async fn check(world: &mut World, history: &Arc<History>) -> Result<u64, Str
         for cluster in [main, peer, mirror] {
             check_replicas(&cluster.client, places).await?;
             check_no_work_is_left(&cluster.client).await?;
+            check_trail(&cluster.client).await?;
         }
         check_trees(&main.client, &peer.client).await?;
         check_trees(&main.client, &mirror.client).await

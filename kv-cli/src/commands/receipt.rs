@@ -1,0 +1,101 @@
+//! `receipt`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kv_core::base::signing::PublicKey;
+use kv_core::cluster::receipt::Receipt;
+use kv_core::scans::filter::Filter;
+use proto::v1;
+
+use crate::exit::{Failure, bad_input};
+use crate::{output, parse};
+
+/// Several times the largest receipt, which lists every segment that a filter may have.
+const FILE_BYTES_MAX: u64 = 16 << 20;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a receipt's signature, and whether it is about a given term or key
+    #[command(after_help = "Example:\n  \
+        ebb receipt verify receipt.json --key \"$(cat cluster.pub)\" --index email=jo@example.com\n\n\
+        Exit codes: 2 no receipt, 3 about something else, 5 changed or signed with another key.")]
+    Verify {
+        /// From `ebb job receipt`
+        file: PathBuf,
+        /// From `ebb cluster signing-key`
+        #[arg(long, value_name = "PUBLIC_KEY")]
+        key: PublicKey,
+        /// Fail unless the purge was given this entry: NAME=TEXT or NAME:number=NUMBER
+        #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
+        index: Option<v1::IndexEntry>,
+        /// Fail unless the purge was given this prefix
+        #[arg(long, value_name = "PREFIX")]
+        key_prefix: Option<String>,
+        /// Fail unless the purge was given this first key
+        #[arg(long, value_name = "KEY")]
+        start_key: Option<String>,
+        /// Fail unless the purge was given this last key
+        #[arg(long, value_name = "KEY")]
+        end_key: Option<String>,
+    },
+}
+
+fn read(file: &Path) -> std::io::Result<String> {
+    let (bytes, mut text) = (std::fs::File::open(file)?.take(FILE_BYTES_MAX), String::new());
+    encoding_rs_io::DecodeReaderBytes::new(bytes).read_to_string(&mut text).map(|_| text)
+}
+
+fn print(receipt: Receipt) -> Result<()> {
+    let filter = receipt.filter;
+    let limits = [
+        filter.index.map(|name| format!("a term of the index {name}")),
+        filter.key_prefix.map(|_| "a key prefix".to_owned()),
+        filter.start_key.map(|_| "a start key".to_owned()),
+        filter.end_key.map(|_| "an end key".to_owned()),
+        filter.modified_from.map(|time| format!("modified from {time}")),
+        filter.modified_before.map(|time| format!("modified before {time}")),
+        filter.tree_size.map(|_| "segments".to_owned()),
+    ];
+    let fields = [
+        ("signature", "valid".to_owned()),
+        ("cluster", receipt.cluster),
+        ("job", receipt.job),
+        ("bucket", proto::words::scope(&filter.bucket_type, &filter.bucket.unwrap_or_default())),
+        ("limited by", Vec::from_iter(limits.into_iter().flatten()).join(", ")),
+        ("requested by", receipt.requested_by),
+        ("reason", receipt.reason),
+        ("requested", receipt.requested_at),
+        ("done", receipt.done_at),
+        ("erased", receipt.erased.to_string()),
+        ("written since", receipt.written_since.to_string()),
+    ];
+    let holders = receipt.holders.into_iter();
+    let clean = holders.map(|holder| ("clean", format!("{} at {}", holder.name, holder.clean_at)));
+    output::fields(fields.into_iter().chain(clean))
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        let Self::Verify { file, key, index, key_prefix, start_key, end_key } = self;
+        let index = index.map(TryInto::try_into).transpose()?;
+        let asked = Filter { index, key_prefix, start_key, end_key, ..Filter::default() };
+        let name = file.display();
+        let document =
+            read(&file).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
+        let receipt = Receipt::verify(&document, &key)
+            .with_context(|| name.to_string())?
+            .map_err(|forgery| Failure::Refused(format!("{name} is not valid: {forgery}")))?;
+        if !receipt.filter.has(&asked) {
+            let verdict = format!("{name} is valid, but its purge was given another term or key");
+            return Err(Failure::NotFound(verdict).into());
+        }
+        print(receipt)?;
+        if asked == Filter::default() {
+            Ok(())
+        } else {
+            output::line("\nIt is about what you named.")
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The audit trail.
+
+use ebb_tests::*;
+use futures::stream::{self, StreamExt};
+use kv_core::cluster::audit::Event;
+use kv_core::layout::keys;
+use kv_store::{Batch, Db, FamilySpec, Flow, LocalDisk, LogDamage};
+use proto::v1::{self, Props};
+use serde_json::{Value, json};
+
+use crate::*;
+
+fn control_store(node: &Process) -> Db {
+    let (disk, specs) =
+        (LocalDisk::shared(16 << 20, false), ["log", "audit"].map(FamilySpec::named));
+    Db::open(&disk, &node.dir.join("control"), &specs, LogDamage::LosesTheRest).unwrap()
+}
+
+fn stored(node: &Process) -> Vec<Event> {
+    let mut events = Vec::new();
+    let keep = |_: &[u8], json: &[u8]| {
+        events.push(Db::parse_json(json)?);
+        Ok(Flow::Continue)
+    };
+    control_store(node).scan(&["audit"], &keys::everything(), keep).unwrap();
+    events
+}
+
+async fn find(client: &Client, call: &str, outcome: &str) -> Vec<Event> {
+    let events = client.trail().await.unwrap().into_iter();
+    events.filter(|event| event.call == call && event.outcome == outcome).collect()
+}
+
+async fn listed(cluster: &Cluster, flags: &str) -> Vec<Value> {
+    let page = cluster.ebb(&format!("audit list --output json {flags}")).await.json();
+    page["events"].as_array().unwrap().clone()
+}
+
+#[tokio::test]
+async fn changes_and_drops_are_recorded_with_their_values_reasons_and_counts() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Ttl::Sweeper.of(30 * DAY)).await;
+    bucket.load_with(0..50, |at, put| aged(put, if at < 8 { 20 * DAY } else { 0 })).await;
+    cluster.ebb("bucket update t/b --sweeper-object-ttl 7d --validate-only").await.ok();
+    cluster
+        .ebb("bucket update t/b --sweeper-object-ttl 7d --yes --reason policy --wait")
+        .await
+        .ok();
+    cluster.ebb("bucket drop t/b --yes --reason closed --wait").await.ok();
+    cluster.ebb("bucket drop t/other --yes").await.ok();
+
+    let events = listed(&cluster, "--bucket t/b").await;
+    let calls = events.iter().map(|event| event["call"].as_str().unwrap());
+    let expected = ["CreateType", "UpdateBucket", "UpdateBucket", "DropBucket", "DropBucket"];
+    assert_eq!(Vec::from_iter(calls), expected);
+    let said = |event: &Value| json!(["reason", "before", "after", "counts"].map(|it| &event[it]));
+    let ttl = |days| json!({"sweeper_object_ttl": days});
+    assert_eq!(said(&events[1]), json!(["policy", ttl("30d"), ttl("7d"), {"expired": 8}]));
+    assert_eq!(said(&events[3]), json!(["closed", {}, {}, {"dropped": 42}]));
+    let drop = bucket.client.job(events[3]["job_id"].as_str().unwrap()).await;
+    assert_eq!((drop.changed, &*drop.reason), (42, "closed"));
+
+    let time = events[3]["at"].as_str().unwrap();
+    assert_eq!(listed(&cluster, &format!("--kind DROP --from {time}")).await[0], events[3]);
+    assert!(listed(&cluster, &format!("--kind drop --before {time}")).await.is_empty());
+    assert!(listed(&cluster, "--actor nobody").await.is_empty());
+    assert!(listed(&cluster, "--bucket b").await.is_empty());
+    assert!(cluster.ebb("audit list").await.ok().contains("sweeper_object_ttl=30d->7d expired=8"));
+    cluster.ebb("audit list --kind drops").await.fails(2, "the kinds are");
+    let page = cluster.grpcurl("Audit/ListEvents", json!({"page_size": 1})).await.json();
+    assert!(page["events"][0]["details"]["formed"].is_string(), "{page}");
+}
+
+#[tokio::test]
+async fn a_denied_call_is_recorded_and_a_stranger_writes_no_text() {
+    let mut cluster = Cluster::of(1).secured_by(&Authority::named("ca")).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    for token in [Some(READER), Some(TENANT), None, None] {
+        let theirs = bucket.via(cluster[0].client_with(token));
+        theirs.try_drop(|drop| drop.reason = "why not".to_owned()).await.unwrap_err();
+    }
+    assert!(cluster[0].terminate().await.success());
+    cluster.start_all().await;
+
+    let denied = find(&cluster.client(), "DropBucket", "denied").await;
+    let calls = denied.iter().flat_map(|it| {
+        vec![
+            format!("{}: {}/{} {}", it.actor, it.bucket_type, it.bucket, it.reason);
+            it.counts["calls"] as usize
+        ]
+    });
+    assert_eq!(
+        Vec::from_iter(calls),
+        ["report: t/b why not", "tenant: t/b why not", ": / ", ": / "]
+    );
+    assert_eq!(find(&cluster.client(), "CreateType", "accepted").await[0].actor, "operator");
+}
+
+#[tokio::test]
+async fn a_peer_records_what_it_was_made_to_do() {
+    let (east, west) = tokio::join!(Cluster::of(1).start(), Cluster::of(1).start());
+    let (bucket, theirs) = (east.client().create("t", Ttl::Sweeper.of(DAY)).await, west.client());
+    bucket.client.add_peer("west", west.addresses()).await;
+    bucket.client.await_done(&bucket.update(Ttl::Sweeper.of(2 * DAY)).await.job_id).await;
+    let erase = bucket.erase(|erase, _| erase.reason = "old".to_owned()).await;
+    bucket.client.await_done(&erase).await;
+
+    let updates = find(&theirs, "UpdateBucket", "accepted").await;
+    assert!(
+        updates.iter().any(|it| it.after.get("sweeper_object_ttl").is_some_and(|to| to == "2d"))
+    );
+    let part = &find(&theirs, "EraseKeys", "accepted").await[0];
+    assert!(part.actor.starts_with("peer ") && part.reason.contains("old"), "{part:?}");
+
+    bucket.client.full_sync("west").await;
+    eventually_eq!(find(&bucket.client, "FullSync", "done").await.len(), 1);
+    bucket.client.pause_peer("west", true).await;
+    east.ebb("peer remove west --yes").await.ok();
+    for call in ["AddPeer", "PausePeer", "RemovePeer"] {
+        assert_eq!(find(&bucket.client, call, "accepted").await[0].details["peer"], "west");
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_starts_from_a_snapshot_gets_every_event() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    cluster.kill(&[2]).await;
+    let job_id = &bucket.erase(|_, _| {}).await;
+    let pause = async |_| {
+        let request = v1::PauseJobRequest { job_id: job_id.clone() };
+        bucket.client.jobs().pause_job(request).await.unwrap();
+    };
+    // The leader keeps the last 512 entries before a snapshot.
+    stream::iter(0..1200).for_each_concurrent(32, pause).await;
+    cluster[2].wipe("control");
+    cluster.start_all().await;
+    eventually!(cluster.client().status().await.members.iter().all(|member| member.voter));
+    let trail = cluster.client().trail().await.unwrap();
+    cluster.ebb("audit verify").await.ok();
+    cluster.kill_all();
+    assert!(trail.len() > 1200 && stored(&cluster[2]) == trail);
+}
+
+#[tokio::test]
+async fn a_changed_event_fails_the_chain_in_a_store_and_in_a_backup() {
+    let mut cluster = Cluster::of(1).start().await;
+    cluster.ebb("bucket drop b --yes --reason mistake --wait").await.ok();
+    cluster.ebb("backup create backup --wait").await.ok();
+    let ends = cluster.ebb("audit verify --output json").await.json();
+    let hash = ends["latest"]["hash"].as_str().unwrap();
+    cluster.ebb(&format!("audit verify --through {hash}")).await.ok();
+    cluster.ebb(&format!("audit verify --through {}", "0".repeat(64))).await.fails(5, "no event");
+
+    let file = cluster.dir().join("backup/audit.jsonl");
+    let lines = std::fs::read_to_string(&file).unwrap();
+    let (cut_short, _) = lines.trim_end().rsplit_once('\n').unwrap();
+    for (text, cause) in [(&*lines.replace("mistake", "mistaka"), "changed"), (cut_short, "end")] {
+        std::fs::write(&file, text).unwrap();
+        cluster.ebb("backup verify backup").await.fails(2, cause);
+    }
+
+    // A restart makes the events of the log again, so this one comes from before the log.
+    std::fs::write(&file, lines).unwrap();
+    let mut restored = Cluster::of(1).stopped();
+    let into = restored.dir().display().to_string();
+    cluster.ebb(&format!("backup restore backup --data-dir {into}")).await.ok();
+    cluster.kill_all();
+    let mut event = stored(&restored[0]).into_iter().find(|it| it.kind == "drop").unwrap();
+    event.reason = "planned".to_owned();
+    let mut batch = Batch::default();
+    batch.put_json("audit", &event.sequence.to_be_bytes(), &event);
+    control_store(&restored[0]).prepare(&batch).unwrap();
+    restored.start_all().await;
+    restored
+        .ebb("audit verify")
+        .await
+        .fails(5, &format!("event {} has been changed", event.sequence));
+}
+
+#[tokio::test]
+async fn a_restored_cluster_carries_the_chain_on_and_gives_it_to_new_members() {
+    let mut cluster = Cluster::of(1).start().await;
+    cluster.ebb("bucket drop b --yes --wait").await.ok();
+    cluster.ebb("backup create backup --wait").await.ok();
+    let mut before = cluster.client().trail().await.unwrap();
+    assert_eq!(before.pop().unwrap().outcome, "done", "the backup's own end comes after it");
+    let mut restored = Cluster::of(1).stopped();
+    let into = restored.dir().display().to_string();
+    cluster.ebb(&format!("backup restore backup --data-dir {into}")).await.ok();
+    cluster.kill_all();
+
+    restored.start_all().await;
+    restored.join(&["n2"]).await;
+    let after = restored.client().trail().await.unwrap();
+    assert!(after.starts_with(&before) && after[before.len()].details.contains_key("backup"));
+    assert!(restored[1].terminate().await.success());
+    assert!(stored(&restored[1]).starts_with(&before));
+}
+
+#[tokio::test]
+async fn events_go_when_their_retention_is_over() {
+    let mut cluster = Cluster::of(1).set("audit.retention", "10s").start().await;
+    cluster.client().create("t", Props::default()).await;
+    let created = find(&cluster.client(), "CreateType", "accepted").await[0].at;
+    eventually!(find(&cluster.client(), "CreateType", "accepted").await.is_empty());
+    assert!(now().since(created).as_secs() >= 10);
+    cluster.ebb("audit verify").await.ok();
+    assert!(cluster[0].terminate().await.success());
+    assert!(stored(&cluster[0]).iter().all(|event| event.call.is_empty()));
+}
