@@ -59,7 +59,7 @@ pub async fn run(node: &Arc<Node>, peer: &ClusterId, with_excluded: bool) -> Res
     // What has expired is no difference, whichever side has got round to removing it.
     let without_dead = |address: &Address, head: &mut Object| {
         if let Ok(rules) = view.catalog.rules_at(address) {
-            head.siblings.retain(|sibling| !rules.expiry.is_dead(sibling.stamps, now));
+            head.siblings.retain(|sibling| !rules.is_dead(sibling, now));
         }
     };
     let mut synced = Synced::default();

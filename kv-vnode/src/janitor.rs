@@ -17,12 +17,12 @@ use kv_store::Thoroughness::{EveryFile, Usual};
 use kv_store::{Batch, Command, Family};
 
 use crate::handle::Handle;
-use crate::schema::{EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
+use crate::schema::{DEADLINES, EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
 use crate::shedding::{IsDue, Shed};
 use crate::state::State;
 use crate::store::Store;
 
-const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, TOMBSTONES];
+const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, DEADLINES, TOMBSTONES];
 
 pub struct Janitor {
     handle: Handle,
@@ -146,9 +146,7 @@ impl Handle {
         let view = self.store.serving_view()?;
         // Hints have no ledger, so they are looked through.
         let has_dead_value: IsDue = |rules, hint, view| {
-            hint.siblings
-                .iter()
-                .any(|sibling| rules.expiry.is_gone(sibling.stamps, view.times.agreed))
+            hint.siblings.iter().any(|sibling| rules.is_gone(sibling, view.times.agreed))
         };
         let has_shed = is_spread_stalled(view.agreed())
             && self.shed(&view, &[HINTS], keys::everything(), has_dead_value).await?.has_shed;

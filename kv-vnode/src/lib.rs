@@ -5,6 +5,7 @@ mod changes;
 mod comparison;
 mod courier;
 mod debts;
+mod expirer;
 mod handle;
 mod handoff;
 mod health;

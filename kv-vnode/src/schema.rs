@@ -18,6 +18,8 @@ pub const OBJECTS: &[Family] = &[MAIN, EXPIRING];
 pub const INDEX: Family = "index";
 /// The heads of tombstones, by time.
 pub const TOMBSTONES: Family = "tombstones";
+/// The records that have a value which expires before they do, by time.
+pub const DEADLINES: Family = "deadlines";
 pub const HINTS: Family = "hints";
 /// The keys that other members may lack a write of.
 pub const NOTES: Family = "notes";
@@ -43,6 +45,7 @@ pub fn families(node: &Arc<Node>) -> Vec<FamilySpec> {
         records(HINTS, filter(Rules::is_spent, true)),
         // An entry can outlive a record that compaction took, so it goes under either kind of TTL.
         derived(INDEX, filter(Rules::is_spent, false)),
+        derived(DEADLINES, filter(Rules::is_spent, false)),
         derived(TOMBSTONES, filter(Rules::compaction_removes, false)),
         derived(NOTES, None),
         derived(LOG, None),

@@ -1,4 +1,4 @@
-//! One batch of writes: each object with its index entries, its tombstone entry and its change
+//! One batch of writes: each object with its index entries, its listings by time and its change
 //! record, committed together.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -194,6 +194,7 @@ impl Txn<'_> {
             let posting = Posting { head: after.clone(), carriers };
             self.batch.put(INDEX, &keys::index(address, &entry), &encode(&posting));
         }
+        self.state.dues.relist(self.batch, address, before, after);
         Ok(())
     }
 

@@ -308,7 +308,8 @@ async fn each_key_expires_once_at_its_last_set_deadline() {
         .await;
     bucket.load(2000..3000).await;
     eventually_eq!(bucket.census().await, [0, 0, 0]);
-    eventually_eq!(cluster.metric("ebb_erased_total").await, 3000);
+    // Those with their own TTL need no sweep.
+    eventually_eq!(cluster.metric("ebb_erased_total").await, 2000);
     eventually!({
         let sweeps = cluster
             .client()

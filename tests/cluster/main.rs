@@ -26,6 +26,7 @@ mod manual;
 mod membership;
 mod moving_in;
 mod objects;
+mod own_ttl;
 mod properties;
 mod reaping;
 mod receipts;

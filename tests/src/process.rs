@@ -169,8 +169,17 @@ impl Process {
 
     /// Removes one key from a column family of its vnode, or all, and leaves no trace of that.
     pub fn lose(&self, family: kv_store::Family, key: Option<&str>) {
-        let families =
-            ["main", "expiring", "index", "tombstones", "hints", "notes", "log", "ledgers"];
+        let families = [
+            "main",
+            "expiring",
+            "index",
+            "deadlines",
+            "tombstones",
+            "hints",
+            "notes",
+            "log",
+            "ledgers",
+        ];
         let (disk, specs) = (
             kv_store::LocalDisk::shared(16 << 20, false),
             families.map(kv_store::FamilySpec::named),

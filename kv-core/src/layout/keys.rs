@@ -4,6 +4,7 @@
 //! object     type | bucket | partition key
 //! by time    type | bucket | partition time key     the LMD index and the tombstone index
 //! index      type | bucket | name | term key
+//! deadline   type | bucket | list time key
 //! hint, note member | type | bucket | key
 //! by segment n_val segment type | bucket | key
 //! ```
@@ -104,6 +105,21 @@ pub fn key_after(stored: &[u8], skip: usize) -> Result<&str> {
 pub fn parse_object(stored: &[u8]) -> Result<Address> {
     let (bucket_type, bucket, rest) = split_bucket(stored)?;
     Address::new(bucket_type, bucket, key_after(rest, OBJECT_INFIX)?)
+}
+
+pub fn deadline_prefix(bucket_prefix: &[u8], list: u8) -> Vec<u8> {
+    [bucket_prefix, &[list]].concat()
+}
+
+pub fn deadline(bucket_prefix: &[u8], list: u8, time: Stamp, key: &str) -> Vec<u8> {
+    [bucket_prefix, &[list], &ordered(time.0), key.as_bytes()].concat()
+}
+
+pub fn parse_deadline(stored: &[u8]) -> Result<(Address, u8, Stamp)> {
+    let (bucket_type, bucket, rest) = split_bucket(stored)?;
+    let (&[list, time @ ..], key) = rest.split_first_chunk::<9>().ok_or_else(garbled)?;
+    let time = Stamp(i64::from_be_bytes(time) ^ i64::MIN);
+    Ok((Address::new(bucket_type, bucket, text(key)?)?, list, time))
 }
 
 pub fn hint(member: &str, address: &Address) -> Vec<u8> {

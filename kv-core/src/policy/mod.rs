@@ -4,6 +4,7 @@ pub mod access;
 mod adoption;
 pub mod bucket_type;
 pub mod catalog;
+pub mod deadlines;
 pub mod expiry;
 pub mod garbage;
 pub mod journal;

@@ -2,6 +2,7 @@
 
 use crate::policy::expiry::{Agreed, Cuts, Expiry};
 use crate::policy::props::{self, Effective, OFF, Props, Sources};
+use crate::records::vector::Dot;
 use crate::{Object, Sibling, Stamp};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +22,21 @@ pub enum State {
     Tombstone,
 }
 
+/// What picks among concurrent writes, without `allow_mult`.
+fn rank(sibling: &Sibling) -> (Stamp, Stamp, Dot) {
+    (sibling.stamps.last_modified, sibling.stamps.written_at, sibling.dot)
+}
+
+/// Whether a version goes on hiding a sibling after its own death. An import with an older date
+/// may follow that death, and then shows.
+fn has_replaced(dead: &Sibling, sibling: &Sibling) -> bool {
+    dead.stamps.written_at > sibling.stamps.written_at && rank(dead) > rank(sibling)
+}
+
+fn expired_versions(object: &Object) -> impl Iterator<Item = &Sibling> {
+    object.hollows.iter().filter(|hollow| hollow.expired_at.is_some()).map(|hollow| &hollow.sibling)
+}
+
 impl Rules {
     pub fn new(of_type: &Props, of_bucket: &Props, cuts: Cuts) -> Self {
         let (props, sources) = props::resolve(of_type, of_bucket);
@@ -32,6 +48,16 @@ impl Rules {
         Some(sibling.stamps.renewed_at().plus(ttl))
     }
 
+    /// [`Expiry::is_dead`], or past its own TTL.
+    pub fn is_dead(&self, sibling: &Sibling, now: Stamp) -> bool {
+        self.expiry.is_dead(sibling.stamps, now) || sibling.is_past_own_ttl(now)
+    }
+
+    /// [`Expiry::is_gone`], or past its own TTL, which no later view can change.
+    pub fn is_gone(&self, sibling: &Sibling, agreed: Stamp) -> bool {
+        self.expiry.is_gone(sibling.stamps, agreed) || sibling.is_past_own_ttl(agreed)
+    }
+
     /// The siblings that a read shows.
     pub fn visible<'a>(
         &'a self,
@@ -39,27 +65,22 @@ impl Rules {
         now: Stamp,
     ) -> impl Iterator<Item = &'a Sibling> {
         object.siblings.iter().filter(move |sibling| {
-            !self.expiry.is_dead(sibling.stamps, now)
-                && self.expires_at(sibling).is_none_or(|deadline| now < deadline)
-                && !self.is_outshone(sibling, object, now)
+            !self.is_dead(sibling, now) && !self.is_outshone(sibling, object, now)
         })
     }
 
     /// A Put and its repeats show as one. Without `allow_mult` only the latest write shows, and
     /// what it beat stays hidden after it has expired, however often that was touched.
     fn is_outshone(&self, sibling: &Sibling, object: &Object, now: Stamp) -> bool {
-        let is_dead = |other: &&Sibling| self.expiry.is_dead(other.stamps, now);
+        let is_dead = |other: &&Sibling| self.is_dead(other, now);
         let mut alive = object.siblings.iter().filter(|other| !is_dead(other));
         if self.props.allow_mult {
             let rank = |s: &Sibling| (s.stamps.renewed_at(), s.dot);
             return alive.any(|other| other.is_repeat_of(sibling) && rank(other) > rank(sibling));
         }
-        let rank = |s: &Sibling| (s.stamps.last_modified, s.stamps.written_at, s.dot);
         let all = object.siblings.iter().chain(object.hollows.iter().map(|h| &h.sibling));
-        // An import may follow a cut that killed something with a later date.
-        let dead_since =
-            all.filter(is_dead).filter(|other| other.stamps.written_at > sibling.stamps.written_at);
-        alive.chain(dead_since).any(|other| rank(other) > rank(sibling))
+        let mut dead = all.filter(is_dead).chain(expired_versions(object));
+        alive.any(|other| rank(other) > rank(sibling)) || dead.any(|it| has_replaced(it, sibling))
     }
 
     pub fn is_live(&self, object: &Object, now: Stamp) -> bool {
@@ -98,11 +119,16 @@ impl Rules {
         stored.clone()
     }
 
-    /// Lets the values go that are dead by agreement. Only a drop removes their versions too: any
-    /// other may have been touched at a replica that has yet to say so.
+    /// Lets the values go that are dead by agreement. Their versions stay, since they may have been
+    /// touched at a replica that has yet to say so. No Touch helps what was dropped or replaced.
     pub fn shed(&self, object: &mut Object, agreed: Stamp) {
         object.retain(|sibling| !self.expiry.is_dropped(sibling.stamps));
-        object.hollow_out(Some(agreed), |sibling| self.expiry.is_gone(sibling.stamps, agreed));
+        object.hollow_out(Some(agreed), |sibling| self.is_gone(sibling, agreed));
+        if !self.props.allow_mult {
+            let mut held = std::mem::take(&mut object.siblings);
+            held.retain(|sibling| !expired_versions(object).any(|it| has_replaced(it, sibling)));
+            object.siblings = held;
+        }
     }
 
     /// Whether all that the object holds or could ever remove is gone, and no Touch is keeping any

@@ -45,7 +45,7 @@ impl Stamps {
 pub struct Sibling {
     pub dot: Dot,
     pub stamps: Stamps,
-    /// The write's own TTL, which hides it sooner than the bucket's.
+    /// The write's own TTL, which ends it sooner than the bucket's.
     pub ttl: Option<Duration>,
     pub value_bytes: u32,
     /// Equal for a Put and its repeats. Format 1 had none.
@@ -58,6 +58,14 @@ pub struct Sibling {
 impl Sibling {
     pub fn body_bytes(&self) -> usize {
         self.body.as_ref().map_or(0, Bytes::len)
+    }
+
+    pub fn own_deadline(&self) -> Option<Stamp> {
+        self.ttl.map(|ttl| self.stamps.renewed_at().plus(ttl))
+    }
+
+    pub fn is_past_own_ttl(&self, time: Stamp) -> bool {
+        self.own_deadline().is_some_and(|deadline| deadline <= time)
     }
 
     pub fn is_repeat_of(&self, other: &Self) -> bool {

@@ -15,7 +15,7 @@ pub fn encode(address: &Address, seen: &Object, rules: &Rules, now: Stamp) -> By
         (&seen.vector, seen.stamps.written_at, seen.stamps.last_modified),
         address.placement_hash(),
     );
-    let is_unseen = |hollow: &&Hollow| !rules.expiry.is_dead(hollow.sibling.stamps, now);
+    let is_unseen = |hollow: &&Hollow| !rules.is_dead(&hollow.sibling, now);
     match Vec::from_iter(seen.hollows.iter().filter(is_unseen)) {
         unseen if unseen.is_empty() => encoding::seal(&history, subject).into(),
         unseen => encoding::seal(&(history, unseen), subject).into(),

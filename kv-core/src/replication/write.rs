@@ -193,10 +193,10 @@ impl Coordinator<'_> {
     fn make_way(&self, object: &mut Object, new: &Sibling, replaces_all: bool) {
         let spread = self.agreed.spread;
         object.retain(|old| {
-            self.rules.props.allow_mult && !old.is_repeat_of(new) && !is_past_own_ttl(old, spread)
+            self.rules.props.allow_mult && !old.is_repeat_of(new) && !old.is_past_own_ttl(spread)
         });
         object.siblings.retain(|_| !replaces_all);
-        let is_dead = |hollow: &Hollow| self.rules.expiry.is_dead(hollow.sibling.stamps, self.now);
+        let is_dead = |hollow: &Hollow| self.rules.is_dead(&hollow.sibling, self.now);
         let is_final = |hollow: &Hollow| hollow.expired_at.is_some_and(|at| at < spread);
         object.hollows.retain(|hollow| !(is_dead(hollow) && (replaces_all || is_final(hollow))));
 
@@ -253,18 +253,13 @@ impl Coordinator<'_> {
             );
             Ok(())
         };
-        let counted = object.siblings.iter().filter(|s| !is_past_own_ttl(s, self.agreed.time));
-        too_large("siblings", counted.count(), limits::SIBLINGS)?;
+        too_large("siblings", object.siblings.len(), limits::SIBLINGS)?;
         too_large("bytes", object.body_bytes(), limits::OBJECT_BYTES)?;
         if object.siblings.len() > 1 {
             too_large("index entries", content::carriers(object)?.len(), limits::INDEX_ENTRIES)?;
         }
         Ok(())
     }
-}
-
-fn is_past_own_ttl(sibling: &Sibling, time: Stamp) -> bool {
-    sibling.ttl.is_some_and(|ttl| sibling.stamps.renewed_at().plus(ttl) <= time)
 }
 
 /// Whether a primary has seen a write that the coordinator of a conditional one had not. A later

@@ -54,7 +54,9 @@ impl Schedule {
             let mut merged = target.clone();
             merged.merge(&source);
             let mut differences = merged.ahead_of(&target).chain(target.beyond(&merged));
-            if differences.any(|sibling| !self.world.is_dead(sibling)) {
+            if differences
+                .any(|sibling| !self.world.is_dead(sibling) && !self.world.is_replaced(sibling))
+            {
                 return Err(Violation::Behind);
             }
         }

@@ -17,7 +17,7 @@ mod world;
 use world::{Flaw, Seen, Violation};
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("MODEL_SEEDS").map_or(4000, |count| count.parse().unwrap())
+    0..std::env::var("MODEL_SEEDS").map_or(5000, |count| count.parse().unwrap())
 }
 
 fn holds(links: &'static [(usize, usize)]) {

@@ -42,6 +42,8 @@ enum Kind {
     /// No disk is lost, so that nothing excuses a missed change.
     Expiring,
     ChangingRules,
+    /// Half of the values have one, in a bucket that has none.
+    OwnTtls,
 }
 
 pub struct Schedule {
@@ -55,9 +57,9 @@ pub struct Schedule {
 
 pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> Checked<Seen> {
     let mut world = World::new(StdRng::seed_from_u64(seed), links, flaw);
-    world.mirrors_write = seed.is_multiple_of(4);
-    let kind =
-        [Kind::Lasting, Kind::Lasting, Kind::Expiring, Kind::ChangingRules][seed as usize % 4];
+    world.mirrors_write = seed.is_multiple_of(5);
+    let kind = [Kind::Lasting, Kind::Lasting, Kind::Expiring, Kind::ChangingRules, Kind::OwnTtls]
+        [seed as usize % 5];
     let mut schedule =
         Schedule { world, kind, network: Vec::new(), contexts: Vec::new(), reapers: [None, None] };
     let ttl = Duration::from_secs((kind == Kind::Expiring).into());
@@ -168,7 +170,7 @@ impl Schedule {
             Coordinator { rules: &rules, actor: actor.id, now, agreed: world.agreed(at) };
         let Some(object) = write(&coordinator, &before) else { return Ok(()) };
         for new in object.beyond(&before) {
-            assert!(world.written.insert(new.dot, new.stamps).is_none(), "a dot was used twice");
+            assert!(world.written.insert(new.dot, new.clone()).is_none(), "a dot was used twice");
         }
         world.replace(at, Some(object.clone()))?;
         world.store(at).disk.actor = Some(actor);
@@ -193,11 +195,13 @@ impl Schedule {
             let value = self.world.written.len().to_string().into();
             kv_core::records::content::Content { value, ..Default::default() }.encode()
         };
+        let has_ttl = self.kind == Kind::OwnTtls && self.world.rng.random();
+        let ttl = has_ttl.then_some(Duration::from_secs(1));
         let put = Put {
             body,
             value_bytes: 0,
             context,
-            ttl: None,
+            ttl,
             last_modified: None,
             expires_at: None,
             condition,
@@ -309,7 +313,7 @@ impl Schedule {
 
     fn restart(&mut self, at: At) -> Checked {
         let (id, fate) = (self.world.rng.random(), self.world.rng.random_range(0..5));
-        let fate = if self.kind == Kind::Expiring { 4 } else { fate };
+        let fate = if matches!(self.kind, Kind::Expiring | Kind::OwnTtls) { 4 } else { fate };
         self.world.has_lost_a_disk |= fate < 4;
         let store = self.world.store(at);
         match (fate, store.old_copy.clone()) {

@@ -10,7 +10,6 @@ use kv_core::control::{
     Applied, Command, Founding, IfRestored, Opening, Proposal, State, StoreVerdict, Tick,
 };
 use kv_core::policy::expiry::Agreed;
-use kv_core::records::object::Stamps;
 use kv_core::records::vector::{Actor, Dot};
 use kv_core::replication::reap::{self, Fence, Marks};
 use kv_core::replication::replica::{self, Guard, Replica};
@@ -115,7 +114,7 @@ pub struct World {
     pub controls: Vec<State>,
     pub stores: BTreeMap<At, Store>,
     pub seen: Seen,
-    pub written: BTreeMap<Dot, Stamps>,
+    pub written: BTreeMap<Dot, Sibling>,
     pub rounds: Vec<Rounds>,
     pub links: &'static [(usize, usize)],
     flow: Flow,
@@ -363,8 +362,8 @@ impl World {
     /// until the others had it.
     pub fn forget(&mut self, at: At, has_evidence: bool) -> Checked {
         let record = self.stores[&at].disk.record.clone().unwrap_or_default();
-        let is_removed = |(dot, stamps): &(&Dot, &Stamps)| {
-            record.removes(**dot) || stamps.written_at < record.deleted_before
+        let is_removed = |(dot, written): &(&Dot, &Sibling)| {
+            record.removes(**dot) || written.stamps.written_at < record.deleted_before
         };
         let is_final = match self.is_source(at.0) {
             true => has_evidence || !self.has_lost_a_disk,
@@ -378,9 +377,14 @@ impl World {
 
     pub fn is_dead(&self, sibling: &Sibling) -> bool {
         let latest = self.time.plus(MAX_OFFSET);
-        self.controls
-            .iter()
-            .any(|control| Self::rules(&control.view).expiry.is_dead(sibling.stamps, latest))
+        self.controls.iter().any(|control| Self::rules(&control.view).is_dead(sibling, latest))
+    }
+
+    /// Whether a later write, which has expired since, was shown in its place.
+    pub fn is_replaced(&self, sibling: &Sibling) -> bool {
+        let is_later = |other: &&Sibling| other.stamps.written_at > sibling.stamps.written_at;
+        !Self::rules(&self.controls[0].view).props.allow_mult
+            && self.written.values().filter(is_later).any(|later| self.is_dead(later))
     }
 
     pub fn check_kept<'a>(
@@ -390,7 +394,10 @@ impl World {
     ) -> Checked {
         let doomed = &self.doomed[cluster];
         let may_go = |s: &Sibling| {
-            doomed.dots.contains(&s.dot) || s.stamps.written_at < doomed.before || self.is_dead(s)
+            doomed.dots.contains(&s.dot)
+                || s.stamps.written_at < doomed.before
+                || self.is_dead(s)
+                || self.is_replaced(s)
         };
         removed
             .find(|sibling| !may_go(sibling))

@@ -1,6 +1,7 @@
 //! What changes with a store's writes. Its owner has it, so commands are the only way to it, and
 //! the order of the log is the order of commits.
 
+pub mod dues;
 pub mod ledgers;
 pub mod log;
 pub mod notes;
@@ -19,6 +20,7 @@ use kv_core::layout::keys;
 use kv_core::replication::reap::Marks;
 use kv_store::{Batch, Db, Disk, LogDamage};
 
+use self::dues::Dues;
 use self::ledgers::Ledgers;
 use self::log::Log;
 use self::notes::Notes;
@@ -39,6 +41,7 @@ pub struct State {
     pub has_handed_over: bool,
     pub notes: Notes,
     pub ledgers: Ledgers,
+    pub dues: Dues,
     /// Every type that has a tombstone is in one of these.
     pub types_with_tombstones: BTreeSet<String>,
     pub doubted_types: BTreeSet<String>,
@@ -82,6 +85,7 @@ impl State {
             has_handed_over: false,
             notes: Notes::load(&db, random())?,
             ledgers: Ledgers::load(&db)?,
+            dues: Dues::default(),
             types_with_tombstones: types_with_tombstones(&db)?,
             doubted_types: BTreeSet::new(),
             staged: HashMap::new(),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use kv_core::Stamp;
 
 use super::history::{Event, Op, Outcome, Place, Quorum, Site, Value, time};
-use super::kinds::kind_of;
+use super::kinds::{kind_of, own_ttl};
 
 /// The default `max_clock_offset`.
 const SLACK: Duration = Duration::from_millis(500);
@@ -145,7 +145,11 @@ impl Key<'_> {
             return Err(format!("P2: value {value} has a date that no write or touch gave it"));
         }
         let last_written = writes().map(Event::over_by).max().unwrap_or_default();
-        if self.must_have_expired(modified.unwrap_or(last_written.plus(SLACK)), read.began) {
+        let modified = modified.unwrap_or(last_written.plus(SLACK));
+        let is_past = |ttl| modified.plus(ttl + SLACK) < read.began;
+        if own_ttl(self.name, value).is_some_and(is_past)
+            || self.must_have_expired(modified, read.began)
+        {
             return Err(format!("P2: value {value} was shown past its TTL"));
         }
         let removes = |event: &Event| match &event.op {
@@ -191,7 +195,9 @@ impl Key<'_> {
             };
             let renewed =
                 self.touches().filter(renews).map(|touch| touch.began).fold(put.began, Stamp::max);
-            let is_excused = self.may_have_expired(renewed, read.ended)
+            let may_be_past = |ttl| renewed.plus(ttl) < read.ended.plus(2 * SLACK);
+            let is_excused = own_ttl(self.name, value).is_some_and(may_be_past)
+                || self.may_have_expired(renewed, read.ended)
                 || self.events.iter().any(|event| event.began < read.ended && may_remove(event));
             if !is_excused {
                 return Err(format!(

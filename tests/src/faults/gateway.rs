@@ -9,7 +9,7 @@ use proto::v1;
 use tonic::Status;
 
 use super::history::{Basis, Event, History, Op, Outcome, Place, Quorum, Site, Value};
-use super::kinds::{INDEX, kind_of};
+use super::kinds::{INDEX, kind_of, own_ttl};
 use crate::{Bucket, Client, at, entry, now, number};
 
 /// Shorter than the gateway's own limit, so that some writes go on after their callers gave up.
@@ -115,7 +115,12 @@ impl Gateway {
 
     fn put_request(&self, place: &Place, value: Value) -> v1::PutRequest {
         let indexes = vec![entry(INDEX, number(value.cast_signed()))];
-        v1::PutRequest { indexes, ..self.bucket(place).put_request(&place.key, value.to_string()) }
+        let ttl = own_ttl(&place.key, value).map(proto::time::from_duration);
+        v1::PutRequest {
+            indexes,
+            ttl,
+            ..self.bucket(place).put_request(&place.key, value.to_string())
+        }
     }
 
     /// Says whether it was acknowledged.

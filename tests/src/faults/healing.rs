@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::gateway::{Gateway, value_of};
 use super::history::{History, Place, Quorum, Site};
-use super::kinds::{BUCKETS, INDEX, KINDS, kind_of};
+use super::kinds::{BUCKETS, INDEX, KINDS, OWN_TTL, kind_of};
 use super::machines::{MIRROR, PEER};
 use super::nemesis::World;
 use crate::{Client, PATIENCE, number};
@@ -162,6 +162,8 @@ pub async fn check(world: &mut World, history: &Arc<History>) -> Result<u64, Str
     );
 
     world.calm().await?;
+    // So that no value expires between two of the comparisons.
+    world.attend(tokio::time::sleep(2 * OWN_TTL)).await?;
     in_the_end(world, || async {
         for kind in KINDS.iter().filter(|kind| kind.delete_mode == DeleteMode::Keep) {
             let filter = Some(main.client.bucket(kind.name, "").filter());

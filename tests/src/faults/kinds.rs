@@ -1,5 +1,7 @@
 //! The types and buckets that the workload uses.
 
+use std::time::Duration;
+
 use proto::v1::DeleteMode;
 
 pub const INDEX: &str = "value";
@@ -46,4 +48,12 @@ pub const KINDS: [Kind; 6] = [
 
 pub fn kind_of(name: &str) -> &'static Kind {
     KINDS.iter().find(|kind| kind.name == name).unwrap()
+}
+
+/// Shorter than that of any type.
+pub const OWN_TTL: Duration = Duration::from_secs(3);
+
+/// A fifth of the values have one, but none that a conditional write races for.
+pub fn own_ttl(key: &str, value: u64) -> Option<Duration> {
+    (key.starts_with('k') && value.is_multiple_of(5)).then_some(OWN_TTL)
 }
