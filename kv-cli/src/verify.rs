@@ -16,6 +16,8 @@ pub struct Verified {
     pub manifest: Manifest,
     /// The files of each part that was checked.
     pub parts: BTreeMap<Name, Vec<PathBuf>>,
+    /// Whether the audit trail was unbroken when it was backed up.
+    pub chain: kv_core::Result<()>,
 }
 
 /// Checks every part. Nodes may each have written to a disk of their own, so with `only`, the
@@ -57,10 +59,12 @@ fn check(backup: &Path, only: Option<&Name>) -> Result<Verified> {
         };
         parts.insert(name.clone(), files.with_context(|| format!("in the checkpoint of {name}"))?);
     }
+    let trail = manifest.audit_file.iter().map(|sum| (TRAIL.to_owned(), sum.clone()));
+    check_listed(backup, &trail.collect())?;
     let mut chain = Check::from(manifest.audit.start.clone());
-    events(backup, &manifest)?.try_for_each(|event| chain.take(&event?))?;
-    chain.finish(&manifest.audit.end)?;
-    Ok(Verified { manifest, parts })
+    let taken = events(backup, &manifest)?.try_for_each(|event| chain.take(&event?));
+    let chain = taken.and_then(|()| chain.finish(&manifest.audit.end));
+    Ok(Verified { manifest, parts, chain })
 }
 
 /// The backup's audit trail.
@@ -69,7 +73,7 @@ pub fn events(
     manifest: &Manifest,
 ) -> Result<impl Iterator<Item = kv_core::Result<Event>> + use<>> {
     let unread = |error| Reason::Corrupt.because(format!("its {TRAIL} cannot be read: {error}"));
-    let file = (manifest.audit.count() > 0).then(|| std::fs::File::open(backup.join(TRAIL)));
+    let file = manifest.audit_file.as_ref().map(|_| std::fs::File::open(backup.join(TRAIL)));
     let lines =
         file.transpose().map_err(unread)?.into_iter().flat_map(|it| BufReader::new(it).lines());
     Ok(lines.map(move |line| Event::from_json(&line.map_err(unread)?)))

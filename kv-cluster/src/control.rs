@@ -29,8 +29,18 @@ impl Node {
 
     /// With an asker, the command goes into the audit trail.
     pub async fn propose_as(&self, asked: Option<Asked>, command: Command) -> Result<Applied> {
-        let proposal = Proposal { id: self.random.number(), command, asked };
+        self.submit(&Proposal { id: self.random.number(), command, asked }).await
+    }
+
+    /// Submitting one proposal again is harmless.
+    pub async fn submit(&self, proposal: &Proposal) -> Result<Applied> {
         Applied::from_wire(self.ask_leader(Kind::Propose(proposal.to_wire())).await?.applied)
+    }
+
+    /// A member whose clock is not trusted dates its events by the cluster's.
+    pub fn asked_by(&self, by: String) -> Asked {
+        let at = self.clock.now().ok().or_else(|| self.view().times.agreed.known());
+        Asked { by, at: at.unwrap_or_else(|| self.clock.unchecked()) }
     }
 
     pub async fn start_job(&self, asked: Option<Asked>, spec: JobSpec) -> Result<JobId> {

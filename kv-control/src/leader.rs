@@ -53,7 +53,7 @@ impl Worker for Ticker {
                 Command::AdoptKey(SigningKey { seed })
             }
             true => self.gone(&view).map_or_else(|| self.tick(raft, &view), Command::Forget),
-            false => self.founding()?,
+            false => self.founding().await?,
         };
         let is_tick = matches!(command, Command::Tick(_));
         let asked = matches!(command, Command::Form(_) | Command::AdoptKey(_))
@@ -81,7 +81,7 @@ impl Ticker {
         stateless.map(|(name, _)| name).find(|name| is_gone(name)).cloned()
     }
 
-    fn founding(&self) -> Result<Command> {
+    async fn founding(&self) -> Result<Command> {
         let waiting = || Reason::NotReady.because("not every initial member is up");
         let founders = self.0.founders().ok_or_else(waiting)?;
         let restored = self.0.settings.restored.clone().map(Box::new);
@@ -94,6 +94,13 @@ impl Ticker {
             let reason = format!("it and {name} were not restored from the same backup");
             let remedy =
                 "run `ebb backup restore` for every storage and control member, or for none";
+            self.0.node.report_trouble("restore", reason, remedy);
+            return Err(waiting());
+        }
+        let needs_trail = restored.as_ref().is_some_and(|manifest| manifest.audit.count() > 0);
+        if needs_trail && !self.0.running()?.log.has_restored_trail().await? {
+            let reason = "its control store has lost the backup's audit trail".to_owned();
+            let remedy = "restore every member again, into empty directories";
             self.0.node.report_trouble("restore", reason, remedy);
             return Err(waiting());
         }

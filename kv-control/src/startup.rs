@@ -137,7 +137,10 @@ impl Control {
         let raft = raft.await.map_err(raft_failed)?;
         self.running.get_or_init(|| Running { id, raft: raft.clone(), machine, log: log.clone() });
         self.node.spawn_worker(Ticker(self.clone()));
-        self.node.spawn_worker(crate::retention::Trimmer(self.clone()));
+        self.node.spawn_worker(crate::retention::Trimmer {
+            control: self.clone(),
+            was_due: kv_core::Stamp::MIN,
+        });
         self.node.spawn_worker(Voters(self.clone()));
         self.node.spawn_worker(crate::spread::Spreader::new(self.clone()));
         let is_restart = log.durable_len() > 0;

@@ -18,6 +18,8 @@ use kv_store::{Batch, Db, Disk, FamilySpec, LogDamage, Seen};
 use crate::commands::{AUDIT, Write, indexes, put_events};
 use crate::log_store::LogStore;
 
+const IS_RESTORED: &str = "the trail is restored";
+
 /// Makes the control store of a member that is restored from a backup.
 pub fn restore_trail(
     disk: &Arc<dyn Disk>,
@@ -32,6 +34,7 @@ pub fn restore_trail(
             db.prepare(&std::mem::take(&mut batch))?;
         }
     }
+    batch.set_meta(IS_RESTORED, &true);
     db.prepare(&batch)
 }
 
@@ -57,6 +60,10 @@ fn read_page(db: &Db, span: Span, query: &Query) -> Result<Page> {
 }
 
 impl LogStore {
+    pub async fn has_restored_trail(&self) -> Result<bool> {
+        Ok(self.owner.read(|db| db.meta::<bool>(IS_RESTORED)).await?.is_some())
+    }
+
     pub async fn events(&self, span: Span, query: Query) -> Result<Page> {
         // Behind the writes of the commands that have been applied.
         self.owner.ask(Write::Events { events: Vec::new(), trimmed: None }).await?;

@@ -12,7 +12,7 @@ use crate::{Gateway, Reply, tokens};
 
 impl Gateway {
     pub(crate) fn asked(&self) -> Asked {
-        Asked { by: tokens::caller_name(), at: self.node.clock.unchecked() }
+        self.node.asked_by(tokens::caller_name())
     }
 
     /// Commits the caller's command together with its event, and tells every member.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kv_cluster::{Node, Worker};
 use kv_core::cluster::audit::Event;
-use kv_core::control::{Asked, Command};
+use kv_core::control::{Command, Proposal};
 use kv_core::{Result, Stamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -26,20 +26,20 @@ type Waiting = (Event, Stamp, u64);
 pub struct Recorder {
     node: Arc<Node>,
     waiting: Mutex<Vec<Waiting>>,
-    /// Held from taking the events until they are recorded or put back.
-    sending: tokio::sync::Mutex<()>,
+    /// It may have applied, so it is sent again as it is until it is known to have.
+    sending: tokio::sync::Mutex<Option<Proposal>>,
     has_news: Notify,
 }
 
-fn add(waiting: &mut Vec<Waiting>, (mut event, at, calls): Waiting) {
+fn add(waiting: &mut Vec<Waiting>, mut event: Event, at: Stamp) {
     let is_new = waiting.iter().all(|(known, ..)| *known != event);
     if is_new && waiting.len() >= DETAILED_MAX {
         let Event { actor, kind, call, outcome, .. } = event;
         event = Event { actor, kind, call, outcome, ..Event::default() };
     }
     match waiting.iter_mut().find(|(known, ..)| *known == event) {
-        Some((_, first, count)) => (*first, *count) = (at.min(*first), *count + calls),
-        None => waiting.push((event, at, calls)),
+        Some((.., calls)) => *calls += 1,
+        None => waiting.push((event, at, 1)),
     }
 }
 
@@ -52,30 +52,37 @@ impl Recorder {
     }
 
     pub fn note(&self, event: Event) {
-        add(&mut self.waiting.lock(), (event, self.node.clock.unchecked(), 1));
+        let at = self.node.asked_by(String::new()).at;
+        add(&mut self.waiting.lock(), event, at);
         self.has_news.notify_one();
     }
 
-    async fn send(&self) -> Result<()> {
-        let _turn = self.sending.lock().await;
-        let taken = std::mem::take(&mut *self.waiting.lock());
-        if taken.is_empty() {
-            return Ok(());
-        }
+    fn take_waiting(&self) -> Option<Proposal> {
         let dated = |(mut event, at, calls): Waiting| {
             event.counts.insert("calls".to_owned(), calls);
             Event { at, ..event }
         };
-        let command = Command::Record(taken.iter().cloned().map(dated).collect());
-        let asked = Asked { by: String::new(), at: self.node.clock.unchecked() };
-        let sent = self.node.propose_as(Some(asked), command).await;
-        if sent.is_err() {
-            let mut waiting = self.waiting.lock();
-            let later = std::mem::replace(&mut *waiting, taken);
-            later.into_iter().for_each(|event| add(&mut waiting, event));
-            self.has_news.notify_one();
+        let events = Vec::from_iter(self.waiting.lock().drain(..).map(dated));
+        (!events.is_empty()).then(|| Proposal {
+            id: self.node.random.number(),
+            command: Command::Record(events),
+            asked: Some(self.node.asked_by(String::new())),
+        })
+    }
+
+    async fn send(&self) -> Result<()> {
+        let mut sending = self.sending.lock().await;
+        self.settle(&mut sending).await?;
+        *sending = self.take_waiting();
+        self.settle(&mut sending).await
+    }
+
+    async fn settle(&self, sending: &mut Option<Proposal>) -> Result<()> {
+        if let Some(proposal) = sending {
+            self.node.submit(proposal).await.inspect_err(|_| self.has_news.notify_one())?;
         }
-        sent.map(drop)
+        *sending = None;
+        Ok(())
     }
 
     /// For a gateway that has answered its last call.
@@ -113,7 +120,7 @@ mod tests {
         let mut waiting = Vec::new();
         for call in 0..10_000 {
             let denied = Event::of_call("DropBucket", "denied").unwrap();
-            add(&mut waiting, (Event { bucket: (call / 2).to_string(), ..denied }, Stamp(call), 1));
+            add(&mut waiting, Event { bucket: (call / 2).to_string(), ..denied }, Stamp(call));
         }
         assert_eq!(waiting.len(), DETAILED_MAX + 1);
         assert_eq!((&*waiting[1].0.bucket, waiting[1].1, waiting[1].2), ("1", Stamp(2), 2));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kv_cluster::{Fsync, Node};
-use kv_core::cluster::job::JobQuery;
+use kv_core::cluster::job::{JobQuery, JobSpec};
 use kv_core::cluster::peer::PeerChange;
 use kv_core::cluster::peer_calls::{Call, Delivered};
 use kv_core::control::Command;
@@ -58,7 +58,11 @@ pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerRespon
             let shares = node.replicas().write_primaries(&view, request).await?;
             with(shares.into_iter().try_for_each(|(_, _, response)| response.map(drop))?)
         }
-        Call::StartJob(spec) => with(node.start_job(rules::asked_by(node, &from), *spec).await?),
+        Call::StartJob(spec) => {
+            let asked = rules::asked_by(node, &from);
+            let spec = JobSpec { started_by: asked.by.clone(), ..*spec };
+            with(node.start_job(Some(asked), spec).await?)
+        }
         Call::Job(id) => with(
             node.find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
                 .await?

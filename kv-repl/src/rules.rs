@@ -11,13 +11,13 @@ use kv_core::{Result, View, ensure};
 use kv_replicas::HasReplicas;
 
 /// A peer, as the audit trail names it.
-pub fn asked_by(node: &Node, id: &str) -> Option<Asked> {
+pub fn asked_by(node: &Node, id: &str) -> Asked {
     let by = format!("peer {}", node.view().topology.peer(id).map_or(id, |peer| &peer.name));
-    Some(Asked { by, at: node.clock.unchecked() })
+    node.asked_by(by)
 }
 
 pub async fn change(node: &Arc<Node>, from: &str, change: PeerChange) -> Result<()> {
-    node.propose_as(asked_by(node, from), Command::ChangePeers(change)).await?;
+    node.propose_as(Some(asked_by(node, from)), Command::ChangePeers(change)).await?;
     node.spread_view().await;
     Ok(())
 }

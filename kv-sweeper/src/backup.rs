@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 
 use kv_core::cluster::audit::Query;
-use kv_core::cluster::backup::{Files, Manifest, Request};
+use kv_core::cluster::backup::{Files, Manifest, Request, TRAIL};
 use kv_core::records::encoding::FORMAT;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_rpc::unlimited;
@@ -42,8 +42,12 @@ impl Run {
 
     async fn write_backup(&self, view: &View) -> Result<(), (Name, Error)> {
         let id = format!("{}-{}", self.node.cluster_id().unwrap_or_default(), self.id);
-        let request =
-            Request { id: id.clone(), directory: self.spec.directory.clone(), manifest: None };
+        let request = Request {
+            id: id.clone(),
+            directory: self.spec.directory.clone(),
+            trail: None,
+            manifest: None,
+        };
         let files = self.ask_each_store(view, &request).await?;
         let after = self.node.view();
         if after.topology.layout != view.topology.layout {
@@ -57,6 +61,13 @@ impl Run {
         let past_the_end = Query { after: u64::MAX, ..Query::default() };
         let trail = self.node.events(&past_the_end).await;
         let audit = trail.map_err(|error| (self.node.name.clone(), error))?.span;
+        let copy = Request { trail: Some(audit.clone()), ..request.clone() };
+        let copies = self.ask_each_store(view, &copy).await?;
+        let mut sums = copies.into_iter().map(|(name, mut files)| (name, files.remove(TRAIL)));
+        let audit_file = sums.next().and_then(|(_, sum)| sum);
+        if let Some((name, _)) = sums.find(|(_, sum)| *sum != audit_file) {
+            return Err((name, Reason::Conflict.because("it was given another audit trail")));
+        }
         let manifest = Some(Manifest {
             format: FORMAT,
             id,
@@ -65,6 +76,7 @@ impl Run {
             catalog,
             files,
             audit,
+            audit_file,
         });
         self.ask_each_store(view, &Request { manifest, ..request }).await.map(drop)
     }

@@ -68,13 +68,14 @@ fn claim(directory: &Path, id: &str) -> std::io::Result<bool> {
 
 impl Handle {
     pub async fn back_up(&self, request: Request) -> Result<Files> {
-        if let Some(manifest) = &request.manifest {
-            self.write_trail(request.directory.clone().into(), &manifest.audit).await?;
+        match &request.trail {
+            Some(span) => self.write_trail(request.directory.clone().into(), span).await,
+            None => self.chore(move |store| store.back_up(&request)).await,
         }
-        self.chore(move |store| store.back_up(&request)).await
     }
 
-    async fn write_trail(&self, directory: PathBuf, span: &Span) -> Result<()> {
+    /// The chain is not checked: a broken one must not keep the data from being backed up.
+    async fn write_trail(&self, directory: PathBuf, span: &Span) -> Result<Files> {
         let (failed, path) = (self.store.unusable(&directory), directory.join(TRAIL));
         let mut draft =
             self.chore(move |_| Ok(Draft::begin(&directory))).await?.map_err(&failed)?;
@@ -91,7 +92,8 @@ impl Handle {
                 .map_err(&failed)?;
             next = page.next;
         }
-        self.chore(move |_| Ok(draft.finish(&path))).await?.map_err(failed)
+        let sum = self.chore(move |_| Ok(draft.finish(&path).and_then(|()| files::sum(&path))));
+        Ok([(TRAIL.to_owned(), sum.await?.map_err(failed)?)].into())
     }
 }
 

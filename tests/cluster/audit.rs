@@ -111,6 +111,7 @@ async fn a_peer_records_what_it_was_made_to_do() {
     );
     let part = &find(&theirs, "EraseKeys", "accepted").await[0];
     assert!(part.actor.starts_with("peer ") && part.reason.contains("old"), "{part:?}");
+    assert_eq!(find(&theirs, "EraseKeys", "done").await[0].actor, part.actor);
 
     bucket.client.full_sync("west").await;
     eventually_eq!(find(&bucket.client, "FullSync", "done").await.len(), 1);
@@ -155,9 +156,9 @@ async fn a_changed_event_fails_the_chain_in_a_store_and_in_a_backup() {
     let file = cluster.dir().join("backup/audit.jsonl");
     let lines = std::fs::read_to_string(&file).unwrap();
     let (cut_short, _) = lines.trim_end().rsplit_once('\n').unwrap();
-    for (text, cause) in [(&*lines.replace("mistake", "mistaka"), "changed"), (cut_short, "end")] {
+    for text in [&*lines.replace("mistake", "mistaka"), cut_short] {
         std::fs::write(&file, text).unwrap();
-        cluster.ebb("backup verify backup").await.fails(2, cause);
+        cluster.ebb("backup verify backup").await.fails(2, "audit.jsonl");
     }
 
     // A restart makes the events of the log again, so this one comes from before the log.
@@ -176,6 +177,59 @@ async fn a_changed_event_fails_the_chain_in_a_store_and_in_a_backup() {
         .ebb("audit verify")
         .await
         .fails(5, &format!("event {} has been changed", event.sequence));
+
+    restored.ebb("backup create backup --wait").await.ok();
+    restored.ebb("backup verify backup").await.fails(5, "can be restored");
+    restored.ebb("backup restore backup --data-dir again").await.ok();
+}
+
+#[tokio::test]
+async fn a_restored_member_that_has_lost_the_trail_forms_no_cluster() {
+    let mut cluster = Cluster::of(1).start().await;
+    cluster.ebb("backup create backup --wait").await.ok();
+    let mut restored = Cluster::of(1).stopped();
+    let into = restored.dir().display().to_string();
+    cluster.ebb(&format!("backup restore backup --data-dir {into}")).await.ok();
+    cluster.kill_all();
+    restored[0].wipe("control");
+    restored[0].spawn();
+    eventually!(restored[0].log().contains("has lost the backup's audit trail"));
+    assert!(!restored[0].is_ready().await);
+}
+
+#[tokio::test]
+async fn a_denial_is_recorded_once_through_a_lost_quorum_and_not_by_a_wrong_clock() {
+    let mut cluster = Cluster::of(3).secured_by(&Authority::named("ca")).start().await;
+    let stranger = cluster[0].client_with(None).bucket("default", "b");
+    [1, 2].into_iter().for_each(|node| cluster[node].pause());
+    stranger.try_drop(|_| {}).await.unwrap_err();
+    // It takes as long to give up as the gateway's first attempt does.
+    let given_up = cluster.client().audit().list_events(v1::ListEventsRequest::default()).await;
+    assert_eq!(reason(given_up), "NO_LEADER");
+    [1, 2].into_iter().for_each(|node| cluster[node].resume());
+    eventually!(cluster.client().trail().await.is_ok());
+
+    cluster[0].set_clock("1000d");
+    eventually!(!cluster[0].is_ready().await);
+    stranger.try_erase(v1::ChangeMethod::Job, |_, _| {}).await.unwrap_err();
+    let client = cluster.client_at(1);
+    let has_erase = |events: Vec<Event>| events.iter().any(|event| event.kind == "erase");
+    eventually!(client.trail().await.is_ok_and(has_erase));
+    assert!(find(&client, "EraseKeys", "denied").await[0].at <= now());
+    assert_eq!(find(&client, "DropBucket", "denied").await.len(), 1);
+}
+
+#[tokio::test]
+async fn clocks_that_run_ahead_do_not_take_the_trail_at_once() {
+    let mut cluster = Cluster::of(1).start().await;
+    cluster.client().create("t", Props::default()).await;
+    cluster[0].set_clock("3000d");
+    let ahead = now().plus(std::time::Duration::from_secs(3000 * DAY.unsigned_abs() + 3));
+    cluster.client().await_agreed(ahead).await;
+    assert!(cluster[0].terminate().await.success());
+    cluster.start_all().await;
+    cluster.client().await_agreed(ahead.plus(std::time::Duration::from_secs(6))).await;
+    assert_eq!(find(&cluster.client(), "CreateType", "accepted").await.len(), 1);
 }
 
 #[tokio::test]

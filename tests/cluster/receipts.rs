@@ -56,6 +56,10 @@ async fn a_receipt_lists_every_holder_and_is_checked_with_no_cluster() {
     let again = east.grpcurl("Jobs/GetReceipt", json!({"job_id": job})).await.json();
     assert_eq!(again["document"], document.trim());
 
+    let part = format!("fold erase crm/orders --index email={EMAIL} --key-prefix none --purge");
+    let part = east.ebb(&format!("{part} --yes --wait --output json")).await.json();
+    let part = east.ebb(&format!("job receipt {}", part["job_id"].as_str().unwrap())).await.ok();
+
     let other_key = west.ebb("cluster signing-key").await.ok();
     east.kill_all();
     drop(west);
@@ -74,6 +78,7 @@ async fn a_receipt_lists_every_holder_and_is_checked_with_no_cluster() {
     }
     let (intact, edited) = (document.as_bytes(), document.replace("request 17", "request 18"));
     verify(intact, format!("{key} --index email=al@example.com")).await.fails(3, "another term");
+    verify(part.as_bytes(), format!("{key} --index email={EMAIL}")).await.fails(3, "only part");
     verify(edited.as_bytes(), key.clone()).await.fails(5, "has been changed");
     verify(intact, other_key.trim().to_owned()).await.fails(5, "not signed with this key");
     verify(&intact[..100], key).await.fails(2, "not a receipt");

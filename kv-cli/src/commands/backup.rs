@@ -10,7 +10,7 @@ use proto::v1;
 
 use super::jobs::Follow;
 use crate::client::Client;
-use crate::exit::bad_input;
+use crate::exit::{Failure, bad_input};
 use crate::output;
 use crate::verify::{Verified, events, verify};
 
@@ -21,7 +21,7 @@ pub enum Command {
     Create {
         /// A new or empty directory, as the storage nodes see it
         directory: PathBuf,
-        /// Kept in the job's record
+        /// Kept in the job's record and in the audit trail
         #[arg(long, default_value = "", hide_default_value = true)]
         reason: String,
         #[command(flatten)]
@@ -54,7 +54,7 @@ pub enum Command {
 }
 
 fn report(backup: &Path, name: Option<Name>) -> Result<()> {
-    let Verified { manifest, parts } = verify(backup, name.as_ref())?;
+    let Verified { manifest, parts, chain } = verify(backup, name.as_ref())?;
     if let Some(name) = name.filter(|name| !parts.contains_key(name)) {
         let nodes = manifest.ring.nodes().join(", ");
         return Err(bad_input(format!(
@@ -74,11 +74,13 @@ fn report(backup: &Path, name: Option<Name>) -> Result<()> {
         ("not here", Vec::from_iter(elsewhere.cloned()).join(", ")),
         ("checked", how.to_owned()),
         ("audit", output::count(manifest.audit.count(), "event")),
-    ])
+    ])?;
+    let broken = |error| format!("the backup can be restored, but when it was taken, {error}");
+    Ok(chain.map_err(|error| Failure::Refused(broken(error)))?)
 }
 
 fn restore(backup: &Path, data_dir: &Path, name: Option<Name>) -> Result<()> {
-    let Verified { manifest, parts } = verify(backup, name.as_ref())?;
+    let Verified { manifest, parts, chain } = verify(backup, name.as_ref())?;
     let mut nodes = manifest.ring.nodes().to_vec();
     nodes.sort();
     let members: Vec<_> = match name {
@@ -86,6 +88,9 @@ fn restore(backup: &Path, data_dir: &Path, name: Option<Name>) -> Result<()> {
         None => nodes.iter().map(|name| (name.clone(), data_dir.join(&**name))).collect(),
     };
     members.iter().try_for_each(|(_, into)| DataDir::check_is_new(into))?;
+    if let Err(error) = chain {
+        eprintln!("Note: {}; it is restored as it was.", output::plain(&error.message));
+    }
     for (name, into) in &members {
         let checkpoint = parts.get(name).map_or(&[][..], Vec::as_slice);
         DataDir::restore(into, name, checkpoint, &manifest, events(backup, &manifest)?)

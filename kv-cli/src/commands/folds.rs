@@ -15,7 +15,7 @@ pub struct JobFlags {
     /// At most this many keys a second
     #[arg(long, value_name = "KEYS")]
     rate_limit: Option<u32>,
-    /// Kept in the job's record
+    /// Kept in the job's record and in the audit trail
     #[arg(long, default_value = "", hide_default_value = true)]
     reason: String,
     #[command(flatten)]

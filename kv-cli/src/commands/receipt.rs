@@ -20,7 +20,7 @@ pub enum Command {
     /// Check a receipt's signature, and whether it is about a given term or key
     #[command(after_help = "Example:\n  \
         ebb receipt verify receipt.json --key \"$(cat cluster.pub)\" --index email=jo@example.com\n\n\
-        Exit codes: 2 no receipt, 3 about something else, 5 changed or signed with another key.")]
+        Exit codes: 2 no receipt, 3 about something else or only a part, 5 changed or signed with another key.")]
     Verify {
         /// From `ebb job receipt`
         file: PathBuf,
@@ -91,11 +91,16 @@ impl Command {
             let verdict = format!("{name} is valid, but its purge was given another term or key");
             return Err(Failure::NotFound(verdict).into());
         }
+        let is_narrower = receipt.filter.is_narrower_than(&asked);
         print(receipt)?;
-        if asked == Filter::default() {
-            Ok(())
-        } else {
-            output::line("\nIt is about what you named.")
+        match (asked == Filter::default(), is_narrower) {
+            (true, _) => Ok(()),
+            (false, false) => output::line("\nIt is about what you named."),
+            (false, true) => {
+                let verdict =
+                    "its purge had further limits, and covers only part of what you named";
+                Err(Failure::NotFound(format!("{name} is valid, but {verdict}")).into())
+            }
         }
     }
 }

@@ -44,6 +44,9 @@ pub struct Manifest {
     /// Format 1 had no audit trail.
     #[serde(default)]
     pub audit: Span,
+    /// Of [`TRAIL`], so that damage to a backup is not taken for a chain that was broken before.
+    #[serde(default)]
+    pub audit_file: Option<FileSum>,
 }
 
 fn checksum(json: &Value) -> Value {
@@ -78,10 +81,11 @@ impl Manifest {
     }
 }
 
-/// What a store is asked to add to a backup: its checkpoint or, when all have one, the manifest.
+/// What a store is asked to add to a backup: its checkpoint, unless the trail or the manifest is given.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub id: String,
     pub directory: String,
+    pub trail: Option<Span>,
     pub manifest: Option<Manifest>,
 }

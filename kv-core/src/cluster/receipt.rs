@@ -106,6 +106,19 @@ impl HashedFilter {
         .into_iter()
         .all(|(asked, given)| asked.is_none() || asked == given)
     }
+
+    /// Whether it has a limit that `asked` has not, and so may have left some of that.
+    pub fn is_narrower_than(&self, asked: &Filter) -> bool {
+        let unasked = [
+            self.index.is_some() && asked.index.is_none(),
+            self.key_prefix.is_some() && asked.key_prefix.is_none(),
+            self.start_key.is_some() && asked.start_key.is_none(),
+            self.end_key.is_some() && asked.end_key.is_none(),
+            self.modified_from.is_some() || self.modified_before.is_some(),
+            self.tree_size.is_some(),
+        ];
+        unasked.contains(&true)
+    }
 }
 
 impl Receipt {

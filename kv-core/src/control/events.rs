@@ -101,7 +101,7 @@ fn job_details(spec: &JobSpec, salt: String) -> Texts {
         ("rate_limit", spec.rate_limit.map(|rate| rate.to_string())),
         ("peer_id", spec.peer.clone()),
         ("directory", Some(spec.directory.clone()).filter(|path| !path.is_empty())),
-        ("started_by", Some(spec.started_by.clone()).filter(|by| spec.is_part && !by.is_empty())),
+        ("part_of", spec.request_id.clone().filter(|_| spec.is_part)),
     ])
 }
 

@@ -60,8 +60,8 @@ messages! {
     Plan => Plan { base, ring, leaving, evicted }
     FileSum => FileSum { bytes, xxh128 }
     Files => Files { by_name } as [by_name]
-    Manifest => Manifest { format, id, began, ring, catalog, files, audit }
-    Request => BackupRequest { id, directory, manifest }
+    Manifest => Manifest { format, id, began, ring, catalog, files, audit, audit_file }
+    Request => BackupRequest { id, directory, trail, manifest }
 }
 
 enums! {
