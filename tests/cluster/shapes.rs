@@ -267,6 +267,7 @@ async fn a_longer_ttl_reads_and_rewrites_nothing() {
         };
         let rest = || bucket.client.await_agreed(now().plus(Duration::from_secs(3)));
         // A new AAE store compacts once.
+        eventually!(work().await[1] > 0);
         rest().await;
         let (before, all) = (work().await, bucket.sibling(""));
         for days in 2..12 {
