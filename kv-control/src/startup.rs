@@ -17,7 +17,7 @@ use kv_cluster::Node;
 use kv_cluster::release::Company;
 use kv_core::cluster::member::Role;
 use kv_core::cluster::report::Report;
-use kv_core::control::IfRestored;
+use kv_core::control::{IfRestored, needs_another_voter};
 use kv_core::{Name, Reason, Result};
 use kv_store::{Disk, on_disk};
 use openraft::async_runtime::WatchReceiver;
@@ -169,8 +169,15 @@ impl Control {
                 metrics.running_state.clone().map_err(raft_failed)?;
                 let config = &metrics.membership_config;
                 let own_ids = config.nodes().filter(|(_, node)| node.addr == *self.node.name);
-                own_ids.map(|(id, _)| *id).eq([id])
-                    || self.node.view().topology.is_leaving(&self.node.name)
+                let view = self.node.view();
+                let members = view.topology.with_role(Role::Control).count();
+                // A learner that is about to vote is not yet what the quorum may rest on.
+                let is_placed = match &config.get_joint_config()[..] {
+                    [voters] => voters.contains(&id) || !needs_another_voter(members, voters.len()),
+                    _ => false,
+                };
+                (own_ids.map(|(id, _)| *id).eq([id]) && is_placed)
+                    || view.topology.is_leaving(&self.node.name)
             };
             if has_seat && self.node.report().awaits_seat {
                 self.node.edit_report(|report| report.awaits_seat = false);

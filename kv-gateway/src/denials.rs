@@ -43,9 +43,9 @@ fn over(filter: Option<v1::Filter>, reason: &str) -> Event {
 
 fn subject(call: &str, message: &[u8]) -> Option<Event> {
     macro_rules! by_request {
-        ($($($calls:literal)|+ as $request:ident: |$it:ident| $event:expr,)*) => {
+        ($($call:literal as $request:ident: |$it:ident| $event:expr,)*) => {
             match call {
-                $($($calls)|+ => v1::$request::decode(message).ok().map(|$it| $event),)*
+                $($call => v1::$request::decode(message).ok().map(|$it| $event),)*
                 _ => None,
             }
         };

@@ -87,7 +87,9 @@ impl Door {
             }
         };
         if let Err(error) = caller.check(need) {
-            if let Some(attempt) = &attempt {
+            if let Some(attempt) = &attempt
+                && let Ok(_room) = gateway.rooms.enter_denied()
+            {
                 attempt.read(attempt.watch(request.into_body())).await;
             }
             deny(attempt, &caller.name);

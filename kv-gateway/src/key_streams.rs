@@ -13,7 +13,7 @@ use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
 use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Output, Page, Position, Select};
-use kv_core::{Address, Object, Result, Stamp, View, ensure};
+use kv_core::{Address, Object, Reason, Result, Stamp, View, ensure};
 use kv_replicas::HasReplicas;
 use kv_replicas::coverage::Exclusions;
 use kv_replicas::trees::{ClusterTree, TreeSource};
@@ -21,6 +21,7 @@ use prost::Message;
 use proto::page::{self, Tokens};
 use proto::v1;
 use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Gateway;
 
@@ -84,10 +85,12 @@ where
     T: From<Keys>,
 {
     let step = move |cursor: Option<C>| {
-        let page = cursor.map(&next);
+        // In a task, since a page that waited for its reader would keep its turn at the store.
+        let page = cursor.map(|cursor| AbortOnDropHandle::new(tokio::spawn(next(cursor))));
         async move {
             let Some(page) = page else { return Ok(None) };
-            let (keys, cursor) = page.await?;
+            let (keys, cursor) =
+                page.await.map_err(|error| Reason::Internal.because(error.to_string()))??;
             Ok(Some((
                 Keys { next_page_token: tokens.issue(cursor.as_ref()), ..keys }.into(),
                 cursor,

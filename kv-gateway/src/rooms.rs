@@ -23,6 +23,8 @@ pub struct Rooms {
     /// Health and reflection, which need no token.
     open: Arc<Semaphore>,
     others: Arc<Semaphore>,
+    /// Denied calls, whose requests are read for the audit trail.
+    denied: Arc<Semaphore>,
 }
 
 impl Rooms {
@@ -34,11 +36,16 @@ impl Rooms {
             waits: Semaphore::new(OTHER_CALLS_MAX).into(),
             open: Semaphore::new(OTHER_CALLS_MAX).into(),
             others: Semaphore::new(OTHER_CALLS_MAX).into(),
+            denied: Semaphore::new(OTHER_CALLS_MAX).into(),
         }
     }
 
     pub fn are_folds_crowded(&self) -> bool {
         self.folds.available_permits() < FOLDS_MAX / 2
+    }
+
+    pub fn enter_denied(&self) -> Result<OwnedSemaphorePermit> {
+        self.denied.clone().try_acquire_owned().map_err(|_| overloaded())
     }
 
     pub fn enter(&self, service: &str, method: &str) -> Result<OwnedSemaphorePermit> {

@@ -99,10 +99,8 @@ async fn streams_that_nobody_reads_keep_out_no_job_and_give_their_room_up() {
             Ok(pages) => assert_eq!(pages.iter().flat_map(|page| &page.keys).count(), 100),
             failure => failures.push(reason(failure)),
         }
-        if !failures.is_empty() {
-            break;
-        }
     }
+    failures.dedup();
     assert_eq!(failures, ["DEADLINE_EXCEEDED"]);
 }
 

@@ -17,6 +17,11 @@ pub fn voter_count(members: usize, able: usize) -> usize {
     if members >= 3 && able == 2 { 2 } else { (able.clamp(1, VOTERS_MAX) - 1) | 1 }
 }
 
+/// Whether the next control member that is able to vote will be given a vote.
+pub fn needs_another_voter(members: usize, voters: usize) -> bool {
+    voter_count(members, voters + 1) > voters
+}
+
 impl View {
     /// Whether a member's Raft log of this length is an old copy. A view from before the log's end,
     /// such as the member's own snapshot, may name the id that this log has replaced.

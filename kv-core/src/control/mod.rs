@@ -15,6 +15,6 @@ pub use self::command::{
     Applied, Asked, CatalogChange, Command, Counted, Founding, IfRestored, Opening, Proposal,
     Steer, StoreVerdict, Tick,
 };
-pub use self::members::voter_count;
+pub use self::members::{needs_another_voter, voter_count};
 pub use self::state::State;
 pub use self::trail::{Swept, Trail};
