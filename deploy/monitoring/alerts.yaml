@@ -42,6 +42,14 @@ groups:
           summary: "Erasing expired data in {{ $labels.namespace }} is {{ $value | humanizeDuration }} late"
           runbook: docs/alerts.md#ebbexpiryoverdue
 
+      - alert: EbbErasureOverdue
+        expr: ebb_oldest_garbage_seconds > ebb_erase_within_seconds
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The files of {{ $labels.pod }} hold data that has been dead for {{ $value | humanizeDuration }}"
+          runbook: docs/alerts.md#ebberasureoverdue
+
       - alert: EbbJobsBlocked
         expr: max by (namespace) (ebb_jobs_blocked) > 0
         for: 30m

@@ -40,6 +40,7 @@ pub struct Aae {
     pub(crate) standing: watch::Sender<Standing>,
     /// A call is waiting for the follower.
     pub(crate) hurry: Notify,
+    pub(crate) scrubs: Arc<kv_scrub::Requests>,
 }
 
 impl Aae {

@@ -91,7 +91,7 @@ impl Command<Heads> for StartOver {
     type Reply = ();
 
     fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<()> {
-        heads.clear(batch);
+        heads.clear(batch)?;
         batch.set_meta("follower", &self.0);
         Ok(())
     }

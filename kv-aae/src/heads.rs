@@ -109,11 +109,16 @@ impl Heads {
         Ok(())
     }
 
-    pub fn clear(&mut self, batch: &mut Batch) {
-        batch.delete_range(BY_SEGMENT, &keys::everything());
-        batch.delete_range(BY_TIME, &keys::everything());
+    pub fn clear(&mut self, batch: &mut Batch) -> Result<()> {
+        for family in [BY_SEGMENT, BY_TIME] {
+            if self.db.first_key(&[family], &keys::everything())?.is_some() {
+                batch.delete_range(family, &keys::everything());
+                batch.suspect(family, &[]);
+            }
+        }
         self.wear.removed += u64::from(u32::MAX);
         (self.trees, self.unloaded) = (BTreeMap::new(), None);
+        Ok(())
     }
 }
 

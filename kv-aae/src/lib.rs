@@ -6,6 +6,7 @@ mod exchange;
 mod follower;
 mod heads;
 mod janitor;
+mod scrubbing;
 mod service;
 mod starting;
 

@@ -14,8 +14,8 @@ use kv_store::fold::{Scan, glance};
 use proto::Wire;
 use proto::internal::aae_server::AaeServer;
 use proto::internal::{
-    ClocksRequest, ClocksResponse, FoldRequest, FoldResponse, GlanceRequest, GlanceResponse,
-    HashesRequest, HashesResponse, ReadLogRequest, aae_server,
+    ClocksRequest, ClocksResponse, Done, FoldRequest, FoldResponse, GlanceRequest, GlanceResponse,
+    HashesRequest, HashesResponse, ReadLogRequest, ScrubRequest, aae_server,
 };
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -144,6 +144,12 @@ impl Aae {
         let page = self.scan(move |db| heads::clocks(db, &request)).await?;
         self.check_whole(standing).map(|()| page)
     }
+
+    async fn scrub(&self, request: ScrubRequest) -> Result<Done> {
+        self.node.view_from(request.view_version).await?;
+        self.caught_up(|standing| standing.has_exact_trees).await?;
+        self.scrubs.scrub(request.prefixes.into_iter().map(Vec::from)).await.map(|()| Done {})
+    }
 }
 
 struct Service(Arc<Aae>);
@@ -173,5 +179,9 @@ impl aae_server::Aae for Service {
         request: Request<ClocksRequest>,
     ) -> Result<Response<ClocksResponse>, Status> {
         self.0.respond(self.0.clocks(request.into_inner())).await
+    }
+
+    async fn scrub(&self, request: Request<ScrubRequest>) -> Result<Response<Done>, Status> {
+        self.0.respond(self.0.scrub(request.into_inner())).await
     }
 }

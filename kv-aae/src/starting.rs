@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kv_cluster::Node;
 use kv_core::cluster::member::Role;
 use kv_core::{Reason, Result};
+use kv_scrub::Scrubber;
 use kv_store::{Disk, Owner};
 
 use crate::aae::{Aae, Settings};
@@ -13,6 +14,7 @@ use crate::exchange::Exchanges;
 use crate::follower::Follower;
 use crate::heads::Heads;
 use crate::janitor::Janitor;
+use crate::scrubbing::Scrubbing;
 
 impl Aae {
     pub fn start(
@@ -38,13 +40,15 @@ impl Aae {
         path: &Path,
         settings: Settings,
     ) -> Result<Arc<Self>> {
-        let (heads, (standing, hurry)) = (Heads::open(disk, path)?, Default::default());
+        let (heads, (standing, hurry, scrubs)) = (Heads::open(disk, path)?, Default::default());
         let db = heads.db.clone();
         let owner = Owner::start(&db, heads)?;
-        let aae = Arc::new(Self { node: node.clone(), settings, db, owner, standing, hurry });
+        let aae =
+            Arc::new(Self { node: node.clone(), settings, db, owner, standing, hurry, scrubs });
         node.spawn_worker(Follower::open(aae.clone())?);
         node.spawn_worker(Exchanges::new(aae.clone()));
         node.spawn_worker(Janitor::new(aae.clone()));
+        node.spawn_worker(Scrubber::new(node, Scrubbing(aae.owner.clone()), &aae.scrubs));
         node.watch_store(Role::Aae, aae.owner.probe());
         Ok(aae)
     }

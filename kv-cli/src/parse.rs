@@ -14,7 +14,7 @@ use crate::import::dates::Dates;
 type Parsed<T> = Result<T, String>;
 
 /// `TYPE/BUCKET`, or `BUCKET` of the default type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Bucket {
     pub bucket_type: String,
     pub name: String,
@@ -37,7 +37,7 @@ impl std::str::FromStr for Bucket {
 pub struct Buckets {
     /// TYPE/BUCKET or BUCKET; with --all-buckets, a type
     #[arg(value_name = "BUCKET")]
-    name: String,
+    pub name: String,
     /// Every bucket of the type
     #[arg(long)]
     pub all_buckets: bool,

@@ -44,6 +44,13 @@ impl Node {
     }
 
     pub async fn start_job(&self, asked: Option<Asked>, spec: JobSpec) -> Result<JobId> {
+        // Proposing it again would put a finished purge's names back into the Raft log.
+        if spec.task.is_purge() && spec.request_id.is_some() {
+            let query = JobQuery { request_id: spec.request_id.clone(), ..JobQuery::default() };
+            if let Some(job) = self.find_jobs(&query).await?.pop() {
+                return job.repeated_by(&spec);
+            }
+        }
         match self.propose_as(asked, Command::StartJob(Box::new(spec))).await? {
             Applied::Job(id) => Ok(id),
             other => Err(Reason::Internal.because(format!("starting a job gave {other:?}"))),

@@ -7,6 +7,7 @@ mod clock;
 mod contact;
 mod control;
 mod fsync;
+mod garbage;
 mod gossip;
 mod links;
 mod members;

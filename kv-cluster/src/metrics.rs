@@ -58,6 +58,10 @@ metrics! {
     exchange_differences: Counter, "Keys that differed in this node's exchanges";
     aae_rebuilds: Counter, "Rebuilds that this AAE store has completed";
     janitor_compactions: Counter, "Compactions that the janitors have run";
+    scrubs: Counter, "Scrubs that this node's stores have completed";
+    scrubbed_bytes: Counter, "Size of the table files in which scrubs found garbage";
+    oldest_garbage_seconds: Seconds, "Age of the oldest dead data that this node's files may hold";
+    erase_within_seconds: Seconds, "The setting storage.erase_within";
     replicated: Counter, "Objects that this member has sent to peers";
     full_syncs: Counter, "Full-syncs that this member has completed";
     full_sync_repairs: Counter, "Objects that this member's full-syncs have changed at peers";

@@ -64,6 +64,7 @@ pub struct Node {
     pub network: Arc<dyn Network>,
     /// One of its stores has stalled, or come back.
     pub(crate) stalls: Notify,
+    pub(crate) garbage_since: Mutex<BTreeMap<&'static str, Stamp>>,
     default_max_clock_offset: Duration,
     view: watch::Sender<Arc<View>>,
     failure: Mutex<Option<Error>>,
@@ -89,6 +90,7 @@ impl Node {
             random,
             network,
             stalls: Notify::new(),
+            garbage_since: Mutex::default(),
             default_max_clock_offset: max_clock_offset,
             view: watch::Sender::default(),
             failure: Mutex::default(),
@@ -244,6 +246,9 @@ impl Node {
             .set(peers().map(|peer| self.backlog(&view, peer).bytes).sum::<u64>() as i64);
         self.metrics.settled_lag_seconds.set(lag(self.settled_everywhere(&view)).as_secs_f64());
         self.metrics.agreed_lag_seconds.set(lag(view.times.agreed).as_secs_f64());
+        let oldest = self.garbage_since.lock().values().copied().fold(now, Stamp::min);
+        self.metrics.oldest_garbage_seconds.set(now.since(oldest).as_secs_f64());
+        self.metrics.erase_within_seconds.set(self.deadline().0.as_secs_f64());
         let down = view.topology.members.keys().filter(|name| !self.contact(name).up);
         self.metrics.members_down.set(down.count() as i64);
         let blocked = view.jobs.values().filter(|job| !job.progress.blockers.is_empty());

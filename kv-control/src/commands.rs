@@ -49,10 +49,13 @@ pub enum Write {
     Purge(LogIdOf<Types>),
     /// Does nothing if a later one was stored meanwhile.
     Snapshot(Box<Stored>),
-    /// What a command has added to the audit trail, and the last event that it has removed.
-    Events {
+    /// What an entry or a snapshot has done besides changing the state.
+    Applied {
         events: Vec<Event>,
+        /// The last event that it has removed.
         trimmed: Option<u64>,
+        /// Whether it may have left keys or terms in the files that the state no longer needs.
+        leaves_names: bool,
     },
     /// Events from the leader.
     Stock(Vec<Event>),
@@ -66,7 +69,7 @@ impl Command<Snapshotted> for Write {
             Self::Vote(_) => Fsync::RaftVote.is_made(),
             Self::Append(_) => Fsync::RaftLog.is_made(),
             Self::Truncate(_) | Self::Snapshot(_) | Self::Stock(_) => true,
-            Self::Committed(_) | Self::Purge(_) | Self::Events { .. } => false,
+            Self::Committed(_) | Self::Purge(_) | Self::Applied { .. } => false,
         }
     }
 
@@ -79,12 +82,16 @@ impl Command<Snapshotted> for Write {
                     batch.put_json(LOG, &entry.log_id.index.to_be_bytes(), entry)
                 });
             }
-            Self::Truncate(kept) => batch.delete_range(LOG, &indexes(kept..)),
+            Self::Truncate(kept) => {
+                batch.delete_range(LOG, &indexes(kept..));
+                batch.suspect(LOG, &[]);
+            }
             Self::Purge(up_to) => {
                 batch.set_meta("purged", &up_to);
                 batch.delete_range(LOG, &indexes(..=up_to.index));
             }
-            Self::Events { events, trimmed } => {
+            Self::Applied { events, trimmed, leaves_names } => {
+                leaves_names.then(|| batch.suspect(LOG, &[]));
                 put_events(batch, &events);
                 trimmed.inspect(|last| batch.delete_range(AUDIT, &indexes(..=last)));
             }

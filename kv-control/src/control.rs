@@ -41,11 +41,13 @@ pub struct Control {
     pub(crate) spread: Mutex<(u64, Fence)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Running {
     pub id: u64,
     pub raft: Raft,
     pub machine: Machine,
     pub log: LogStore,
+    pub scrubs: Arc<kv_scrub::Requests>,
 }
 
 impl Running {

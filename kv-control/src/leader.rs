@@ -9,7 +9,7 @@ use kv_cluster::Worker;
 use kv_core::base::signing::SigningKey;
 use kv_core::cluster::clock_guard::{Verdict, agreed_time};
 use kv_core::cluster::member::Role;
-use kv_core::control::{Asked, Command, Founding, Proposal, Tick, voter_count};
+use kv_core::control::{Command, Founding, Proposal, Tick, voter_count};
 use kv_core::{Name, Reason, Result, View};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
@@ -57,7 +57,7 @@ impl Worker for Ticker {
         };
         let is_tick = matches!(command, Command::Tick(_));
         let asked = matches!(command, Command::Form(_) | Command::AdoptKey(_))
-            .then(|| Asked { by: String::new(), at: self.0.node.clock.unchecked() });
+            .then(|| self.0.node.asked_by(String::new()));
         let written =
             raft.client_write(Proposal { id: self.0.node.random.number(), command, asked }).await;
         match written.map_err(raft_failed)?.data {

@@ -7,6 +7,7 @@ mod log_store;
 mod machine;
 mod network;
 mod retention;
+mod scrubbing;
 mod service;
 mod spread;
 mod startup;

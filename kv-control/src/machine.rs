@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::OptionFuture;
 use futures::{Stream, TryStreamExt};
@@ -26,6 +27,8 @@ pub(crate) struct Machine {
     current: Arc<Mutex<Stored>>,
     /// The version of the state in the latest snapshot.
     snapshotted: u64,
+    /// Whether a scrub waits for a snapshot.
+    pub is_wanted: Arc<AtomicBool>,
     publish: Arc<dyn Fn(View) + Send + Sync>,
 }
 
@@ -48,11 +51,21 @@ impl Machine {
         let current: Stored = log.db.meta("snapshot")?.unwrap_or_default();
         publish(current.1.view.clone());
         let snapshotted = current.1.view.version;
-        Ok(Self { log, current: Arc::new(Mutex::new(current)), snapshotted, publish })
+        Ok(Self {
+            log,
+            current: Arc::new(Mutex::new(current)),
+            snapshotted,
+            is_wanted: Arc::default(),
+            publish,
+        })
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
         read(&self.current.lock().1)
+    }
+
+    pub fn last_applied(&self) -> Option<u64> {
+        self.current.lock().0.last_log_id.map(|id| id.index)
     }
 
     /// The entry's events are queued for the store before anyone can see its state.
@@ -63,9 +76,13 @@ impl Machine {
         let (meta, state) = &mut *self.current.lock();
         meta.last_log_id = Some(entry.log_id);
         let (mut events, start) = (Vec::new(), state.trail.span.start.sequence);
+        let mut leaves_names = false;
         let result = match entry.payload {
             EntryPayload::Normal(proposal) => {
-                state.apply_recording(entry.log_id.index, proposal, &mut events)
+                leaves_names = proposal.command.may_name_keys();
+                let applied = state.apply_recording(entry.log_id.index, proposal, &mut events);
+                leaves_names |= state.view.last_ending == Some(entry.log_id.index);
+                applied
             }
             EntryPayload::Membership(membership) => {
                 meta.last_membership = StoredMembership::new(meta.last_log_id, membership);
@@ -74,8 +91,8 @@ impl Machine {
             EntryPayload::Blank => Ok(Applied::Done),
         };
         let trimmed = Some(state.trail.span.start.sequence).filter(|now| *now != start);
-        let stored =
-            (!events.is_empty()).then(|| self.log.owner.ask(Write::Events { events, trimmed }));
+        let stored = (leaves_names || !events.is_empty())
+            .then(|| self.log.owner.ask(Write::Applied { events, trimmed, leaves_names }));
         (self.publish)(state.view.clone());
         (result, stored)
     }
@@ -126,7 +143,8 @@ impl RaftStateMachine<Types> for Machine {
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Self> {
         let state = &self.current.lock().1;
         let entries = state.view.version.saturating_sub(self.snapshotted);
-        if !force && !state.is_worth_a_snapshot(entries) {
+        let is_wanted = self.is_wanted.swap(false, Ordering::Relaxed);
+        if !force && !is_wanted && !state.is_worth_a_snapshot(entries) {
             return None;
         }
         self.snapshotted = state.view.version;
@@ -143,7 +161,7 @@ impl RaftStateMachine<Types> for Machine {
         state: State,
     ) -> io::Result<()> {
         let trimmed = Some(state.trail.span.start.sequence);
-        self.log.write(Write::Events { events: Vec::new(), trimmed }).await?;
+        self.log.write(Write::Applied { events: Vec::new(), trimmed, leaves_names: true }).await?;
         self.save((meta.clone(), state.clone())).await?;
         (self.publish)(state.view.clone());
         self.snapshotted = state.view.version;

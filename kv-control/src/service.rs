@@ -11,8 +11,8 @@ use openraft::async_runtime::WatchReceiver;
 use proto::internal::control_client::ControlClient;
 use proto::internal::control_request::Kind;
 use proto::internal::{
-    AppendRequest, AppendResponse, Ballot, ControlRequest, ControlResponse, SnapshotRequest,
-    StockRequest, VoteRequest, VoteResponse, control_server, raft_server,
+    AppendRequest, AppendResponse, Ballot, ControlRequest, ControlResponse, Done, ScrubRequest,
+    SnapshotRequest, StockRequest, VoteRequest, VoteResponse, control_server, raft_server,
 };
 use proto::v1::AuditLink;
 use proto::{Wire, respond, to_status};
@@ -113,6 +113,11 @@ impl Service {
 impl control_server::Control for Service {
     async fn ask(&self, request: Request<ControlRequest>) -> Reply<ControlResponse> {
         respond(self.answer(request.into_inner()).await)
+    }
+
+    async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {
+        let running = self.0.running().map_err(to_status)?;
+        respond(running.scrub(request.get_ref().view_version).await.map(|()| Done {}))
     }
 }
 

@@ -19,6 +19,7 @@ use kv_core::cluster::member::Role;
 use kv_core::cluster::report::Report;
 use kv_core::control::{IfRestored, needs_another_voter};
 use kv_core::{Name, Reason, Result};
+use kv_scrub::Scrubber;
 use kv_store::{Disk, on_disk};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
@@ -135,7 +136,10 @@ impl Control {
         let (id, network) = (log.raft_id, Network(self.node.clone(), log.clone()));
         let raft = Raft::new(id, Arc::new(raft_config()?), network, log.clone(), machine.clone());
         let raft = raft.await.map_err(raft_failed)?;
-        self.running.get_or_init(|| Running { id, raft: raft.clone(), machine, log: log.clone() });
+        let running =
+            Running { id, raft: raft.clone(), machine, log: log.clone(), scrubs: Arc::default() };
+        let running = self.running.get_or_init(|| running);
+        self.node.spawn_worker(Scrubber::new(&self.node, running.clone(), &running.scrubs));
         self.node.spawn_worker(Ticker(self.clone()));
         self.node.spawn_worker(crate::retention::Trimmer {
             control: self.clone(),

@@ -66,7 +66,9 @@ impl LogStore {
 
     pub async fn events(&self, span: Span, query: Query) -> Result<Page> {
         // Behind the writes of the commands that have been applied.
-        self.owner.ask(Write::Events { events: Vec::new(), trimmed: None }).await?;
+        self.owner
+            .ask(Write::Applied { events: Vec::new(), trimmed: None, leaves_names: false })
+            .await?;
         self.owner.read(move |db| read_page(db, span, &query)).await
     }
 

@@ -38,6 +38,7 @@ fn because(reason: &str) -> Event {
 }
 
 fn over(filter: Option<v1::Filter>, reason: &str) -> Event {
+    let filter = filter.filter(|it| !it.all_types);
     filter.map_or_else(|| because(reason), |it| about(&it.bucket_type, &it.bucket, reason))
 }
 

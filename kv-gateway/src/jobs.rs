@@ -64,9 +64,23 @@ impl Gateway {
         options: JobOptions,
         peer: Option<ClusterId>,
     ) -> Result<String> {
-        let asked = (task, filter.as_ref().map(Message::encode_to_vec), &peer);
-        let fingerprint = kv_core::records::encoding::subject(&asked);
-        let ((view, now), filter) = (self.node.serving()?, self.filter(filter)?);
+        let resolved = self.filter(filter.clone())?;
+        self.start_job_over(task, (filter, resolved), options, peer).await
+    }
+
+    /// Takes the filter as it was asked for, and resolved.
+    pub(crate) async fn start_job_over(
+        &self,
+        task: Task,
+        (asked, filter): (Option<v1::Filter>, Filter),
+        options: JobOptions,
+        peer: Option<ClusterId>,
+    ) -> Result<String> {
+        let asked = (task, asked.as_ref().map(Message::encode_to_vec), &peer);
+        // It would let a guess at a purge's term be tested, so it is kept only where it is needed.
+        let digest = |_| kv_core::records::encoding::subject(&asked);
+        let fingerprint = options.request_id.as_ref().map_or(0, digest);
+        let (view, now) = self.node.serving()?;
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
         self.start_job(JobSpec { fingerprint, peer, ..options.spec(task, filter, now)? }).await
     }
@@ -148,7 +162,7 @@ impl Gateway {
         let next_page_token =
             tokens.cut(&mut jobs, size, |(_, job)| job.encoded_len(), |(id, _)| *id);
         let is_visible = |job: &v1::Job| {
-            tokens::check_type(job.filter.as_ref().map(|filter| &*filter.bucket_type)).is_ok()
+            tokens::check_type(job.filter.as_ref().and_then(v1::Filter::only_type)).is_ok()
         };
         jobs.retain(|(_, job)| is_visible(job));
         Ok(v1::ListJobsResponse {

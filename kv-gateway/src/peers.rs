@@ -113,7 +113,7 @@ impl Gateway {
                     false => {
                         self.node
                             .replicas()
-                            .ask_peer(peer, &Call::Count(filter), Vec::new())
+                            .ask_peer(peer, &Call::Count(filter.into()), Vec::new())
                             .await?
                     }
                 };

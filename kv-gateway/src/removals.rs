@@ -10,7 +10,6 @@ use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::Select;
 use kv_core::{Name, Reason, Result, Stamp};
 use kv_replicas::HasReplicas;
-use proto::Wire;
 use proto::internal::IndexesRequest;
 use proto::v1::{self, ChangeMethod};
 
@@ -24,22 +23,32 @@ fn starts_job(change_method: i32) -> Result<bool> {
     Ok(ChangeMethod::try_from(change_method).map_err(unknown)? == ChangeMethod::Job)
 }
 
+fn check_named(asked: &Option<v1::Filter>) -> Result<()> {
+    let mut of_a_type = asked.iter().filter(|asked| !asked.all_types);
+    of_a_type.try_for_each(|asked| Scope::check_named(&asked.bucket_type, asked.all_buckets))
+}
+
 impl Gateway {
     /// The filter, and the other clusters that its job would reach.
-    fn removal(
-        &self,
-        filter: Option<v1::Filter>,
-        starts_job: bool,
-    ) -> Result<(Filter, Vec<String>)> {
-        filter
-            .iter()
-            .try_for_each(|asked| Scope::check_named(&asked.bucket_type, asked.all_buckets))?;
-        let (filter, view) = (self.filter(filter)?, self.node.view());
+    async fn removal(&self, mut filter: Filter, starts_job: bool) -> Result<(Filter, Vec<String>)> {
+        let view = self.node.view();
         filter.check_for_removal()?;
-        if starts_job {
-            view.check_writable(&filter.scope.bucket_type)?;
+        let mut read_only = BTreeSet::new();
+        for scope in filter.scopes().filter(|_| starts_job).collect::<Vec<_>>() {
+            let Err(refusal) = view.check_writable(&scope.bucket_type) else { continue };
+            // Of all types, one that only arrives here is left out, if nothing in it matches.
+            read_only.insert(scope.bucket_type.clone());
+            if filter.types.is_subset(&read_only)
+                || self.node.replicas().count(filter.within(scope), Select::Stored).await?.0 > 0
+            {
+                return Err(refusal);
+            }
         }
-        let reaches = view.topology.reach(&filter.scope.bucket_type);
+        if !read_only.is_empty() {
+            filter = filter.clone().across(&filter.types - &read_only);
+        }
+        let reaches = filter.bucket_types().flat_map(|name| view.topology.reach(name));
+        let reaches = BTreeSet::from_iter(reaches).into_iter().collect();
         Ok((filter, reaches))
     }
 
@@ -54,7 +63,8 @@ impl Gateway {
             "the term of the index {wanted} is empty; give it a value, or set allow_unknown_index"
         );
         let ask = async |name: &Name| {
-            let request = IndexesRequest { scope: filter.scope.to_wire(), wanted: wanted.clone() };
+            let prefixes = filter.scopes().map(|scope| scope.prefix().into()).collect();
+            let request = IndexesRequest { prefixes, wanted: wanted.clone() };
             let labels = self
                 .node
                 .replicas()
@@ -85,10 +95,10 @@ impl Gateway {
         } else {
             format!("it has {named}{more}")
         };
+        let scope = if filter.types.is_empty() { filter.scope.to_string() } else { "*/*".into() };
         Err(Reason::UnknownIndex.because(format!(
-            "nothing in {} carries the index {wanted}{unheard}; {known}. \
-             Correct the name, or set allow_unknown_index",
-            filter.scope
+            "nothing in {scope} carries the index {wanted}{unheard}; {known}. \
+             Correct the name, or set allow_unknown_index"
         )))
     }
 
@@ -99,7 +109,12 @@ impl Gateway {
         let v1::EraseKeysRequest { filter: asked, rate_limit, reason, purge, request_id, .. } =
             request;
         let starts_job = starts_job(request.change_method)?;
-        let (filter, reaches) = self.removal(asked.clone(), starts_job)?;
+        check_named(&asked)?;
+        crate::tokens::check_type(asked.as_ref().and_then(v1::Filter::only_type))?;
+        let (view, now) = self.node.serving()?;
+        let all_types = || view.catalog.types().map(|(name, _)| name.to_owned()).collect();
+        let filter = v1::Filter::resolve_for_erasing(asked.clone(), now, all_types)?;
+        let (filter, reaches) = self.removal(filter, starts_job).await?;
         let mut response = v1::EraseKeysResponse { reaches, ..Default::default() };
         if starts_job {
             if !request.allow_unknown_index {
@@ -107,7 +122,7 @@ impl Gateway {
             }
             let options = JobOptions { rate_limit, reason, request_id };
             response.job_id =
-                self.start_range_job(Task::Erase { purge }, asked, options, None).await?;
+                self.start_job_over(Task::Erase { purge }, (asked, filter), options, None).await?;
         } else {
             // A purge also takes what is hidden and still stored.
             let select = if purge {
@@ -128,7 +143,8 @@ impl Gateway {
         let v1::ReapTombsRequest { filter: asked, change_method, rate_limit, reason, request_id } =
             request;
         let starts_job = starts_job(change_method)?;
-        let (filter, reaches) = self.removal(asked.clone(), starts_job)?;
+        check_named(&asked)?;
+        let (filter, reaches) = self.removal(self.filter(asked.clone())?, starts_job).await?;
         let mut response = v1::ReapTombsResponse { reaches, ..Default::default() };
         if starts_job {
             let options = JobOptions { rate_limit, reason, request_id };

@@ -29,7 +29,7 @@ pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerRespon
     Ok(match Call::from_wire(call)? {
         Call::Standing => with(node.standing(&view)),
         Call::Catalog => (*view.catalog).to_wire(),
-        Call::Count(filter) => with(node.replicas().count(filter, Select::Live).await?.0),
+        Call::Count(filter) => with(node.replicas().count(*filter, Select::Live).await?.0),
         Call::Receive { addresses, types } => with(
             rules::change(
                 node,

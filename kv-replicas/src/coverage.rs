@@ -3,10 +3,11 @@
 //! A position holds on any replica, so when a node fails its partitions go on from the same
 //! place elsewhere. If some partition has no replica left, the fold fails.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
+use kv_core::base::limits;
 use kv_core::layout::ring::Partition;
 use kv_core::replication::debt::{Debts, check_heard};
 use kv_core::scans::filter::Filter;
@@ -20,6 +21,8 @@ use crate::replicas::Replicas;
 
 /// How long a fold waits for some primary of each partition to be given what it has missed.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
+/// The keys that a count remembers.
+const MET_MAX: usize = 1 << 20;
 
 /// The stores that one fold may not read: those that are behind, and those that have failed it.
 #[derive(Clone, Debug, Default)]
@@ -157,11 +160,23 @@ impl Replicas<'_> {
     /// How many objects match, and how many entries were examined.
     pub async fn count(self, filter: Filter, select: Select) -> Result<(u64, u64)> {
         let ((view, now), mut sum) = (self.node.serving()?, (0, 0));
-        let add = |page: Page| {
-            sum = (sum.0 + page.matched, sum.1 + page.examined);
+        // An object is met once for each listed term that it has.
+        let is_listed = !filter.more_terms.is_empty();
+        let output = if is_listed { Output::Heads(limits::PAGE_SIZE) } else { Output::Count };
+        let mut met = HashSet::new();
+        let mut add = |page: Page| {
+            if met.len() > MET_MAX {
+                met.clear();
+            }
+            let again =
+                page.heads.iter().filter(|(address, _)| !met.insert(address.placement_hash()));
+            sum = (sum.0 + page.matched - again.count() as u64, sum.1 + page.examined);
             true
         };
-        self.fold(&view, &Fold { filter, select, output: Output::Count, now }, add).await?;
+        for scope in filter.scopes() {
+            let (filter, select, output) = (filter.within(scope), select.clone(), output.clone());
+            self.fold(&view, &Fold { filter, select, output, now }, &mut add).await?;
+        }
         Ok(sum)
     }
 

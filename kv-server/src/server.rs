@@ -74,6 +74,7 @@ fn identity(settings: &Settings, cluster_port: &Listener) -> Result<Identity> {
         protocol: kv_core::cluster::member::PROTOCOL,
         raft_id: None,
         audit_retention: Some(settings.audit.retention),
+        erase_within: Some(settings.storage.erase_within),
         aae_of: roles
             .contains(&Role::Aae)
             .then(|| settings.aae.vnode.clone().unwrap_or_else(|| name.clone())),

@@ -72,6 +72,9 @@ impl Services {
                 .aae
                 .insert(Aae::start(node, disk, &dir.store("aae"), settings)?)
                 .add_services(routes);
+        } else {
+            // Nothing would erase the keys in it.
+            disk.remove_store(&dir.store("aae"))?;
         }
         if roles.contains(&Role::Sweeper) {
             routes = kv_sweeper::start(node, routes);

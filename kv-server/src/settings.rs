@@ -12,6 +12,7 @@ use kv_core::base::limits;
 use kv_core::cluster::member::Role;
 use kv_core::control::IfRestored;
 use kv_core::layout::ring::Ring;
+use kv_core::policy::erasure::Deadline;
 use serde::Deserialize;
 
 const DEFAULTS: &str = include_str!("defaults.toml");
@@ -124,6 +125,8 @@ pub struct StorageSettings {
     pub reserve: ByteSize,
     pub log_max: ByteSize,
     pub if_restored: IfRestored,
+    #[serde(with = "humantime_serde")]
+    pub erase_within: Duration,
 }
 
 #[derive(Debug, Deserialize)]
@@ -279,6 +282,10 @@ impl Settings {
         require(
             within(self.audit.retention, 10_000, limits::TTL_MAX),
             "audit.retention must be from 10s to 100 years",
+        )?;
+        require(
+            (Deadline::LEAST..=limits::TTL_MAX).contains(&self.storage.erase_within),
+            "storage.erase_within must be from 10s to 100 years",
         )?;
         require(!roles.is_empty(), "node.roles names no service to run")?;
         let stands_alone = roles.contains(&Role::Control) && roles.contains(&Role::Vnode);

@@ -24,6 +24,7 @@ pub enum Change<T> {
 pub struct Batch {
     /// Each names its places in `buffer`.
     changes: Vec<(Family, Change<Range<usize>>)>,
+    suspects: Vec<(Family, Range<usize>)>,
     buffer: Vec<u8>,
 }
 
@@ -49,10 +50,22 @@ impl Batch {
     }
 
     pub fn delete(&mut self, family: Family, key: &[u8]) {
-        let change = Change::Delete { key: self.keep(key) };
-        self.changes.push((family, change));
+        let key = self.keep(key);
+        self.suspects.push((family, key.clone()));
+        self.changes.push((family, Change::Delete { key }));
     }
 
+    /// Has the keys with this prefix scrubbed by the deadline. A delete does that by itself.
+    pub fn suspect(&mut self, family: Family, prefix: &[u8]) {
+        let prefix = self.keep(prefix);
+        self.suspects.push((family, prefix));
+    }
+
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = (Family, &[u8])> {
+        self.suspects.iter().map(|(family, place)| (*family, &self.buffer[place.clone()]))
+    }
+
+    /// The next scrub takes the range out of the files, but this alone brings none about.
     pub fn delete_range(&mut self, family: Family, range: &KeyRange) {
         let change =
             Change::DeleteRange { start: self.keep(&range.start), end: self.keep(&range.end) };

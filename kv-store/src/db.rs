@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::batch::Batch;
 use crate::disk::Disk;
-use crate::engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Thoroughness};
+use crate::engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Scrubbed, Thoroughness};
 
 /// A file that marks a store as corrupt, so that it is replaced at the next start.
 const CONDEMNED: &str = "CORRUPT";
@@ -21,6 +21,9 @@ pub struct Db {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     fault: OnceLock<Error>,
+    pub(crate) families: Vec<Family>,
+    /// Whether it was made as it opened.
+    pub(crate) was_blank: bool,
 }
 
 /// Lets a store that was marked as corrupt be opened all the same.
@@ -42,11 +45,18 @@ impl Db {
         let engine = disk.open(path, &specs, damage);
         let engine =
             engine.map_err(|error| error.and(&format!("it was opening {}", path.display())))?;
-        Ok(Self::over(engine, disk.clone(), path))
+        let db = Self::over(engine, disk.clone(), path);
+        let was_blank = db.first_key(&[META], &keys::everything())?.is_none();
+        Ok(Self { was_blank, families: specs.iter().map(|spec| spec.name).collect(), ..db })
     }
 
     pub(crate) fn over(engine: Box<dyn Engine>, disk: Arc<dyn Disk>, path: &Path) -> Self {
-        Self { engine, disk, path: path.to_owned(), fault: OnceLock::new() }
+        let (fault, families, was_blank) = Default::default();
+        Self { engine, disk, path: path.to_owned(), fault, families, was_blank }
+    }
+
+    pub fn families(&self) -> &[Family] {
+        &self.families
     }
 
     pub fn disk(&self) -> &dyn Disk {
@@ -185,8 +195,16 @@ impl Db {
         self.note_damage(self.engine.compact(family, range, thoroughness))
     }
 
-    pub fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()> {
-        self.note_damage(self.engine.scrub(ranges))
+    pub fn begin_scrub(&self) -> Result<()> {
+        self.note_damage(self.engine.begin_scrub())
+    }
+
+    pub fn scrub(&self, family: Family, ranges: &[KeyRange], from: &[u8]) -> Result<Scrubbed> {
+        self.note_damage(self.engine.scrub(family, ranges, from))
+    }
+
+    pub fn end_scrub(&self) -> Result<()> {
+        self.note_damage(self.engine.end_scrub())
     }
 
     pub fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {

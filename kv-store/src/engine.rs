@@ -55,6 +55,14 @@ pub enum Thoroughness {
     EveryFile,
 }
 
+/// One step of a scrub.
+#[derive(Debug, Default)]
+pub struct Scrubbed {
+    /// Roughly what the files took that it has rewritten.
+    pub bytes: u64,
+    pub next: Option<Vec<u8>>,
+}
+
 /// Every method blocks. Damage, an unreadable file included, is `Corrupt`. A read that fails for a
 /// passing cause is `Overloaded`.
 pub trait Engine: Send + Sync {
@@ -86,8 +94,15 @@ pub trait Engine: Send + Sync {
     /// Applies the family's filter to what has been flushed of a range.
     fn compact(&self, family: Family, range: &KeyRange, thoroughness: Thoroughness) -> Result<()>;
 
-    /// Returns when no file holds a value of these ranges that was overwritten before the call.
-    fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()>;
+    /// The first step of a scrub. After the last, no file holds an entry of the scrubbed ranges,
+    /// or of [`META`], that had been overwritten or deleted by now, or that the filter removes.
+    fn begin_scrub(&self) -> Result<()>;
+
+    /// Rewrites the next few files that have such an entry, and leaves the others. The ranges are in
+    /// order. The first call for a family, from no key, also takes every range that was deleted.
+    fn scrub(&self, family: Family, ranges: &[KeyRange], from: &[u8]) -> Result<Scrubbed>;
+
+    fn end_scrub(&self) -> Result<()>;
 
     /// Roughly what the flushed part of a range takes.
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64;

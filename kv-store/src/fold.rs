@@ -1,5 +1,7 @@
 //! Feeds a fold one page of heads, reading only the ranges in which something can match.
 
+use std::collections::BTreeSet;
+
 use kv_core::layout::keys::{self, KeyRange};
 use kv_core::layout::ring::Partition;
 use kv_core::policy::scope::Scope;
@@ -91,7 +93,7 @@ impl Scan<'_> {
         page: &mut Page,
     ) -> Result<Option<Vec<u8>>> {
         let rules = self.view.catalog.rules(&self.fold.filter.scope.bucket_type, Some(bucket))?;
-        let (mut stopped_at, ranges) = (None, self.ranges(prefix, rules));
+        let (mut stopped_at, ranges) = (None, self.ranges(bucket, prefix, rules)?);
         let Some(end) = ranges.last().map(|(last, _)| last.end.clone()) else { return Ok(None) };
         // Nothing is stored between the ranges so far and this key.
         let mut stored_from = from.to_vec();
@@ -99,6 +101,11 @@ impl Scan<'_> {
             let range = clipped(range, &stored_from);
             // A small bucket has nothing in most partitions, and one seek passes them all.
             if !range.is_empty() && range.end < end {
+                // A list has a range for each of its items, found or not.
+                page.examined += u64::from(self.fold.filter.listed() > 0);
+                if page.is_full(self.fold) {
+                    return Ok(Some(range.start));
+                }
                 let rest = range.start.clone()..end.clone();
                 let Some(first) = self.db.first_key(self.families, &rest)? else { break };
                 stored_from = first;
@@ -124,11 +131,12 @@ impl Scan<'_> {
     }
 
     /// The bucket's ranges in order, each with the offset of the user's key in its stored keys.
-    fn ranges(&self, prefix: &[u8], rules: &Rules) -> Vec<(KeyRange, usize)> {
+    fn ranges(&self, bucket: &str, prefix: &[u8], rules: &Rules) -> Result<Vec<(KeyRange, usize)>> {
         let filter = &self.fold.filter;
-        let user = filter.keys();
-        let partitions = self.partitions.iter();
-        match (self.position.order, &filter.index) {
+        let (user, partitions) = (filter.keys(), self.partitions.iter());
+        let at = |partition, key: &[u8]| keys::by_key(prefix, partition, key);
+        let key_at = prefix.len() + keys::OBJECT_INFIX;
+        Ok(match (self.position.order, &filter.index) {
             (Order::Time, _) => {
                 let times = self.fold.times(rules, self.view.times.agreed);
                 let at = |partition, time| keys::by_time(prefix, partition, time, "");
@@ -136,17 +144,28 @@ impl Scan<'_> {
                 partitions.map(|&p| (at(p, times.start)..at(p, times.end), key_at)).collect()
             }
             (Order::Index, Some(entry)) => {
-                let term =
-                    keys::with_term(&keys::index_prefix(prefix, &entry.name), &entry.term, "");
-                let at = |key: &[u8]| [&term, key].concat();
-                vec![(at(&user.start)..at(&user.end), term.len())]
+                let index = keys::index_prefix(prefix, &entry.name);
+                let of_term = |term| {
+                    let term = keys::with_term(&index, term, "");
+                    let at = |key: &[u8]| [&term, key].concat();
+                    (at(&user.start)..at(&user.end), term.len())
+                };
+                filter.terms().map(of_term).collect()
             }
-            _ => {
-                let at = |partition, key: &[u8]| keys::by_key(prefix, partition, key);
-                let key_at = prefix.len() + keys::OBJECT_INFIX;
+            _ if filter.listed_keys.is_empty() => {
                 partitions.map(|&p| (at(p, &user.start)..at(p, &user.end), key_at)).collect()
             }
-        }
+            _ => {
+                let mut stored = BTreeSet::new();
+                for key in &filter.listed_keys {
+                    let address = Address::new(&filter.scope.bucket_type, bucket, key)?;
+                    let partition = self.view.ring().partition(&address);
+                    let is_wanted = self.partitions.binary_search(&partition).is_ok();
+                    stored.extend(is_wanted.then(|| at(partition, key.as_bytes())));
+                }
+                stored.into_iter().map(|key| (key.clone()..keys::after(&key), key_at)).collect()
+            }
+        })
     }
 
     fn offer(

@@ -6,6 +6,7 @@ mod disk;
 mod engine;
 pub mod files;
 pub mod fold;
+mod litter;
 mod owner;
 mod page;
 mod pool;
@@ -14,7 +15,10 @@ mod rocks;
 pub use batch::{Batch, Change};
 pub use db::{Db, pardon};
 pub use disk::{Disk, Duty, Threads, Work};
-pub use engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Thoroughness, Visit};
+pub use engine::{
+    Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Scrubbed, Thoroughness, Visit,
+};
+pub use litter::{Litter, Places};
 pub use owner::{Command, Owner, Queue, State};
 pub use page::{Seen, clipped};
 pub use pool::{Pool, on_disk};

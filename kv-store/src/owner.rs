@@ -19,6 +19,7 @@ use tokio::sync::oneshot;
 use crate::batch::Batch;
 use crate::db::Db;
 use crate::disk::Duty;
+use crate::litter::Litter;
 use crate::pool::{Pool, abandoned};
 
 /// A queue that holds this much refuses more.
@@ -97,6 +98,8 @@ struct Inbox<S> {
 pub struct Owner<S> {
     db: Arc<Db>,
     inbox: Mutex<Inbox<S>>,
+    /// It hears of a batch before that is committed.
+    pub litter: Mutex<Litter>,
     commits: Pool,
     syncs: Pool,
     reads: Pool,
@@ -116,6 +119,7 @@ impl<S: State> Owner<S> {
         Ok(Arc::new(Self {
             db: db.clone(),
             inbox: Mutex::new(inbox),
+            litter: Mutex::new(Litter::load(db)?),
             commits: pool(Duty::Commit)?,
             syncs: pool(Duty::Sync)?,
             reads: pool(Duty::Read)?,
@@ -210,7 +214,10 @@ impl<S: State> Owner<S> {
     }
 
     fn carry_out(self: &Arc<Self>, ready: Ready, state: &mut S) {
-        let Ready { batch, mut once_committed, mut once_synced } = ready;
+        let Ready { mut batch, mut once_committed, mut once_synced } = ready;
+        if self.inbox.lock().broken.is_none() {
+            self.litter.lock().note(&mut batch);
+        }
         let committed = self.db.commit(&batch).map_err(|error| self.break_down(error));
         state.committed();
         if committed.is_err() {

@@ -15,13 +15,17 @@ use crate::turn::{Heads, Tally};
 
 impl Run {
     pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        self.send_each(view, heads, |address, head, now| {
-            let erased = head.erased_up_to(self.spec.start, now);
+        let start = self.spec.start;
+        let tally = self.send_each(view, heads, |address, head, now| {
+            let mut erased = head.erased_up_to(start, now.max(start));
+            erased.purged_at = erased.purged_at.max(self.spec.task.is_purge().then_some(start));
             kv_cluster::planted!("unconditional-erase",
                 let erased = Object { deleted_before: now, ..head.erased(now) });
             Write::new(address, Action::Delete(encode(&erased).into()))
-        })
-        .await
+        });
+        let tally = tally.await;
+        *self.reaps_until.lock() = self.node.clock.unchecked().max(start);
+        tally
     }
 
     pub async fn expire(&self, view: &View, heads: &Heads) -> Result<Tally> {

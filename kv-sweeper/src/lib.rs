@@ -11,6 +11,7 @@ mod reaper;
 mod round;
 mod run;
 mod schedule;
+mod scrubs;
 mod sight;
 mod transfer;
 mod turn;

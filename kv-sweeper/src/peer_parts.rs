@@ -1,15 +1,19 @@
-//! Carries a job to every cluster that its type's links lead to.
+//! Carries a job to every cluster that its types' links lead to.
 //!
 //! 1. Wait until all of them have the same rules for the type.
 //! 2. For an erase, wait until every write from before the job has reached wherever it is going.
-//! 3. Have each cluster run the same job on its own data, and wait for it.
+//! 3. Have each cluster run the same job on its own data, and wait for it. The parts of a purge
+//!    take turns, upstream first, since a reap stores tombstones downstream.
 //!
 //! Invariant: when the parts are done, no cluster holds or will be sent what the job removes.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Task};
-use kv_core::cluster::peer::Peer;
-use kv_core::cluster::peer_calls::Call;
+use kv_core::cluster::peer::{ClusterId, Peer};
+use kv_core::cluster::peer_calls::{Call, reached};
 use kv_core::{Error, Name, Reason, Result, Stamp};
 use kv_replicas::HasReplicas;
 use kv_replicas::peers::Group;
@@ -18,20 +22,30 @@ use tokio::time::Instant;
 use crate::run::{Run, wait_longer};
 
 impl Run {
-    pub fn has_peers(&self) -> bool {
-        let bucket_type = &self.spec.filter.scope.bucket_type;
-        !self.spec.is_part
-            && self.node.view().topology.peers.values().any(|peer| peer.sends(bucket_type))
+    fn sends_to(&self, peer: &Peer) -> bool {
+        self.spec.filter.bucket_types().any(|name| peer.sends(name))
     }
 
-    /// What the links of the job's type are known to wait for.
+    pub fn has_peers(&self) -> bool {
+        !self.spec.is_part && self.node.view().topology.peers.values().any(|it| self.sends_to(it))
+    }
+
+    /// The job's types that travel from here to each cluster.
+    fn types_by_cluster(&self, group: &Group) -> BTreeMap<ClusterId, BTreeSet<String>> {
+        let (view, mut types) = (self.node.view(), BTreeMap::<_, BTreeSet<_>>::new());
+        for name in self.spec.filter.bucket_types() {
+            for id in reached(view.topology.peers.values(), group, name) {
+                types.entry(id.clone()).or_default().insert(name.to_owned());
+            }
+        }
+        types
+    }
+
+    /// What the links of the job's types are known to wait for.
     pub fn peer_blockers(&self) -> Vec<Blocker> {
         let view = self.node.view();
-        let peers = view
-            .topology
-            .peers
-            .values()
-            .filter(|peer| peer.shares(&self.spec.filter.scope.bucket_type));
+        let shares = |peer: &&Peer| self.spec.filter.bucket_types().any(|name| peer.shares(name));
+        let peers = view.topology.peers.values().filter(shares);
         peers.flat_map(|peer| self.node.peer_blockers(&view, peer)).collect()
     }
 
@@ -41,8 +55,7 @@ impl Run {
         loop {
             let view = self.node.view();
             let mut blockers = self.peer_blockers();
-            let bucket_type = &self.spec.filter.scope.bucket_type;
-            match self.node.replicas().survey(&view, |peer| peer.sends(bucket_type)).await {
+            match self.node.replicas().survey(&view, |peer| self.sends_to(peer)).await {
                 Ok(group) if is_ready(&group) => {
                     self.block(Vec::new());
                     return group;
@@ -73,11 +86,14 @@ impl Run {
 
     /// Steps 1 and 2.
     pub async fn align_peers(&self) {
-        let (node, bucket_type) = (&self.node, &self.spec.filter.scope.bucket_type);
+        let node = &self.node;
         let ours = || node.standing(&node.view());
         let same_rules = |group: &Group| {
-            let digest = ours().digests.get(bucket_type).copied();
-            group.iter().all(|(_, theirs)| theirs.digests.get(bucket_type).copied() == digest)
+            let (digests, types) = (ours().digests, self.types_by_cluster(group));
+            group.iter().all(|(peer, theirs)| {
+                let mut types = types.get(&peer.id).into_iter().flatten();
+                types.all(|name| theirs.digests.get(name) == digests.get(name))
+            })
         };
         let hops = self.await_group(same_rules).await.len();
         if !matches!(self.spec.task, Task::Erase { .. }) {
@@ -98,8 +114,19 @@ impl Run {
         let began = Instant::now();
         loop {
             let (mut blockers, mut is_done) = (Vec::new(), true);
-            for (peer, _) in self.await_group(|_| true).await {
-                let part = match self.part_at(&peer).await {
+            let group = self.await_group(|_| true).await;
+            let (mut types, mut peers) = (self.types_by_cluster(&group), Vec::from_iter(&group));
+            peers.sort_by_cached_key(|(peer, theirs)| {
+                let beyond =
+                    |name| reached([peer].into_iter().chain(&theirs.peers), &group, name).len();
+                Reverse(self.spec.filter.bucket_types().map(beyond).sum::<usize>())
+            });
+            for (peer, _) in peers {
+                let Some(types) = types.remove(&peer.id) else { continue };
+                if self.spec.task.is_purge() && !is_done {
+                    break;
+                }
+                let part = match self.part_at(peer, types).await {
                     Ok(part) => part,
                     Err(error) => {
                         blockers.push(self.failure_blocker(&peer.name, &error));
@@ -137,7 +164,7 @@ impl Run {
     }
 
     /// Starts the part, which its `request_id` makes harmless to repeat, and gives it as it stands.
-    async fn part_at(&self, peer: &Peer) -> Result<Job> {
+    async fn part_at(&self, peer: &Peer, types: BTreeSet<String>) -> Result<Job> {
         let node = &self.node;
         let known = self.parts.lock().get(&peer.id).copied();
         let id = match known {
@@ -148,7 +175,10 @@ impl Run {
                     self.id,
                     node.cluster_id().unwrap_or_default()
                 ));
-                let spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
+                let mut spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
+                if spec.bucket_type().is_none() {
+                    spec.filter = spec.filter.across(types);
+                }
                 node.replicas().ask_peer(peer, &Call::StartJob(Box::new(spec)), Vec::new()).await?
             }
         };

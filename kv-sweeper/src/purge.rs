@@ -1,70 +1,103 @@
 //! The end of a purge, after its erase.
 //!
-//! 1. Have each store rewrite its files.
-//! 2. Run the filter again, at every primary. If that finds anything, start over from step 1.
-//! 3. Count the matching objects that were written since the purge began.
+//! 1. Reap its tombstones, and any older ones of the keys that it was given.
+//! 2. Have each vnode and AAE store scrubbed.
+//! 3. Erase and reap again, at every primary. If that finds anything, start over from step 2.
+//! 4. Count the matching objects that were written since the purge began.
+//! 5. Seal the job, which hashes its filter, and have each control store scrubbed.
 //!
-//! Invariant: a receipt is given only after a whole round that found nothing to erase.
+//! Invariant: a receipt is given only after a whole round that found nothing to remove.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use kv_core::Result;
+use kv_core::cluster::job::{JobState, Task};
+use kv_core::cluster::member::Role;
 use kv_core::scans::fold::Select;
+use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
 
 use crate::run::{Run, SAVE_INTERVAL};
 
+/// A sweep has dealt with a page of tombstones long before this.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(10);
+
 impl Run {
+    /// Step 1.
+    pub async fn reap_own(&self) -> Result<()> {
+        self.cover_again(Task::Reap).await?;
+        // A sweep that has read one of them stores it again, before it too removes it.
+        let version = self.node.view().version;
+        let has_no_sweep = |view: &View| {
+            let mut earlier = view.jobs.range(..=version).map(|(_, job)| job);
+            !earlier.any(|job| job.spec.task == Task::SweepTombstones)
+        };
+        tokio::time::timeout(SWEEP_PATIENCE, self.node.view_where(has_no_sweep)).await.ok();
+        Ok(())
+    }
+
     pub async fn certify(&self) -> Result<()> {
+        self.reap_own().await?;
         loop {
-            self.scrub().await;
-            // A sweeper that takes over cannot know what this round had found, so it scrubs again.
-            let clean = self.withhold_receipt();
+            self.scrub_members(&[Role::Vnode, Role::Aae]).await;
             self.found.store(0, Ordering::Relaxed);
-            self.cover().await?;
+            self.cover_again(self.spec.task).await?;
+            self.reap_own().await?;
             if self.found.load(Ordering::Relaxed) == 0 {
-                self.progress.lock().clean.extend(clean);
                 break;
             }
         }
-        loop {
-            match self
-                .node
-                .replicas()
-                .count(self.spec.filter.clone(), Select::WrittenAfter(self.spec.start))
-                .await
-            {
-                Ok((count, _)) => {
-                    self.progress.lock().written_since = count;
-                    return Ok(());
-                }
+        let (filter, select) = (&self.spec.filter, Select::WrittenAfter(self.spec.start));
+        let written_since = loop {
+            match self.node.replicas().count(filter.clone(), select.clone()).await {
+                Ok((count, _)) => break count,
                 Err(error) => self.block(vec![self.failure_blocker(&self.node.name, &error)]),
             }
             tokio::time::sleep(SAVE_INTERVAL).await;
+        };
+        {
+            let progress = &mut *self.progress.lock();
+            (progress.written_since, progress.is_sealed) = (written_since, true);
         }
+        self.forget_names().await;
+        Ok(())
     }
 
-    /// Takes this cluster's lines out of the receipt, and asks for another round.
-    fn withhold_receipt(&self) -> Vec<(kv_core::Name, kv_core::Stamp)> {
-        let (view, progress) = (self.node.view(), &mut *self.progress.lock());
-        progress.covered = false;
-        progress.clean.extract_if(.., |name, _| view.topology.is_storage_node(name)).collect()
-    }
-
-    async fn scrub(&self) {
-        loop {
-            let view = self.node.view();
-            let mut dirty: Vec<_> = view.topology.storage_nodes().cloned().collect();
-            dirty.retain(|name| !self.progress.lock().clean.contains_key(name));
-            let mut blockers = Vec::new();
-            // One at a time, so that the other replicas serve at full speed.
-            for name in &dirty {
-                blockers.extend(self.scrub_store(name, Some(&self.spec.filter.scope), &view).await);
+    /// Step 5. A sweeper that takes a sealed job over has no filter left to do the others with.
+    pub async fn forget_names(&self) {
+        self.block(Vec::new());
+        while self.node.view().jobs.get(&self.id).is_none_or(|job| job.salt.is_none()) {
+            if let Err(error) = self.save(JobState::Running).await {
+                tracing::debug!(job = self.id, %error, "cannot seal a purge");
+                tokio::time::sleep(SAVE_INTERVAL).await;
             }
-            if blockers.is_empty() {
-                return;
+        }
+        self.scrub_members(&[Role::Control]).await;
+    }
+
+    async fn scrub_members(&self, roles: &[Role]) {
+        let mut clean = Vec::<Name>::new();
+        loop {
+            let (view, mut blockers) = (self.node.view(), Vec::new());
+            let prefixes = Vec::from_iter(self.spec.filter.scopes().map(|scope| scope.prefix()));
+            // One at a time, so that the other replicas serve at full speed.
+            for (name, member) in &view.topology.members {
+                let has = |role: &&Role| match role {
+                    Role::Vnode => view.topology.is_storage_node(name),
+                    _ => member.roles.contains(role),
+                };
+                let stores = Vec::from_iter(roles.iter().filter(has).copied());
+                if !stores.is_empty() && !clean.contains(name) {
+                    match self.scrub_stores(name, &stores, &prefixes, &view).await {
+                        Some(blocker) => blockers.push(blocker),
+                        None => clean.push(name.clone()),
+                    }
+                }
             }
             self.block(blockers);
+            if self.progress.lock().blockers.is_empty() {
+                return;
+            }
             tokio::time::sleep(SAVE_INTERVAL).await;
         }
     }

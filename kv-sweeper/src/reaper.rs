@@ -72,7 +72,7 @@ impl Run {
         mut places: Vec<usize>,
         tally: &mut Tally,
     ) -> Named<()> {
-        let (node, bucket_type) = (&self.node, &self.spec.filter.scope.bucket_type);
+        let (node, bucket_type) = (&self.node, heads[places[0]].0.bucket_type());
         let here = |error| (node.name.clone(), error);
         if let Some(job) = view.job_that_stops_reaping() {
             return Err(here(

@@ -14,7 +14,7 @@ use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
 use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Output, Position, Select};
-use kv_core::{Error, Name, Reason, Result, View};
+use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
 
 use crate::run::Run;
@@ -29,20 +29,23 @@ const MET_MAX: usize = 16_384;
 
 impl Run {
     /// Returns whether the round left nothing out. It cannot have, unless `may_be_last`.
-    pub async fn round(&self, may_be_last: bool) -> Result<bool> {
+    pub async fn round(&self, task: Task, may_be_last: bool) -> Result<bool> {
         let view = self.node.view();
-        let scope = &self.spec.filter.scope;
-        let parts = view.catalog.parts(scope)?;
-        let replicas = view.ring().replicas(view.catalog.bucket_type(&scope.bucket_type)?.n_val());
-        // What is sent to a peer is read from all primaries anyway, and is still there afterwards.
-        let ranks = if self.spec.task == Task::Replicate { 1 } else { replicas };
-        let layout = encoding::subject(&(view.topology.changed_at, &parts));
+        let parts = self.spec.filter.scopes().map(|scope| view.catalog.parts(&scope));
+        let parts = parts.collect::<Result<Vec<_>>>()?.concat();
+        let layout = encoding::subject(&(view.topology.changed_at, task, &parts));
         let resumed = self.progress.lock().cursor.take().filter(|cursor| cursor.layout == layout);
         let mut cursor = resumed.unwrap_or(Cursor { layout, ..Cursor::default() });
         cursor.partial |= !may_be_last;
         self.progress.lock().cursor = Some(cursor.clone());
 
-        for (part, fold) in self.folds(&view, &parts).into_iter().enumerate().skip(cursor.part) {
+        let selections = self.selections(task);
+        let scans = selections.iter().flat_map(|it| parts.iter().map(move |scope| (it, scope)));
+        for (part, (selection, scope)) in Vec::from_iter(scans.enumerate().skip(cursor.part)) {
+            let (fold, rules) = (self.fold(&view, selection, scope), view.catalog.rules_in(scope)?);
+            // What is sent to a peer is read from all primaries anyway, and is still there afterwards.
+            let ranks =
+                if task == Task::Replicate { 1 } else { view.ring().replicas(rules.props.n_val) };
             for rank in (if part == cursor.part { cursor.rank } else { 0 })..ranks {
                 self.edit_cursor(|cursor| {
                     if (cursor.part, cursor.rank) != (part, rank) {
@@ -63,30 +66,42 @@ impl Run {
         Ok(progress.cursor.take().is_some_and(|cursor| !cursor.partial) && undisturbed)
     }
 
-    /// What a round scans for, in order: each selection over each part of the scope.
-    fn folds(&self, view: &View, parts: &[Scope]) -> Vec<Fold> {
-        let (spec, mut filter) = (&self.spec, self.spec.filter.clone());
-        let (selects, page_keys) = match spec.task {
-            Task::Erase { purge } => {
-                (vec![Select::Erasable { start: spec.start, hidden_too: purge }], PAGE_KEYS)
+    /// What a round scans each part of the scope for, in order.
+    fn selections(&self, task: Task) -> Vec<(Filter, Select)> {
+        let (start, filter) = (self.spec.start, self.spec.filter.clone());
+        let older = Filter {
+            modified_before: Some(filter.times().end.min(start.next())),
+            ..filter.clone()
+        };
+        let only = |select| vec![(filter.clone(), select)];
+        match task {
+            Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge }),
+            Task::Repair => only(Select::Stored),
+            Task::Transfer | Task::Backup => Vec::new(),
+            Task::Replicate => [only(Select::Stored), only(Select::Tombstones)].concat(),
+            Task::SweepExpired => only(Select::Expired { cuts: false }),
+            Task::Apply { .. } | Task::Drop => only(Select::Expired { cuts: true }),
+            Task::Reap if self.spec.task.is_purge() => {
+                // A tombstone has no terms, and the date of its erasure.
+                let own = Filter { modified_from: Some(start), ..Filter::default() };
+                let given = filter.index.is_none().then_some((older, Select::Tombstones));
+                given.into_iter().chain([(own, Select::PurgedSince(start))]).collect()
             }
-            Task::Repair => (vec![Select::Stored], PAGE_KEYS),
-            Task::Transfer | Task::Backup => (Vec::new(), PAGE_KEYS),
-            Task::Replicate => (vec![Select::Stored, Select::Tombstones], PAGE_KEYS),
-            Task::SweepExpired => (vec![Select::Expired { cuts: false }], PAGE_KEYS),
-            Task::Apply { .. } | Task::Drop => (vec![Select::Expired { cuts: true }], PAGE_KEYS),
             Task::Reap | Task::SweepTombstones => {
-                filter.modified_before = Some(filter.times().end.min(spec.start.next()));
-                let settled = self.node.settled_with_peers(view, &filter.scope.bucket_type);
-                (vec![Select::Reapable { settled }], REAP_PAGE_KEYS)
+                vec![(older, Select::Reapable { settled: Stamp::MIN })]
             }
-        };
-        let (output, now) = (Output::Heads(self.pace.page_keys(page_keys)), spec.start);
-        let fold = |select: &Select, part: &Scope| {
-            let filter = Filter { scope: part.clone(), ..filter.clone() };
-            Fold { filter, select: select.clone(), output: output.clone(), now }
-        };
-        selects.iter().flat_map(|select| parts.iter().map(move |part| fold(select, part))).collect()
+        }
+    }
+
+    fn fold(&self, view: &View, (filter, select): &(Filter, Select), scope: &Scope) -> Fold {
+        let mut select = select.clone();
+        if let Select::Reapable { settled } = &mut select {
+            *settled = self.node.settled_with_peers(view, &scope.bucket_type);
+        }
+        let reaps = select.is_of_tombstones() && self.spec.task != Task::Replicate;
+        let page_keys = self.pace.page_keys(if reaps { REAP_PAGE_KEYS } else { PAGE_KEYS });
+        let (filter, now) = (filter.within(scope.clone()), self.spec.start);
+        Fold { filter, select, output: Output::Heads(page_keys), now }
     }
 
     /// Where a node's scan goes on: `None` if it has not begun, and `Some(None)` if it has ended.
@@ -143,7 +158,7 @@ impl Run {
                 let next = page.next.as_ref()?;
                 Some(self.node.replicas().fold_page(name, fold, partitions, Some(next)).await)
             };
-            let (ahead, worked) = join(ahead, self.work_on(&page, rank)).await;
+            let (ahead, worked) = join(ahead, self.work_on(&fold.select, &page, rank)).await;
             worked?;
             self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), page.next.clone())));
             let Some(next) = ahead else { return Ok(()) };

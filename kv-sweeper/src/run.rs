@@ -3,7 +3,7 @@
 //! 1. Go round every primary that can be reached.
 //! 2. If that left anything out, wait, blocked by name, and go round again.
 //! 3. Have the clusters that its links lead to do their parts.
-//! 4. For a purge, have each store rewrite its files; for a change, see that each member has it.
+//! 4. For a purge, reap and have each store scrubbed; for a change, see that each member has it.
 //!
 //! Progress is saved once a second. Invariant: every step can be repeated, so a job may go on
 //! from any saved point; and it is done only after a round that left nothing out.
@@ -19,14 +19,9 @@ use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Progress, Task};
 use kv_core::cluster::peer::ClusterId;
 use kv_core::control::Command;
-use kv_core::policy::scope::Scope;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
-use kv_rpc::unlimited;
 use parking_lot::Mutex;
-use proto::Wire;
-use proto::internal::ScrubRequest;
-use proto::internal::vnode_client::VnodeClient;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
@@ -52,8 +47,10 @@ pub struct Run {
     pub failures: Mutex<Vec<(Name, Error)>>,
     /// The job's part in each peer cluster.
     pub parts: Mutex<BTreeMap<ClusterId, JobId>>,
-    /// The keys that its scans have turned up, on any replica.
+    /// The keys that its scans have turned up, on any replica, and the tombstones that it has reaped.
     pub found: AtomicUsize,
+    /// No tombstone that it is to reap was written after this.
+    pub reaps_until: Mutex<Stamp>,
     lease: u64,
     outlook: watch::Receiver<Outlook>,
 }
@@ -74,6 +71,7 @@ impl Run {
             failures: Mutex::default(),
             parts: Mutex::default(),
             found: AtomicUsize::new(0),
+            reaps_until: Mutex::new(job.spec.start),
             lease: job.lease,
             outlook,
         }
@@ -144,15 +142,22 @@ impl Run {
         match task {
             Task::Transfer => return self.transfer().await,
             Task::Backup => return self.back_up().await,
-            _ if task.is_sweep() => return self.round(false).await.map(drop),
+            _ if task.is_sweep() => return self.round(task, false).await.map(drop),
+            _ if self.progress.lock().is_sealed => {
+                self.forget_names().await;
+                return Ok(());
+            }
             _ => {}
         }
-        self.cover().await?;
+        self.cover(task).await?;
         if self.has_peers() && !matches!(task, Task::Repair | Task::Replicate) {
             self.align_peers().await;
             // Meanwhile the peers may have sent older writes, or cuts of their own.
-            self.progress.lock().covered = false;
-            self.cover().await?;
+            self.cover_again(task).await?;
+            if task.is_purge() {
+                // A reap stores its tombstones at the peers, so it must not follow their scrubs.
+                self.reap_own().await?;
+            }
             self.run_parts().await?;
         }
         match task {
@@ -165,9 +170,14 @@ impl Run {
         Ok(())
     }
 
-    /// Goes round until a round leaves nothing out.
-    pub async fn cover(&self) -> Result<()> {
-        match self.spec.task {
+    pub async fn cover_again(&self, task: Task) -> Result<()> {
+        self.progress.lock().covered = false;
+        self.cover(task).await
+    }
+
+    /// Goes round until a round leaves nothing out. The task is the job's, but for a purge's reap.
+    async fn cover(&self, task: Task) -> Result<()> {
+        match task {
             Task::Drop | Task::Apply { sweep: false } => return Ok(()),
             // What the change expired is dead by agreement only when the agreed time is here.
             Task::Apply { sweep: true } => {
@@ -180,31 +190,34 @@ impl Run {
                 .peer
                 .as_ref()
                 .map_or(Ok(()), |peer| self.node.view().topology.peer(peer).map(drop))?;
-            let mut obstacles = self.obstacles().await;
-            while self.spec.task == Task::Reap && obstacles.is_empty() && !self.is_settled() {
+            let mut obstacles = self.obstacles(task).await;
+            while task == Task::Reap && obstacles.is_empty() && !self.is_settled() {
                 self.block(Vec::new());
                 tokio::time::sleep(POLL).await;
-                obstacles = self.obstacles().await;
+                obstacles = self.obstacles(task).await;
             }
             self.block(Vec::new());
-            if self.round(obstacles.is_empty()).await? {
+            if self.round(task, obstacles.is_empty()).await? {
                 self.progress.lock().covered = true;
                 break;
             }
-            self.await_change(obstacles).await;
+            self.await_change(task, obstacles).await;
         }
         Ok(())
     }
 
     fn is_settled(&self) -> bool {
-        self.node.settled_with_peers(&self.node.view(), &self.spec.filter.scope.bucket_type)
-            > self.spec.start
+        let (view, until) = (self.node.view(), *self.reaps_until.lock());
+        self.spec
+            .filter
+            .bucket_types()
+            .all(|name| self.node.settled_with_peers(&view, name) > until)
     }
 
     /// What would keep a round that starts now from being the last.
-    async fn obstacles(&self) -> Vec<Blocker> {
+    async fn obstacles(&self, task: Task) -> Vec<Blocker> {
         let view = self.node.view();
-        if self.spec.task == Task::Reap {
+        if task == Task::Reap {
             if self.is_settled() && view.job_that_stops_reaping().is_none() {
                 return self.node.store_blockers(&view);
             }
@@ -241,11 +254,11 @@ impl Run {
     }
 
     /// Waits until one of the obstacles that a round began with has gone.
-    async fn await_change(&self, before: Vec<Blocker>) {
+    async fn await_change(&self, task: Task, before: Vec<Blocker>) {
         let failures = std::mem::take(&mut *self.failures.lock());
         let began = Instant::now();
         loop {
-            let (seen, now) = (Outlook::of(&self.node), self.obstacles().await);
+            let (seen, now) = (Outlook::of(&self.node), self.obstacles(task).await);
             if now.is_empty() {
                 self.block(
                     failures
@@ -307,23 +320,5 @@ impl Run {
             self.node.member_blocker(name).unwrap_or_else(behind)
         };
         view.topology.members.keys().filter(lacks_change).map(blocker).collect()
-    }
-
-    pub async fn scrub_store(
-        &self,
-        name: &Name,
-        scope: Option<&Scope>,
-        view: &View,
-    ) -> Option<Blocker> {
-        let scope = ScrubRequest { scope: scope.map(Wire::to_wire) };
-        let scrub = |link| async move { unlimited!(VnodeClient::new(link)).scrub(scope).await };
-        if let Err(error) = self.node.call(name, LONG_CALL, scrub).await {
-            return self
-                .node
-                .store_blocker(name, view)
-                .or_else(|| Some(self.failure_blocker(name, &error)));
-        }
-        self.progress.lock().clean.insert(name.clone(), self.node.clock.unchecked());
-        None
     }
 }

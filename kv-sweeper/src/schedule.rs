@@ -16,6 +16,7 @@ use kv_core::base::limits;
 use kv_core::cluster::job::{JobSpec, Sweep, Task};
 use kv_core::cluster::member::Role;
 use kv_core::cluster::report::Report;
+use kv_core::policy::erasure::Deadline;
 use kv_core::policy::props::OFF;
 use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
@@ -52,6 +53,7 @@ struct Basis {
     catalog: u64,
     types_with_tombstones: BTreeSet<String>,
     sweepers: Vec<Name>,
+    deadline: Option<Deadline>,
 }
 
 #[derive(Clone)]
@@ -122,6 +124,7 @@ impl Schedule {
         let sweepers = view.topology.with_role(Role::Sweeper);
         Basis {
             catalog: view.catalog.changed_at,
+            deadline: view.deadline(),
             types_with_tombstones: reports.filter_map(of_store).flatten().collect(),
             sweepers: sweepers.filter(|name| self.node.is_serving(name)).cloned().collect(),
         }
@@ -157,7 +160,9 @@ impl Schedule {
         let mut sweeps = self.sweeps.lock();
         sweeps.retain(|id, _| mine.contains_key(id));
         for (id, (scope, age)) in mine {
-            let period = (age / 10).clamp(PERIOD_MIN, limits::DAY);
+            let longest = basis.deadline.filter(|_| id.2 == Task::SweepExpired);
+            let longest = longest.map_or(limits::DAY, Deadline::sweep_period);
+            let period = (age / 10).min(longest).clamp(PERIOD_MIN, limits::DAY);
             let sweep = sweeps.entry(id).or_insert_with_key(|&(.., task)| Sweep {
                 task,
                 scope: Scope::default(),

@@ -7,6 +7,7 @@
 
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::Cursor;
+use kv_core::cluster::member::Role;
 use kv_core::cluster::topology::{Phase, Transfer};
 use kv_core::control::Command;
 use kv_core::records::encoding;
@@ -132,7 +133,9 @@ impl Run {
         blockers.extend(hints.into_iter().filter(|blocker| leaving.contains(&blocker.holder)));
         for name in view.topology.storage_nodes().filter(|name| leaving.contains(*name)) {
             if blockers.is_empty() && !self.progress.lock().clean.contains_key(name) {
-                blockers.extend(self.scrub_store(name, None, view).await);
+                let has_aae = view.topology.members.get(name).is_some_and(|it| it.aae_of.is_some());
+                let stores = if has_aae { &[Role::Vnode, Role::Aae][..] } else { &[Role::Vnode] };
+                blockers.extend(self.scrub_stores(name, stores, &[Vec::new()], view).await);
             }
         }
         blockers

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use kv_core::cluster::job::Task;
-use kv_core::scans::fold::Page;
+use kv_core::scans::fold::{Page, Select};
 use kv_core::{Address, Object, Result, View};
 use kv_replicas::HasReplicas;
 use proto::internal::{Origin, Outcome, Write, WriteRequest};
@@ -33,21 +33,22 @@ impl Tally {
 }
 
 impl Run {
-    pub async fn work_on(&self, page: &Page, rank: usize) -> Result<()> {
+    pub async fn work_on(&self, select: &Select, page: &Page, rank: usize) -> Result<()> {
         self.progress.lock().counts.examined += page.examined;
-        let reaps = matches!(self.spec.task, Task::Reap | Task::SweepTombstones);
+        let is_purges_reap = self.spec.task.is_purge() && select.is_of_tombstones();
+        let task = if is_purges_reap { Task::Reap } else { self.spec.task };
+        let reaps = matches!(task, Task::Reap | Task::SweepTombstones);
         let keys = if reaps { REAP_PAGE_KEYS } else { self.pace.turn_keys() };
         for heads in page.heads.chunks(keys) {
-            self.take_turn(heads, rank).await?;
+            self.take_turn(task, heads, rank).await?;
         }
         Ok(())
     }
 
-    async fn take_turn(&self, heads: &Heads, rank: usize) -> Result<()> {
-        self.found.fetch_add(heads.len(), Ordering::Relaxed);
+    async fn take_turn(&self, task: Task, heads: &Heads, rank: usize) -> Result<()> {
         let _turn = self.pace.admit(heads.len()).await?;
         let (view, _) = self.node.serving()?;
-        let tally = match self.spec.task {
+        let tally = match task {
             Task::Erase { .. } => self.erase(&view, heads).await?,
             Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
                 self.expire(&view, heads).await?
@@ -57,7 +58,15 @@ impl Run {
             Task::Transfer | Task::Backup => return Ok(()),
             Task::Replicate => self.replicate(&view, heads).await?,
         };
-        self.count(heads, &tally, rank);
+        if task == self.spec.task {
+            self.found.fetch_add(heads.len(), Ordering::Relaxed);
+            self.count(heads, &tally, rank);
+        } else {
+            // A purge's counts are of what it erases.
+            let reaped = tally.votes.iter().filter(|(_, changed_at)| *changed_at > 0).count();
+            self.found.fetch_add(reaped, Ordering::Relaxed);
+            self.node.metrics.reaped.inc_by(reaped as u64);
+        }
         self.pace.note_busy(tally.busy);
         Ok(())
     }
@@ -92,7 +101,10 @@ impl Run {
             if changed_at > 0 && (is_first_scan || changed_at == answered) {
                 changed += 1;
                 if self.spec.task.is_purge() || self.spec.task.is_sweep() {
-                    progress.count_in(address.bucket());
+                    progress.count_in(&match self.spec.bucket_type() {
+                        Some(_) => address.bucket().to_owned(),
+                        None => proto::words::scope(address.bucket_type(), address.bucket()),
+                    });
                 }
             } else if is_first_scan && answered > 0 {
                 skipped += 1;

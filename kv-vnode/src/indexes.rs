@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use kv_core::Result;
 use kv_core::layout::keys;
-use kv_core::policy::scope::Scope;
 use kv_core::records::index::{self, Term};
 
 use crate::schema::INDEX;
@@ -14,8 +14,14 @@ const LABELS_MAX: usize = 100;
 
 impl Store {
     /// The labels of the first few; and `wanted`, if it is among any of them.
-    pub fn indexes(&self, scope: &Scope, wanted: &str) -> Result<BTreeSet<String>> {
-        let (mut labels, mut rest) = (BTreeSet::new(), keys::starting_with(&scope.prefix()));
+    pub fn indexes(&self, prefixes: &[Bytes], wanted: &str) -> Result<BTreeSet<String>> {
+        let mut labels = BTreeSet::new();
+        prefixes.iter().try_for_each(|prefix| self.add_labels(prefix, wanted, &mut labels))?;
+        Ok(labels)
+    }
+
+    fn add_labels(&self, prefix: &[u8], wanted: &str, labels: &mut BTreeSet<String>) -> Result<()> {
+        let mut rest = keys::starting_with(prefix);
         while !labels.contains(wanted)
             && let Some(key) = self.db.first_key(&[INDEX], &rest)?
         {
@@ -28,6 +34,6 @@ impl Store {
             let prefix = &key[..key.len() - entry.len()];
             rest.start = keys::kind_range(prefix, matches!(term, Term::Number(_))).end;
         }
-        Ok(labels)
+        Ok(())
     }
 }

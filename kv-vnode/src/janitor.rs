@@ -11,18 +11,15 @@ use kv_core::layout::keys::{self, KeyRange};
 use kv_core::policy::garbage::{
     AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_bridging, is_worth_compacting,
 };
-use kv_core::policy::scope::Scope;
-use kv_core::{Result, Rules, View};
+use kv_core::{Result, View};
 use kv_store::Thoroughness::{EveryFile, Usual};
-use kv_store::{Batch, Command, Family};
+use kv_store::{Batch, Command};
 
 use crate::handle::Handle;
-use crate::schema::{DEADLINES, EXPIRING, HINTS, INDEX, LOG, MAIN, OBJECTS, TOMBSTONES};
+use crate::schema::{DATA, HINTS, LOG, OBJECTS, rules_of};
 use crate::shedding::{IsDue, Shed};
 use crate::state::State;
 use crate::store::Store;
-
-const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, DEADLINES, TOMBSTONES];
 
 pub struct Janitor {
     handle: Handle,
@@ -45,12 +42,6 @@ impl Worker for Janitor {
         self.tidying.if_rested(commits, |is_busy| self.handle.tidy(is_busy)).await?;
         Ok(Tidying::TICK)
     }
-}
-
-fn rules_of<'a>(view: &'a View, prefix: &[u8]) -> Result<&'a Rules> {
-    let (bucket_type, rest) = keys::split_name(prefix)?;
-    let bucket = (!rest.is_empty()).then(|| keys::split_name(rest)).transpose()?;
-    Ok(view.catalog.rules(bucket_type, bucket.map(|(bucket, _)| bucket))?)
 }
 
 /// A bucket that has garbage, with its ledger as it stood.
@@ -125,7 +116,7 @@ struct SettleLedger {
 impl Command<State> for SettleLedger {
     type Reply = ();
 
-    fn apply(self, State { store, ledgers, .. }: &mut State, _: &mut Batch) -> Result<()> {
+    fn apply(self, State { store, ledgers, .. }: &mut State, batch: &mut Batch) -> Result<()> {
         let Littered { prefix, ledger: before, .. } = &self.compacted;
         let is_split_off = ledgers.has(&keys::name_prefix(keys::split_name(prefix)?.0));
         let ledger = ledgers.edit(prefix);
@@ -136,6 +127,8 @@ impl Command<State> for SettleLedger {
             |commits| is_untouched || store.commits.load(Ordering::Relaxed) == commits;
         if !is_split_off && self.empty_at.is_some_and(is_still_empty) {
             ledgers.remove(prefix);
+            // Index entries may have outlived the last record.
+            DATA.iter().for_each(|family| batch.suspect(family, prefix));
         }
         Ok(())
     }
@@ -145,11 +138,7 @@ impl Handle {
     async fn tidy(&self, is_busy: bool) -> Result<()> {
         let view = self.store.serving_view()?;
         // Hints have no ledger, so they are looked through.
-        let has_dead_value: IsDue = |rules, hint, view| {
-            hint.siblings.iter().any(|sibling| rules.is_gone(sibling, view.times.agreed))
-        };
-        let has_shed = is_spread_stalled(view.agreed())
-            && self.shed(&view, &[HINTS], keys::everything(), has_dead_value).await?.has_shed;
+        let has_shed = is_spread_stalled(view.agreed()) && self.shed_hints(&view).await?.has_shed;
         let mut garbage = self.owner.ask(FindGarbage { view: view.clone(), is_busy }).await?;
         let due = self.chore(move |store| {
             garbage.buckets.retain(|bucket| {
@@ -206,16 +195,6 @@ impl Handle {
         let first = self.read(move |store| store.db.first_key(OBJECTS, &range)).await?;
         let empty_at = first.is_none().then_some(commits);
         self.owner.ask(SettleLedger { view: view.clone(), compacted: bucket, empty_at, scan }).await
-    }
-
-    /// Returns when no file holds a value that was erased from the scope before the call.
-    pub async fn scrub(&self, scope: Option<Scope>) -> Result<()> {
-        self.store.check_filled(&self.store.node.view())?;
-        let range =
-            scope.map_or_else(keys::everything, |scope| keys::starting_with(&scope.prefix()));
-        let mut ranges: Vec<_> = DATA.iter().map(|&family| (family, range.clone())).collect();
-        ranges.push((HINTS, keys::everything()));
-        self.store.rewrites.for_a_job(self.chore(move |store| store.db.scrub(&ranges))).await
     }
 }
 

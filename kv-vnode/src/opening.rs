@@ -18,6 +18,7 @@ use kv_core::cluster::member::Role;
 use kv_core::cluster::report::StoreReport;
 use kv_core::control::{Applied, Command, IfRestored, Opening, StoreVerdict};
 use kv_core::{Reason, Result, Stamp};
+use kv_scrub::Scrubber;
 use kv_store::{Disk, on_disk};
 
 use crate::comparison::Comparison;
@@ -160,6 +161,7 @@ impl Vnode {
         node.spawn_worker(Comparison(store.clone()));
         node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
         node.spawn_worker(Expirer::new(store.clone()));
+        node.spawn_worker(Scrubber::new(node, store.clone(), &store.store.scrubs));
         node.spawn_worker(Janitor::new(store));
         Ok(())
     }

@@ -99,11 +99,7 @@ impl Store {
             read_at: self.proof(&view, self.stamp(&view)?).0,
             ..ExportResponse::default()
         };
-        let range = if request.prefix.is_empty() {
-            keys::everything()
-        } else {
-            keys::starting_with(&request.prefix)
-        };
+        let range = keys::starting_with(&request.prefix);
         let room = &mut Room::new(EXPORT_RECORDS, BATCH_BYTES);
         let next = self.db.page(OBJECTS, &range, &request.from, room, |key, value| {
             let address = keys::parse_object(key)?;

@@ -6,7 +6,7 @@
 //! 3. Fsync, and have the control plane list the store as filled.
 //!
 //! Invariant: until then the store takes writes but counts in no read, and nothing is reaped.
-//! An old copy is deleted unasked only if current replicas have made up for all of it.
+//! An old copy is deleted unasked only if current replicas have all of its partitions.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,6 +23,7 @@ use tokio::time::Instant;
 use crate::handle::Handle;
 use crate::store::Store;
 
+const ASIDE: &str = "vnode.aside";
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Refill {
@@ -45,6 +46,7 @@ impl Worker for Refill {
             view.topology.stores.get(&node.name).is_some_and(|store| store.unfilled_since.is_some())
         };
         let view = node.view_where(is_unfilled).await;
+        self.keep_the_deadline(&view).await?;
         let unfinished = |name: &&Name| self.cursors.get(*name).is_none_or(Option::is_some);
         let sources = self.sources(&view).into_iter().filter(unfinished);
         if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
@@ -100,7 +102,28 @@ impl Refill {
 
     async fn remove_the_old_copy(&self) -> Result<()> {
         let aside = self.aside.clone();
-        self.handle.chore(move |store| store.db.disk().remove_store(&aside)).await
+        self.handle.chore(move |store| store.db.disk().remove_store(&aside)).await?;
+        self.handle.store.node.report_garbage(ASIDE, None, "");
+        Ok(())
+    }
+
+    /// Nothing erases from the old copy, so it goes by the deadline even if the refill is not done,
+    /// provided that running nodes have all of its partitions.
+    async fn keep_the_deadline(&self, view: &View) -> Result<()> {
+        let (node, aside) = (&self.handle.store.node, self.aside.clone());
+        let own = view.topology.stores.get(&node.name);
+        let exists = self.handle.read(move |store| store.db.disk().has_store(&aside)).await?;
+        let since = own.and_then(|own| own.unfilled_since).filter(|_| exists);
+        node.report_garbage(ASIDE, since, "bring back the storage nodes that it is refilled from");
+        let due_from =
+            node.clock.unchecked().minus(node.deadline().scrub_after(Duration::ZERO, 1.0));
+        if since.is_some_and(|since| since <= due_from)
+            && own.is_some_and(|own| !own.is_orphan)
+            && view.can_refill_from(&node.name, |other| node.is_storing(other))
+        {
+            self.remove_the_old_copy().await?;
+        }
+        Ok(())
     }
 
     fn sources<'a>(&self, view: &'a View) -> Vec<&'a Name> {

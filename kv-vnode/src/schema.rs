@@ -25,6 +25,15 @@ pub const HINTS: Family = "hints";
 pub const NOTES: Family = "notes";
 pub const LOG: Family = "log";
 pub const LEDGERS: Family = "ledgers";
+/// The families whose keys start with their bucket.
+pub const DATA: &[Family] = &[MAIN, EXPIRING, INDEX, DEADLINES, TOMBSTONES];
+
+/// The rules for the keys with the prefix of a bucket, or of a type.
+pub fn rules_of<'a>(view: &'a View, prefix: &[u8]) -> Result<&'a Rules> {
+    let (bucket_type, rest) = keys::split_name(prefix)?;
+    let bucket = (!rest.is_empty()).then(|| keys::split_name(rest)).transpose()?;
+    Ok(view.catalog.rules(bucket_type, bucket.map(|(bucket, _)| bucket))?)
+}
 
 type Rule = fn(&Rules, &Object, Agreed) -> bool;
 

@@ -211,8 +211,8 @@ impl vnode_server::Vnode for Service {
 
     async fn indexes(&self, request: Request<IndexesRequest>) -> Reply<Names> {
         let labels = self.look(0, move |store| {
-            let IndexesRequest { scope, wanted } = request.into_inner();
-            Ok(store.indexes(&Wire::from_wire(scope)?, &wanted)?.to_wire())
+            let IndexesRequest { prefixes, wanted } = request.into_inner();
+            Ok(store.indexes(&prefixes, &wanted)?.to_wire())
         });
         respond(labels.await)
     }
@@ -230,10 +230,7 @@ impl vnode_server::Vnode for Service {
     }
 
     async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {
-        let (handle, scope) = (
-            self.0.handle().map_err(to_status)?,
-            Wire::from_wire(request.into_inner().scope).map_err(to_status)?,
-        );
-        respond(handle.scrub(scope).await.map(|()| Done {}))
+        let prefixes = request.into_inner().prefixes.into_iter().map(Vec::from);
+        respond(self.0.handle().map_err(to_status)?.scrub(prefixes).await.map(|()| Done {}))
     }
 }

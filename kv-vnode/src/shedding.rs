@@ -36,6 +36,13 @@ struct Page {
 }
 
 impl Handle {
+    pub async fn shed_hints(&self, view: &Arc<View>) -> Result<Shed> {
+        let has_dead_value: IsDue = |rules, hint, view| {
+            hint.siblings.iter().any(|sibling| rules.is_gone(sibling, view.times.agreed))
+        };
+        self.shed(view, &[HINTS], keys::everything(), has_dead_value).await
+    }
+
     pub async fn shed(
         &self,
         view: &Arc<View>,

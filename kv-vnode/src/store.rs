@@ -33,6 +33,7 @@ pub struct Store {
     /// How many batches have changed a record.
     pub commits: AtomicU64,
     pub rewrites: Rewrites,
+    pub scrubs: Arc<kv_scrub::Requests>,
     pub space: Mutex<Space>,
     /// What may be written before the free space is measured again.
     pub until_measured: AtomicI64,
@@ -52,6 +53,7 @@ impl Store {
             log_grew: Notify::new(),
             commits: AtomicU64::new(0),
             rewrites: Rewrites::default(),
+            scrubs: Arc::default(),
             space: Mutex::default(),
             until_measured: AtomicI64::new(0),
         })

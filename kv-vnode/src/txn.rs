@@ -119,8 +119,12 @@ impl Txn<'_> {
                 self.log(&slot.address, &object);
             }
         }
+        let loses_a_value = before.beyond(&object).next().is_some();
+        kv_cluster::planted!("unsuspected-overwrite", let loses_a_value = false);
         if let Some(old) = old.filter(|old| old.family != family) {
             self.batch.delete(old.family, &slot.key(self.view));
+        } else if loses_a_value {
+            self.batch.suspect(family, &slot.key(self.view));
         }
         let replaced = if self.unwritten.insert(slot.clone()) { 0 } else { before.body_bytes() };
         self.unwritten_bytes = self.unwritten_bytes.saturating_sub(replaced) + object.body_bytes();

@@ -1,8 +1,10 @@
 //! Filters, and the pages that folds return.
 
+use std::collections::BTreeSet;
+
 use kv_core::layout::ring::Partition;
 use kv_core::policy::scope::Scope;
-use kv_core::records::index::IndexEntry;
+use kv_core::records::index::{IndexEntry, Term};
 use kv_core::replication::context;
 use kv_core::scans::filter::{Filter, Segments};
 use kv_core::scans::fold::{Fold, Page, Position};
@@ -15,11 +17,42 @@ use crate::time::{duration, stamp, timestamp};
 use crate::v1;
 
 impl v1::Filter {
+    /// Its type, unless it is about them all.
+    pub fn only_type(&self) -> Option<&str> {
+        (!self.all_types).then_some(&self.bucket_type)
+    }
+
     /// Validates a request's filter. An age counts back from `now`.
     pub fn resolve(filter: Option<Self>, now: Stamp) -> Result<Filter> {
+        let is_for_erasing =
+            |it: &Self| it.all_types || it.index.iter().any(|index| !index.any_of.is_empty());
+        ensure!(
+            !filter.iter().any(is_for_erasing),
+            InvalidArgument,
+            "all_types and a list of terms are for EraseKeys only"
+        );
+        Self::resolve_for_erasing(filter, now, BTreeSet::new)
+    }
+
+    /// The same, with `all_types` and lists of terms.
+    pub fn resolve_for_erasing(
+        filter: Option<Self>,
+        now: Stamp,
+        all_types: impl FnOnce() -> BTreeSet<String>,
+    ) -> Result<Filter> {
         let missing =
             || Reason::InvalidArgument.because("a fold needs a filter that names a bucket");
         let filter = filter.ok_or_else(missing)?;
+        ensure!(
+            !filter.all_types || (filter.bucket_type.is_empty() && filter.bucket.is_empty()),
+            InvalidArgument,
+            "give either all_types, or a type and a bucket"
+        );
+        ensure!(
+            filter.keys.as_ref().is_none_or(|list| !list.any_of.is_empty()),
+            InvalidArgument,
+            "the list of keys is empty; leave it out if no such limit is meant"
+        );
         let before = stamp("modified_before", filter.modified_before)?;
         let age = duration("older_than", filter.older_than)?;
         let both = before.is_some() && age.is_some();
@@ -31,10 +64,10 @@ impl v1::Filter {
             }
             _ => return Err(Reason::InvalidArgument.because("segments and tree_size go together")),
         };
-        let entry =
-            |index: v1::IndexFilter| v1::IndexEntry { name: index.name, term: index.equals };
+        let (index, more_terms) = filter.index.map(v1::IndexFilter::resolve).transpose()?.unzip();
+        let all_buckets = filter.all_buckets || filter.all_types;
         let resolved = Filter {
-            scope: Scope::requested(&filter.bucket_type, &filter.bucket, filter.all_buckets)?,
+            scope: Scope::requested(&filter.bucket_type, &filter.bucket, all_buckets)?,
             after_bucket: None,
             start_key: filter.start_key,
             end_key: filter.end_key,
@@ -42,18 +75,43 @@ impl v1::Filter {
             modified_from: stamp("modified_from", filter.modified_from)?,
             modified_before: before.or(age.map(|age| now.minus(age))),
             segments,
-            index: filter.index.map(|index| IndexEntry::try_from(entry(index))).transpose()?,
+            index,
+            more_terms: more_terms.unwrap_or_default(),
+            listed_keys: filter.keys.into_iter().flat_map(|list| list.any_of).collect(),
+            types: BTreeSet::new(),
         };
         resolved.validate()?;
-        Ok(resolved)
+        ensure!(
+            !filter.all_types || resolved.has_names(),
+            InvalidArgument,
+            "all_types needs an index or a limit on keys; to empty a type, drop its buckets"
+        );
+        Ok(if filter.all_types { resolved.across(all_types()) } else { resolved })
+    }
+}
+
+impl v1::IndexFilter {
+    /// The least of its entries, and the terms of the others.
+    fn resolve(self) -> Result<(IndexEntry, BTreeSet<Term>)> {
+        let Self { name, equals, any_of } = self;
+        let both = equals.is_some() && !any_of.is_empty();
+        ensure!(!both, InvalidArgument, "give equals or any_of, not both");
+        let mut terms = any_of.into_iter().map(Term::try_from).collect::<Result<BTreeSet<_>>>()?;
+        let term = equals.or_else(|| terms.pop_first().map(Into::into));
+        Ok((v1::IndexEntry { name, term }.try_into()?, terms))
     }
 }
 
 impl From<Filter> for v1::Filter {
     fn from(filter: Filter) -> Self {
-        let index = |IndexEntry { name, term }| v1::IndexFilter { name, equals: Some(term.into()) };
+        let mut any_of = Vec::from_iter(filter.terms().cloned().map(Into::into));
+        let equals = any_of.pop_if(|_| filter.more_terms.is_empty());
+        let index = |IndexEntry { name, .. }| v1::IndexFilter { name, equals, any_of };
+        let (all_types, keys) = (!filter.types.is_empty(), Vec::from_iter(filter.listed_keys));
         Self {
-            bucket_type: filter.scope.bucket_type,
+            all_types,
+            keys: (!keys.is_empty()).then_some(v1::KeyList { any_of: keys }),
+            bucket_type: if all_types { String::new() } else { filter.scope.bucket_type },
             all_buckets: filter.scope.bucket.is_none(),
             bucket: filter.scope.bucket.unwrap_or_default(),
             start_key: filter.start_key,

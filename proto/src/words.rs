@@ -30,10 +30,8 @@ impl v1::Job {
     }
 
     pub fn scope(&self) -> String {
-        self.filter
-            .as_ref()
-            .map(|filter| scope(&filter.bucket_type, &filter.bucket))
-            .unwrap_or_default()
+        let of = |filter: &v1::Filter| scope(filter.only_type().unwrap_or("*"), &filter.bucket);
+        self.filter.as_ref().map(of).unwrap_or_default()
     }
 }
 

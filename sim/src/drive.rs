@@ -104,6 +104,14 @@ impl Drive {
         }
     }
 
+    pub(crate) fn is_sound(&self) -> bool {
+        *self.0.health.borrow() == Health::default()
+    }
+
+    pub(crate) fn store(&self, path: &Path) -> Option<Arc<RwLock<Tables>>> {
+        self.0.contents().stores.get(path).cloned()
+    }
+
     pub(crate) fn synced_at(&self, store: &Path) -> Stamp {
         self.0.contents().synced_at.get(store).copied().unwrap_or_default()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kv_core::layout::keys::{self, KeyRange};
 use kv_core::{Reason, Result, ensure};
-use kv_store::{Batch, Change, Engine, Family, FamilySpec, Flow, Thoroughness, Visit};
+use kv_store::{Batch, Change, Engine, Family, FamilySpec, Flow, Scrubbed, Thoroughness, Visit};
 use parking_lot::RwLock;
 
 use crate::platter::Platter;
@@ -122,11 +122,21 @@ impl Engine for Memory {
         Ok(())
     }
 
-    fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()> {
-        self.flush()?;
-        ranges
-            .iter()
-            .try_for_each(|(family, range)| self.compact(family, range, Thoroughness::EveryFile))
+    fn begin_scrub(&self) -> Result<()> {
+        self.flush().map(|()| self.tables.write().remains.begin_scrub())
+    }
+
+    fn scrub(&self, family: Family, ranges: &[KeyRange], _: &[u8]) -> Result<Scrubbed> {
+        for range in ranges {
+            self.compact(family, range, Thoroughness::Usual)?;
+            self.tables.write().remains.scrub(family, range);
+        }
+        Ok(Scrubbed::default())
+    }
+
+    fn end_scrub(&self) -> Result<()> {
+        self.tables.write().remains.end_scrub();
+        Ok(())
     }
 
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {

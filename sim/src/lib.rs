@@ -3,6 +3,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a simulation that cannot go on should fail its seed")]
 
+mod deadline;
 mod drive;
 mod engine;
 mod events;
@@ -10,6 +11,7 @@ mod links;
 mod machines;
 mod network;
 mod platter;
+mod remains;
 mod run;
 mod tables;
 mod trace;

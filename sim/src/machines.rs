@@ -8,6 +8,7 @@ use ebb_tests::faults::machines::{self, DiskState, Exit, Machines, NAMES, PEER, 
 use ebb_tests::{Client, LinkState};
 use futures::future::BoxFuture;
 use kv_cluster::{Clock, Node, Random, Surroundings};
+use kv_core::Stamp;
 use kv_rpc::Network;
 use kv_server::{Server, Settings, Sources};
 use parking_lot::{Mutex, MutexGuard};
@@ -34,9 +35,11 @@ pub struct Machine {
     pub runtime: Option<tokio::runtime::Id>,
     /// Whether the simulation must drop its tasks, and start what is wanted, before its next step.
     pub must_restart: bool,
+    pub node: Option<Arc<Node>>,
+    /// When it last started, or had trouble with its disk, its clock or a pause.
+    pub troubled_at: Stamp,
     settings: BTreeMap<String, String>,
     is_running: bool,
-    node: Option<Arc<Node>>,
     exit: Option<Exit>,
     copy: Option<Image>,
     disk_state: DiskState,
@@ -67,6 +70,7 @@ impl Machine {
             settings: settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             is_running: false,
             node: None,
+            troubled_at: Stamp::MIN,
             exit: None,
             copy: None,
             disk_state: DiskState::Sound,
@@ -130,6 +134,7 @@ impl Park {
         let server =
             Server::open(settings, surroundings, Arc::new(drive), kv_server::Descriptors::AMPLE)
                 .await?;
+        self.at(machine).troubled_at = now();
         self.at(machine).node = Some(server.node.clone());
         server.run().await
     }
@@ -185,6 +190,7 @@ impl Machines for Park {
             own.node.as_ref().filter(|_| before.as_deref().unwrap_or("0s") != offset)
         {
             node.clock.set_offset(own.settings().clock_offset_micros().unwrap());
+            own.troubled_at = now();
         }
     }
 

@@ -25,7 +25,7 @@ pub struct Contents {
     pub synced_at: BTreeMap<PathBuf, Stamp>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Health {
     pub is_full: bool,
     /// The chances that a read and a write fail.

@@ -49,7 +49,9 @@ pub fn run(seed: u64, dir: &Path) -> Verdict {
     // It runs last in each step, so a machine that it stops takes no step with a disk that it changed.
     let (outcome, machines) = (Rc::new(RefCell::new(None)), Box::new(park.clone()));
     let result = outcome.clone();
+    let watched = park.clone();
     simulation.client(WORKLOAD, async move {
+        tokio::spawn(crate::deadline::watch(watched));
         result.replace(Some(trial.run(machines).await));
         Ok(())
     });

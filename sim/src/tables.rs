@@ -7,6 +7,8 @@ use bytes::Bytes;
 use kv_core::layout::keys::KeyRange;
 use kv_store::{Batch, Change, Family};
 
+use crate::remains::Remains;
+
 /// A key with the value that it had before a change.
 type Undo = (Family, Bytes, Option<Bytes>);
 
@@ -17,6 +19,7 @@ pub struct Tables {
     unsynced: Vec<Vec<Undo>>,
     /// How many reads succeed before one finds damage, if there is any.
     pub damage_after: Option<u32>,
+    pub remains: Remains,
 }
 
 impl Tables {
@@ -36,10 +39,11 @@ impl Tables {
 
     fn set(&mut self, family: Family, key: Bytes, value: Option<Bytes>) -> Undo {
         let entries = self.families.entry(family).or_default();
-        let before = match value {
-            Some(value) => entries.insert(key.clone(), value),
+        let before = match &value {
+            Some(value) => entries.insert(key.clone(), value.clone()),
             None => entries.remove(&key),
         };
+        before.iter().for_each(|old| self.remains.add(family, &key, old, value.as_ref()));
         (family, key, before)
     }
 
@@ -55,15 +59,20 @@ impl Tables {
                     let range = start.to_vec()..end.to_vec();
                     let keys =
                         Vec::from_iter(self.range(family, &range).map(|(key, _)| key.clone()));
+                    // Such a range is a log's, whose entries are not dead for having been read.
+                    let remains = std::mem::take(&mut self.remains);
                     undo.extend(keys.into_iter().map(|key| self.set(family, key, None)));
+                    self.remains = remains;
                 }
             }
         }
         self.unsynced.push(undo);
+        self.remains.unsynced_batches = self.unsynced.len();
     }
 
     pub fn sync(&mut self) {
         self.unsynced.clear();
+        self.remains.sync();
     }
 
     pub fn unsynced_batches(&self) -> usize {
@@ -72,9 +81,12 @@ impl Tables {
 
     /// Loses all but the first few of the batches since the last sync.
     pub fn lose_power(&mut self, kept: usize) {
+        let mut remains = std::mem::take(&mut self.remains);
         for (family, key, before) in self.unsynced.split_off(kept).into_iter().flatten().rev() {
             self.set(family, key, before);
         }
+        remains.lose_batches_after(kept);
+        self.remains = remains;
         self.sync();
     }
 
@@ -91,7 +103,7 @@ impl Tables {
         let removed =
             self.range(family, range).filter(|(key, value)| removes(key, value) && !is_recent(key));
         for key in Vec::from_iter(removed.map(|(key, _)| key.clone())) {
-            self.set(family, key, None);
+            self.families.entry(family).or_default().remove(&key);
         }
     }
 }

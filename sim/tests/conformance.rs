@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ebb_sim::Drive;
 use kv_core::Reason;
-use kv_core::layout::keys::{KeyRange, everything};
+use kv_core::layout::keys::{KeyRange, everything, starting_with};
 use kv_store::{Batch, Disk, Engine, Family, FamilySpec, Flow, LocalDisk, LogDamage, Thoroughness};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
@@ -188,6 +188,18 @@ fn a_filter_removes_what_it_names_and_uncovers_nothing(rig: &Rig) {
     assert_eq!(all_keys(&*engine, PLAIN), ["a"]);
 }
 
+/// Gives the size of what it has rewritten.
+fn scrub(engine: &dyn Engine, family: Family) -> u64 {
+    let (mut next, mut bytes) = (Some(Vec::new()), 0);
+    engine.begin_scrub().unwrap();
+    while let Some(from) = next {
+        let step = engine.scrub(family, &[everything()], &from).unwrap();
+        (next, bytes) = (step.next, bytes + step.bytes);
+    }
+    engine.end_scrub().unwrap();
+    bytes
+}
+
 fn a_scrub_needs_no_flush_and_gives_room_back(rig: &Rig) {
     let (engine, mut rng) = (rig.open("a"), StdRng::seed_from_u64(1));
     let noise = String::from_iter((0..100_000).map(|_| rng.random_range('!'..='~')));
@@ -195,7 +207,7 @@ fn a_scrub_needs_no_flush_and_gives_room_back(rig: &Rig) {
     engine.flush().unwrap();
     assert!(engine.bytes_in(FILTERED, &everything()) > 50_000);
     put(&*engine, FILTERED, &[("a", "dead")]);
-    engine.scrub(&[(FILTERED, everything())]).unwrap();
+    scrub(&*engine, FILTERED);
     assert_eq!(all_keys(&*engine, FILTERED), ["b"]);
     assert!(engine.bytes_in(FILTERED, &everything()) < 5000);
 }
@@ -258,6 +270,56 @@ on_both! {
     a_scrub_needs_no_flush_and_gives_room_back,
     a_checkpoint_holds_all_before_it_and_nothing_after,
     stores_and_files_can_be_moved_and_removed,
+}
+
+fn files_of(rig: &Rig) -> BTreeMap<PathBuf, Vec<u8>> {
+    let files = std::fs::read_dir(rig.path("a")).unwrap().map(|file| file.unwrap().path());
+    files.filter_map(|path| Some((path.clone(), std::fs::read(path).ok()?))).collect()
+}
+
+#[test]
+fn rocksdb_scrubs_only_the_files_with_garbage_and_keeps_no_trace_of_it() {
+    let rig =
+        Rig { disk: LocalDisk::shared(64 << 20, false), drive: None, dir: TempDir::new().unwrap() };
+    let (engine, mut rng) = (rig.open("a"), StdRng::seed_from_u64(1));
+    let mut noise = |length| String::from_iter((0..length).map(|_| rng.random_range('!'..='~')));
+    // Each in a file of its own, which the MANIFEST names it for.
+    let entries =
+        ["a", "b", "c", "d", "e", "f"].map(|first| (first.to_owned() + &noise(30), noise(100_000)));
+    for (key, value) in &entries {
+        put(&*engine, FILTERED, &[(key, value)]);
+        engine.compact(FILTERED, &starting_with(key.as_bytes()), Thoroughness::Usual).unwrap();
+    }
+    let holder = |text: &str| {
+        let holds = |bytes: &[u8]| bytes.windows(20).any(|some| some == &text.as_bytes()[5..25]);
+        Vec::from_iter(
+            files_of(&rig).into_iter().filter(|(_, bytes)| holds(bytes)).map(|(path, _)| path),
+        )
+    };
+    assert_eq!(scrub(&*engine, FILTERED), 0);
+    let [kept, deleted, _, overwritten, also_kept, filtered] = &entries;
+    let (before, mut batch) = ([kept, also_kept].map(|(_, value)| holder(value)), Batch::default());
+    assert_eq!(holder(&deleted.0).len(), 2);
+
+    for change in 0..3 {
+        match change {
+            0 => batch.delete(FILTERED, deleted.0.as_bytes()),
+            1 => batch.put(FILTERED, overwritten.0.as_bytes(), b"new"),
+            _ => batch.put(FILTERED, filtered.0.as_bytes(), b"dead"),
+        }
+        engine.write(&std::mem::take(&mut batch)).unwrap();
+        assert!((90_000..250_000).contains(&scrub(&*engine, FILTERED)));
+    }
+    for gone in [&deleted.0, &deleted.1, &overwritten.1, &filtered.0, &filtered.1] {
+        assert_eq!(holder(gone), [""; 0].map(PathBuf::from));
+    }
+    assert_eq!([kept, also_kept].map(|(_, value)| holder(value)), before);
+    assert_eq!(scrub(&*engine, FILTERED), 0);
+
+    batch.delete_range(FILTERED, &starting_with(b"a"));
+    engine.write(&batch).unwrap();
+    scrub(&*engine, FILTERED);
+    assert!(holder(&kept.0).is_empty() && holder(&kept.1).is_empty());
 }
 
 /// It opens only its first few tables by itself.

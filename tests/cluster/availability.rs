@@ -242,7 +242,7 @@ async fn handoff_keeps_the_deadline_and_the_index_entries() {
 
     // A fold reads the first primary, once that is owed nothing.
     eventually!(bucket.client.status().await.members.iter().all(|member| member.owes.is_empty()));
-    let index = Some(v1::IndexFilter { name: "i".into(), equals: number(7) });
+    let index = Some(having("i", number(7)));
     assert_eq!(bucket.count(|filter| filter.index = index).await.count, 1);
 
     let bucket = bucket.via(cluster.client_at(primaries[0]));

@@ -192,6 +192,7 @@ async fn the_client_commands_work_together() {
     assert_eq!(cluster.ebb("fold erase t/b --count").await.ok(), "2\n");
     let purged = cluster.ebb("fold erase t/b --key-prefix k --purge --yes --wait").await.ok();
     assert_eq!(purged.matches("clean").count(), 3, "{purged}");
+    cluster.ebb("delete t/b k").await.ok();
     assert_eq!(cluster.ebb("fold tombs t/b").await.ok().matches("tombstone").count(), 1);
     assert_eq!(cluster.ebb("fold reap t/b --yes --wait --output json").await.json()["changed"], 1);
     assert!(cluster.ebb("job list").await.ok().contains("reap tombs"));

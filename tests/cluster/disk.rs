@@ -112,7 +112,7 @@ async fn a_purge_is_done_only_when_the_values_are_in_no_file() {
     };
     assert!(leaving.iter().all(|marker| is_on_disk(&cluster, marker)));
 
-    let index = Some(v1::IndexFilter { name: "customer".into(), equals: text("leaving") });
+    let index = Some(having("customer", text("leaving")));
     let job =
         bucket.sibling("").erase(|erase, filter| (erase.purge, filter.index) = (true, index)).await;
     assert!(bucket.client.await_blocked(&job, "n4").await.purged.is_empty());

@@ -65,7 +65,7 @@ async fn check_filters(bucket: &Bucket) {
     let hours_ago = |hours: u64| {
         proto::time::timestamp(now().minus(std::time::Duration::from_secs(hours * 3600)))
     };
-    let index = Some(v1::IndexFilter { name: "tens".into(), equals: number(42) });
+    let index = Some(having("tens", number(42)));
     for (filter, expected) in [
         (all(), 0..990),
         (Filter { start_key: Some(key(100)), end_key: Some(key(199)), ..all() }, 100..200),
@@ -201,7 +201,7 @@ async fn bad_filters_are_refused() {
         Filter { tree_size: Some(4096), ..all() },
         Filter { segments: vec![4096], tree_size: Some(4096), ..all() },
         Filter { segments: vec![1], tree_size: Some(5000), ..all() },
-        Filter { index: Some(v1::IndexFilter { name: "i".into(), equals: None }), ..all() },
+        Filter { index: Some(having("i", None)), ..all() },
     ] {
         assert_eq!(
             reason(bucket.try_erase(ChangeMethod::Job, |_, own| *own = filter).await),

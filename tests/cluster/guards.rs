@@ -75,9 +75,8 @@ async fn an_index_that_nothing_carries_is_refused_with_those_that_exist() {
     for slip in ["custmer=7", "Customer=7", "order=7", "customer:number=7"] {
         cluster.ebb(&format!("{purge} {slip}")).await.fails(5, "it has customer, order:number");
     }
-    let elsewhere = |_: &mut _, filter: &mut v1::Filter| {
-        filter.index = Some(v1::IndexFilter { name: "order".into(), equals: number(7) })
-    };
+    let elsewhere =
+        |_: &mut _, filter: &mut v1::Filter| filter.index = Some(having("order", number(7)));
     assert_eq!(reason(bucket.try_erase(ChangeMethod::Job, elsewhere).await), "UNKNOWN_INDEX");
     cluster.ebb(&format!("{purge} custmer=7 --allow-unknown-index")).await.ok();
     cluster.ebb(&format!("{purge} customer=8")).await.ok();

@@ -7,6 +7,7 @@ mod availability;
 mod backup;
 mod clocks;
 mod command_line;
+mod deadline;
 mod debts;
 mod deploy;
 mod disk;
@@ -28,6 +29,7 @@ mod moving_in;
 mod objects;
 mod own_ttl;
 mod properties;
+mod purging;
 mod reaping;
 mod receipts;
 mod replication;
@@ -41,9 +43,10 @@ mod touching;
 mod upgrade;
 mod writes;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ebb_tests::{Bucket, Builder, Cluster, Proxy, eventually, now, seconds};
+use ebb_tests::{Bucket, Builder, Cluster, Process, Proxy, eventually, now, seconds};
 use proto::v1::{DeleteMode, Props, PutRequest};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -94,6 +97,21 @@ fn noise(seed: usize, length: usize) -> Vec<u8> {
     StdRng::seed_from_u64(seed as u64).fill_bytes(&mut bytes);
     bytes
 }
+
+/// Random letters, which no compression hides and no other data has.
+fn tag(seed: usize) -> String {
+    noise(seed, 20).into_iter().map(|byte| char::from(b'a' + byte % 25)).collect()
+}
+
+/// The files that hold a text, as it is or as an index stores a term.
+fn traces<'a>(nodes: impl IntoIterator<Item = &'a Process>, text: &str) -> Vec<PathBuf> {
+    let as_a_term = Vec::from_iter(text.bytes().map(|byte| byte + 1));
+    let of =
+        |node: &Process| [node.files_with(text.as_bytes()), node.files_with(&as_a_term)].concat();
+    nodes.into_iter().flat_map(of).collect()
+}
+
+const NO_FILE: [PathBuf; 0] = [];
 
 fn on_all_replicas(put: &mut PutRequest) {
     put.w = Some("all".to_owned());

@@ -10,6 +10,7 @@ const RUN: &[&str] = &[
     "README.md",
     "docs/expiry.md",
     "docs/deletion.md",
+    "docs/erasure.md",
     "docs/audit.md",
     "docs/consistency.md",
     "docs/folds.md",

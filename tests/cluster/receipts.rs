@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const EMAIL: &str = "jo@example.com";
 
 async fn purge(bucket: &Bucket) -> String {
-    let index = Some(v1::IndexFilter { name: "email".into(), equals: text(EMAIL) });
+    let index = Some(having("email", text(EMAIL)));
     let request = |erase: &mut v1::EraseKeysRequest, filter: &mut v1::Filter| {
         (erase.purge, erase.reason, filter.index) = (true, "request 17".into(), index);
         erase.request_id = Some("17".into());

@@ -35,8 +35,7 @@ async fn a_purge_takes_what_is_touched_meanwhile_and_counts_what_is_written() {
             let job = bucket
                 .erase(|erase, filter| {
                     (erase.purge, erase.rate_limit) = (true, rate_limit);
-                    filter.index =
-                        Some(v1::IndexFilter { name: "user".into(), equals: text("u1") });
+                    filter.index = Some(having("user", text("u1")));
                 })
                 .await;
             bucket.load_with(40..43, of_user).await;

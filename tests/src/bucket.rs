@@ -29,6 +29,10 @@ pub fn entry(name: &str, term: Option<v1::Term>) -> v1::IndexEntry {
 }
 
 /// Sorted.
+pub fn having(name: &str, equals: Option<v1::Term>) -> v1::IndexFilter {
+    v1::IndexFilter { name: name.to_owned(), equals, any_of: Vec::new() }
+}
+
 pub fn values(siblings: &[v1::Sibling]) -> Vec<String> {
     let mut values: Vec<_> = siblings
         .iter()

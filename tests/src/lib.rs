@@ -14,7 +14,7 @@ mod proxy;
 mod sockets;
 mod wait;
 
-pub use bucket::{Bucket, entry, key, number, text, values};
+pub use bucket::{Bucket, entry, having, key, number, text, values};
 pub use client::{Client, at, reason, seconds};
 pub use cluster::{Builder, Cluster};
 pub use disk::SmallDisk;

@@ -291,8 +291,14 @@ impl Process {
     }
 
     pub fn has_on_disk(&self, marker: &[u8]) -> bool {
-        let holds = |bytes: Vec<u8>| bytes.windows(marker.len()).any(|window| window == marker);
-        files_in(&self.dir).iter().any(|path| std::fs::read(path).is_ok_and(holds))
+        !self.files_with(marker).is_empty()
+    }
+
+    pub fn files_with(&self, marker: &[u8]) -> Vec<PathBuf> {
+        let holds = |bytes: Vec<u8>| memchr::memmem::find(&bytes, marker).is_some();
+        let mut files = files_in(&self.dir);
+        files.retain(|path| std::fs::read(path).is_ok_and(holds));
+        files
     }
 
     pub fn log(&self) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use proto::v1;
 
-use super::folds::JobFlags;
+use super::jobs::JobFlags;
 use super::objects::Key;
 use crate::client::{Client, confirm};
 use crate::exit::Failure;

@@ -1,15 +1,25 @@
 //! The flags that say which objects a command is about.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use prost_types::Timestamp;
 use proto::v1;
 
-use crate::parse::{self, Buckets};
+use crate::import::list;
+use crate::import::records::FieldFlags;
+use crate::parse::{self, Bucket, Buckets};
 
 #[derive(clap::Args)]
 pub struct FilterFlags {
     #[command(flatten)]
     pub buckets: Buckets,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(clap::Args)]
+pub struct Limits {
     /// Only what was last modified longer ago than this, such as 30d
     #[arg(long, value_name = "DURATION", value_parser = parse::span)]
     older_than: Option<prost_types::Duration>,
@@ -28,6 +38,9 @@ pub struct FilterFlags {
     /// Only keys up to and including this one
     #[arg(long, value_name = "KEY")]
     end_key: Option<String>,
+    /// Only the keys in a file: one on each line, or in a column named key, id or _id
+    #[arg(long, value_name = "FILE")]
+    keys_from: Option<PathBuf>,
     /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
     #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
     index: Option<v1::IndexEntry>,
@@ -36,16 +49,29 @@ pub struct FilterFlags {
     segments: Vec<u32>,
     /// The number of segments in the tree: a power of two from 4096
     #[arg(long)]
-    pub tree_size: Option<u32>,
+    tree_size: Option<u32>,
 }
 
 impl FilterFlags {
     pub fn to_filter(&self) -> Result<v1::Filter> {
-        let bucket = self.buckets.resolve()?;
+        self.limits.over(self.buckets.resolve()?)
+    }
+
+    pub fn tree_size(&self) -> Option<u32> {
+        self.limits.tree_size
+    }
+}
+
+impl Limits {
+    pub fn over(&self, bucket: Bucket) -> Result<v1::Filter> {
+        let listed = |path: &PathBuf| list::read(path, &FieldFlags::default().key_fields(), Ok);
+        let keys = self.keys_from.as_ref().map(listed).transpose()?;
         Ok(v1::Filter {
+            all_types: false,
+            keys: keys.map(|keys| v1::KeyList { any_of: keys.into_iter().collect() }),
             bucket_type: bucket.bucket_type,
+            all_buckets: bucket.name.is_empty(),
             bucket: bucket.name,
-            all_buckets: self.buckets.all_buckets,
             start_key: self.start_key.clone(),
             end_key: self.end_key.clone(),
             key_prefix: self.key_prefix.clone(),
@@ -54,10 +80,11 @@ impl FilterFlags {
             older_than: self.older_than,
             segments: self.segments.clone(),
             tree_size: self.tree_size.filter(|_| !self.segments.is_empty()),
-            index: self
-                .index
-                .clone()
-                .map(|entry| v1::IndexFilter { name: entry.name, equals: entry.term }),
+            index: self.index.clone().map(|entry| v1::IndexFilter {
+                name: entry.name,
+                equals: entry.term,
+                any_of: Vec::new(),
+            }),
         })
     }
 }

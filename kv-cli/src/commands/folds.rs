@@ -1,40 +1,15 @@
 //! `fold`.
 
 use anyhow::Result;
-use proto::v1::{self, ChangeMethod};
+use proto::v1;
 use tonic::{Response, Streaming};
 
 use super::filter::FilterFlags;
-use super::jobs::Follow;
-use crate::client::{Client, confirm};
+use super::jobs::JobFlags;
+use super::removals::{Erase, Reap};
+use crate::client::Client;
 use crate::output;
 use crate::pages::{Page, each_streamed};
-
-#[derive(clap::Args)]
-pub struct JobFlags {
-    /// At most this many keys a second
-    #[arg(long, value_name = "KEYS")]
-    rate_limit: Option<u32>,
-    /// Kept in the job's record and in the audit trail
-    #[arg(long, default_value = "", hide_default_value = true)]
-    reason: String,
-    #[command(flatten)]
-    pub follow: Follow,
-}
-
-#[derive(clap::Args)]
-pub struct Removal {
-    #[command(flatten)]
-    filter: FilterFlags,
-    /// Count what matches, and change nothing
-    #[arg(long, visible_alias = "dry-run")]
-    count: bool,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
-    #[command(flatten)]
-    job: JobFlags,
-}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -60,19 +35,11 @@ pub enum Command {
     Clocks(FilterFlags),
     /// Erase the objects that match, after counting them and asking
     #[command(after_help = "Examples:\n  ebb fold erase flights --older-than 365d --count\n  \
-                            ebb fold erase crm --all-buckets --index customer=c42 --purge --wait")]
-    Erase {
-        #[command(flatten)]
-        removal: Removal,
-        /// Be done only when the values are in no file of any node
-        #[arg(long)]
-        purge: bool,
-        /// Go ahead even if nothing in the buckets carries the index that --index names
-        #[arg(long)]
-        allow_unknown_index: bool,
-    },
+                            ebb fold erase crm --all-buckets --index customer=c42 --purge --wait\n  \
+                            ebb fold erase --all-types --index-from email=requests.csv --purge")]
+    Erase(Erase),
     /// Reap the tombstones that match, after counting them and asking
-    Reap(Removal),
+    Reap(Reap),
     /// Bring the replicas of the keys that match into line
     Repair {
         #[command(flatten)]
@@ -168,114 +135,6 @@ fn print_segments(branches: &[v1::Branch]) -> Result<()> {
     print_hashes("SEGMENT", branches.iter().flat_map(each))
 }
 
-fn is_incomplete(error: &anyhow::Error) -> bool {
-    let reason = error.downcast_ref().map(|status| proto::from_status(status).reason);
-    reason == Some(kv_core::Reason::CoverageIncomplete)
-}
-
-impl Removal {
-    /// Counts, asks, and starts the job. `call` gives a response, and `read` its count, its job and
-    /// the clusters that it reaches.
-    async fn run<M: prost::Name>(
-        &self,
-        client: &Client,
-        verb: &str,
-        call: impl AsyncFn(ChangeMethod) -> Result<M>,
-        read: fn(&M) -> (u64, &str, &[String]),
-    ) -> Result<()> {
-        let bucket = self.filter.buckets.resolve()?;
-        let counted = match call(ChangeMethod::Count).await {
-            // The job itself waits for the replicas that a count cannot do without.
-            Err(error) if self.yes && !self.count && is_incomplete(&error) => None,
-            counted => Some(counted?),
-        };
-        client.note_if_type(&bucket).await;
-        let mut expected = 0;
-        if let Some(counted) = &counted {
-            let (count, _, reaches) = read(counted);
-            if count == 0 {
-                let nothing = output::plain(&format!("nothing in {bucket} matches"));
-                eprintln!(
-                    "Note: {nothing}. Names and terms must be spelled exactly as they were stored."
-                );
-            }
-            if self.count {
-                if !reaches.is_empty() {
-                    eprintln!(
-                        "Note: the count is this cluster's. The job would act{}.",
-                        &output::reach(reaches)[1..]
-                    );
-                }
-                return client.format.print(counted, |_| output::line(count));
-            }
-            confirm(
-                &format!(
-                    "{verb} {} of {bucket}{}",
-                    output::count(count, "key"),
-                    output::reach(reaches)
-                ),
-                self.yes,
-            )?;
-            expected = count;
-        }
-        let started = call(ChangeMethod::Job).await?;
-        let (_, job_id, reaches) = read(&started);
-        if counted.is_none() {
-            confirm(
-                &format!("{verb} the keys of {bucket} that match{}", output::reach(reaches)),
-                true,
-            )?;
-        }
-        self.job.follow.started(client, &started, job_id, expected).await
-    }
-
-    async fn erase(&self, client: &Client, purge: bool, allow_unknown_index: bool) -> Result<()> {
-        let call = async |method: ChangeMethod| {
-            let (filter, (rate_limit, reason, request_id)) =
-                (Some(self.filter.to_filter()?), self.job.fields());
-            let request = v1::EraseKeysRequest {
-                filter,
-                change_method: method.into(),
-                rate_limit,
-                reason,
-                purge,
-                request_id,
-                allow_unknown_index,
-            };
-            Ok(client.folds().erase_keys(request).await?.into_inner())
-        };
-        self.run(client, if purge { "purge" } else { "erase" }, call, |erased| {
-            (erased.count, &erased.job_id, &erased.reaches)
-        })
-        .await
-    }
-
-    async fn reap(&self, client: &Client) -> Result<()> {
-        let call = async |method: ChangeMethod| {
-            let (filter, (rate_limit, reason, request_id)) =
-                (Some(self.filter.to_filter()?), self.job.fields());
-            let request = v1::ReapTombsRequest {
-                filter,
-                change_method: method.into(),
-                rate_limit,
-                reason,
-                request_id,
-            };
-            Ok(client.folds().reap_tombs(request).await?.into_inner())
-        };
-        self.run(client, "reap the tombstones of", call, |reaped| {
-            (reaped.count, &reaped.job_id, &reaped.reaches)
-        })
-        .await
-    }
-}
-
-impl JobFlags {
-    pub fn fields(&self) -> (Option<u32>, String, Option<String>) {
-        (self.rate_limit, self.reason.clone(), self.follow.request_id.clone())
-    }
-}
-
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         let mut folds = client.folds();
@@ -320,10 +179,8 @@ impl Command {
                 };
                 print_keys(client, open, |page| &page.keys).await
             }
-            Self::Erase { removal, purge, allow_unknown_index } => {
-                removal.erase(client, purge, allow_unknown_index).await
-            }
-            Self::Reap(removal) => removal.reap(client).await,
+            Self::Erase(erase) => erase.run(client).await,
+            Self::Reap(reap) => reap.run(client).await,
             Self::Repair { filter, job } => {
                 let (filter, (rate_limit, reason, request_id)) =
                     (Some(filter.to_filter()?), job.fields());
@@ -354,7 +211,7 @@ impl Command {
             Self::Tree { filter, hash_salt } => {
                 let request = v1::MergeTreeRangeRequest {
                     filter: Some(filter.to_filter()?),
-                    tree_size: filter.tree_size,
+                    tree_size: filter.tree_size(),
                     hash_salt,
                 };
                 client.format.print(folds.merge_tree_range(request).await?.get_ref(), |tree| {

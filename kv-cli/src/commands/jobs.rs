@@ -46,6 +46,24 @@ impl Follow {
     }
 }
 
+#[derive(clap::Args)]
+pub struct JobFlags {
+    /// At most this many keys a second
+    #[arg(long, value_name = "KEYS")]
+    rate_limit: Option<u32>,
+    /// Kept in the job's record and in the audit trail
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+    #[command(flatten)]
+    pub follow: Follow,
+}
+
+impl JobFlags {
+    pub fn fields(&self) -> (Option<u32>, String, Option<String>) {
+        (self.rate_limit, self.reason.clone(), self.follow.request_id.clone())
+    }
+}
+
 /// Shows a job's progress and blockers until it ends.
 pub async fn await_end(client: &Client, job_id: &str, expected: u64) -> Result<v1::Job> {
     let template = match expected {
@@ -101,8 +119,10 @@ async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
 
 fn print(job: &v1::Job) -> Result<()> {
     let filter = job.filter.clone().unwrap_or_default();
-    let index =
-        filter.index.map(|index| format!("{}={}", index.name, output::term(index.equals.as_ref())));
+    let index = filter.index.map(|index| match index.any_of.len() {
+        0 => format!("{}={}", index.name, output::term(index.equals.as_ref())),
+        count => format!("{}, any of {count} terms", index.name),
+    });
     let clean = job
         .purged
         .iter()
@@ -118,6 +138,10 @@ fn print(job: &v1::Job) -> Result<()> {
         ("error", job.error.clone()),
         ("bucket", job.scope()),
         ("index", index.unwrap_or_default()),
+        (
+            "keys",
+            filter.keys.map(|keys| format!("any of {}", keys.any_of.len())).unwrap_or_default(),
+        ),
         ("key prefix", filter.key_prefix.unwrap_or_default()),
         ("start key", filter.start_key.unwrap_or_default()),
         ("end key", filter.end_key.unwrap_or_default()),

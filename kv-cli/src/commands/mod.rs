@@ -11,4 +11,5 @@ pub mod objects;
 pub mod peers;
 mod props;
 pub mod receipt;
+mod removals;
 mod stats;

@@ -1,5 +1,6 @@
 //! `receipt`.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -30,6 +31,9 @@ pub enum Command {
         /// Fail unless the purge was given this entry: NAME=TEXT or NAME:number=NUMBER
         #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
         index: Option<v1::IndexEntry>,
+        /// Fail unless this key was in the purge's list
+        #[arg(long, value_name = "KEY")]
+        listed_key: Option<String>,
         /// Fail unless the purge was given this prefix
         #[arg(long, value_name = "PREFIX")]
         key_prefix: Option<String>,
@@ -49,8 +53,12 @@ fn read(file: &Path) -> std::io::Result<String> {
 
 fn print(receipt: Receipt) -> Result<()> {
     let filter = receipt.filter;
+    let count = |items: &BTreeSet<String>, noun| output::count(items.len() as u64, noun);
+    let bucket = filter.bucket.unwrap_or_default();
+    let scopes = filter.bucket_types.iter().map(|name| proto::words::scope(name, &bucket));
     let limits = [
-        filter.index.map(|name| format!("a term of the index {name}")),
+        filter.index.map(|name| format!("{} of the index {name}", count(&filter.terms, "term"))),
+        (!filter.keys.is_empty()).then(|| count(&filter.keys, "listed key")),
         filter.key_prefix.map(|_| "a key prefix".to_owned()),
         filter.start_key.map(|_| "a start key".to_owned()),
         filter.end_key.map(|_| "an end key".to_owned()),
@@ -62,7 +70,7 @@ fn print(receipt: Receipt) -> Result<()> {
         ("signature", "valid".to_owned()),
         ("cluster", receipt.cluster),
         ("job", receipt.job),
-        ("bucket", proto::words::scope(&filter.bucket_type, &filter.bucket.unwrap_or_default())),
+        ("bucket", Vec::from_iter(scopes).join(", ")),
         ("limited by", Vec::from_iter(limits.into_iter().flatten()).join(", ")),
         ("requested by", receipt.requested_by),
         ("reason", receipt.reason),
@@ -78,9 +86,16 @@ fn print(receipt: Receipt) -> Result<()> {
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        let Self::Verify { file, key, index, key_prefix, start_key, end_key } = self;
+        let Self::Verify { file, key, index, listed_key, key_prefix, start_key, end_key } = self;
         let index = index.map(TryInto::try_into).transpose()?;
-        let asked = Filter { index, key_prefix, start_key, end_key, ..Filter::default() };
+        let asked = Filter {
+            index,
+            listed_keys: listed_key.into_iter().collect(),
+            key_prefix,
+            start_key,
+            end_key,
+            ..Filter::default()
+        };
         let name = file.display();
         let document =
             read(&file).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;

@@ -76,14 +76,30 @@ fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
             .into_iter()
             .flat_map(|separator| under(separator).take(5))
             .max_by_key(widest);
+        let filled = |row: &Header| row.names.iter().filter(|name| !name.is_empty()).count();
+        if let (true, Some(row), [field, ..]) = (layout.is_list, &widest, &layout.key_fields[..])
+            && filled(row) <= 1
+        {
+            let (dialect, names) = (Dialect { columns: 1, ..row.dialect }, vec![field.to_string()]);
+            return Ok(Header { dialect, names, end: (0, 0) });
+        }
         return Err(bad_input(format!(
-            "no header has a column named {}; name the key's column with --key-field (the file starts: {:.200})",
+            "no header has a column named {}; {} (the file starts: {:.200})",
             layout.key_fields.join(" or "),
+            match layout.is_list {
+                true => "add one, or put quotes around an item that has a separator in it",
+                false => "name the key's column with --key-field",
+            },
             widest.map(|row| row.names.join(", ")).unwrap_or_default()
         )));
     };
     let (names, line) = (&header.names, header.end.0);
-    let problem = if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+    // Taking an item for a title would leave it out.
+    let is_one_word = |above: Header| matches!(&above.names[..], [text] if !text.is_empty() && !text.contains(' '));
+    let mut above = under(header.dialect.separator).take_while(|above| above.end < header.end);
+    let problem = if layout.is_list && names.len() == 1 && above.any(is_one_word) {
+        "may be an item, as a line above it may be; begin the file with a header".to_owned()
+    } else if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
         format!("cannot be read: {}", layout.garbled())
     } else if let Some(missing) = layout.other_fields.iter().find(|field| !has(names, field)) {
         format!("has no column named {missing}; it has {:.400}", names.join(", "))

@@ -19,6 +19,8 @@ pub struct Layout<'a> {
     pub key_fields: Vec<&'a str>,
     /// And all of these.
     pub other_fields: Vec<&'a str>,
+    /// Whether a file with no header is one column, of the first key field.
+    pub is_list: bool,
 }
 
 /// A row as JSON, or what is wrong with it. A JSON line is kept to the byte.

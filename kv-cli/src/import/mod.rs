@@ -10,6 +10,7 @@ mod destination;
 mod fields;
 pub mod layout;
 mod lines;
+pub mod list;
 mod preview;
 mod quoting;
 pub mod records;
@@ -93,6 +94,7 @@ impl Args {
             encoding: self.encoding,
             key_fields,
             other_fields,
+            is_list: false,
         };
         let Source { input, bytes } =
             Source::open(&self.file, &layout, &self.fields.optional_fields())?;

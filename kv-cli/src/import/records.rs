@@ -120,6 +120,16 @@ impl FieldFlags {
         Ok(parts.join("/"))
     }
 
+    /// A list's item, which is read as an import's key is. A row may have none.
+    pub fn item(names: &[&str], json: &str) -> Result<Option<String>, String> {
+        let (name, value) = required(&Fields::parse(json)?, names)?;
+        let item = exact_text(name, value)?;
+        item.as_deref()
+            .map_or(Ok(()), parse::check_not_rounded)
+            .map_err(|it| format!("{name} {it}"))?;
+        Ok(item)
+    }
+
     fn indexes(&self, row: &Fields) -> Result<Vec<v1::IndexEntry>, String> {
         let mut entries = Vec::new();
         for index in &self.index_field {

@@ -30,6 +30,9 @@ pub const CONFIGURED_BUCKETS: usize = 10_000;
 pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
+/// The keys and terms that one filter may list, in number and in all.
+pub const LISTED: usize = 10_000;
+pub const LISTED_BYTES: usize = MIB / 2;
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 pub const TTL_MIN: Duration = Duration::from_secs(1);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::blocker::Blocker;
 use crate::policy::scope::Scope;
+use crate::records::index::Term;
 use crate::scans::filter::Filter;
 use crate::scans::fold::Position;
 use crate::{Address, Name, Object, Result, Stamp};
@@ -113,22 +114,28 @@ impl JobSpec {
         let is_in_range = |object: &Object| filter.times().contains(&object.fold_time());
         let is_about_it = matches!(self.task, Task::Erase { .. })
             && is_in_range(before) != is_in_range(touched)
-            && filter.scope.bucket_type == address.bucket_type()
+            && filter.bucket_types().any(|name| name == address.bucket_type())
             && filter.scope.has(address.bucket())
             && filter.has_key(address.key())
             && filter.has_segment_of(address)
             && before.siblings.iter().any(|sibling| sibling.stamps.written_at <= self.start);
         match &filter.index {
             Some(entry) if is_about_it => {
-                Ok(crate::records::content::carriers(before)?.contains_key(entry))
+                let is_listed =
+                    |term: &Term| *term == entry.term || filter.more_terms.contains(term);
+                let carried = crate::records::content::carriers(before)?;
+                Ok(carried.keys().any(|it| it.name == entry.name && is_listed(&it.term)))
             }
             _ => Ok(is_about_it),
         }
     }
+
     /// The type that it is about, unless it is about the whole cluster.
     pub fn bucket_type(&self) -> Option<&str> {
-        Some(&*self.filter.scope.bucket_type).filter(|_| !self.task.is_of_whole_cluster())
+        let is_of_one = !self.task.is_of_whole_cluster() && self.filter.types.is_empty();
+        is_of_one.then_some(&self.filter.scope.bucket_type)
     }
+
     pub fn new(task: Task, filter: Filter, start: Stamp) -> Self {
         Self {
             task,
@@ -177,7 +184,7 @@ pub struct Progress {
     pub rounds: u32,
     /// Whether a round has covered every primary.
     pub covered: bool,
-    /// For a purge: when each node was found to have the values in no file.
+    /// For a purge: when each member was found to have what it removed in no file.
     pub clean: BTreeMap<Name, Stamp>,
     /// For a purge: the matching objects that were written after it began, and so were left.
     #[serde(default)]
@@ -185,6 +192,9 @@ pub struct Progress {
     /// For a purge or a sweep: what it has removed in each of the first buckets that it came to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub by_bucket: BTreeMap<String, u64>,
+    /// For a purge: its filter has done its work, and only the control stores are left to scrub.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sealed: bool,
     pub blockers: Vec<Blocker>,
     pub error: Option<String>,
 }

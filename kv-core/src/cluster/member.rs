@@ -51,6 +51,9 @@ pub struct Member {
     /// Format 1 did not say.
     #[serde(default)]
     pub audit_retention: Option<Duration>,
+    /// Likewise.
+    #[serde(default)]
+    pub erase_within: Option<Duration>,
 }
 
 impl Member {

@@ -63,7 +63,7 @@ pub enum Call {
     /// Its [`Catalog`].
     Catalog,
     /// The number of live objects.
-    Count(Filter),
+    Count(Box<Filter>),
     /// The caller is about to send these types, or has new addresses; nothing.
     Receive { addresses: Vec<String>, types: Types },
     /// The caller's rules for a type that it sends; nothing.
@@ -90,4 +90,20 @@ pub enum Call {
 pub struct Synced {
     pub differences: u64,
     pub repaired: u64,
+}
+
+/// The clusters that a type travels to over these links, and on over theirs.
+pub fn reached<'a>(
+    links: impl IntoIterator<Item = &'a Peer>,
+    group: &'a [(Peer, Standing)],
+    bucket_type: &str,
+) -> BTreeSet<&'a ClusterId> {
+    let (mut reached, mut links) = (BTreeSet::new(), Vec::from_iter(links));
+    while let Some(peer) = links.pop() {
+        if peer.sends(bucket_type) && reached.insert(&peer.id) {
+            let beyond = group.iter().filter(|(known, _)| known.id == peer.id);
+            links.extend(beyond.flat_map(|(_, standing)| &standing.peers));
+        }
+    }
+    reached
 }

@@ -3,12 +3,13 @@
 //! The signature is over the `receipt` member as compact JSON with sorted keys. So a document may
 //! be indented or saved in any way, and no member may be added, repeated, changed or left out.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::signing::{PublicKey, SigningKey};
 use crate::base::stamp::time_text;
 use crate::cluster::job::{Job, JobState};
-use crate::records::index::Term;
 use crate::scans::filter::{Filter, Segments};
 use crate::{Reason, Result, ensure};
 
@@ -33,12 +34,13 @@ pub struct Receipt {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HashedFilter {
-    pub bucket_type: String,
+    pub bucket_types: Vec<String>,
     /// `None` is all of them.
     pub bucket: Option<String>,
     pub salt: String,
     pub index: Option<String>,
-    pub term: Option<String>,
+    pub terms: BTreeSet<String>,
+    pub keys: BTreeSet<String>,
     pub key_prefix: Option<String>,
     pub start_key: Option<String>,
     pub end_key: Option<String>,
@@ -71,18 +73,17 @@ struct Document {
 
 impl HashedFilter {
     fn new(hashed: Filter, salt: &str) -> Self {
-        let (index, term) = hashed.index.map(|entry| (entry.name, entry.term)).unzip();
+        let terms = hashed.terms().map(ToString::to_string).collect();
+        let bucket_types = hashed.bucket_types().map(str::to_owned).collect();
         let segments = hashed.segments.map(|Segments { tree_size, ids }| (tree_size, ids));
         let (tree_size, segments) = segments.unzip();
         Self {
-            bucket_type: hashed.scope.bucket_type,
+            bucket_types,
             bucket: hashed.scope.bucket,
             salt: salt.to_owned(),
-            index,
-            term: term.map(|term| match term {
-                Term::Number(number) => number.to_string(),
-                Term::Text(text) => text,
-            }),
+            index: hashed.index.map(|entry| entry.name),
+            terms,
+            keys: hashed.listed_keys,
             key_prefix: hashed.key_prefix,
             start_key: hashed.start_key,
             end_key: hashed.end_key,
@@ -96,21 +97,22 @@ impl HashedFilter {
     /// Whether the purge was given each key and the index entry that `asked` has.
     pub fn has(&self, asked: &Filter) -> bool {
         let asked = Self::new(asked.hashed(&self.salt), &self.salt);
-        [
+        let bounds = [
             (&asked.index, &self.index),
-            (&asked.term, &self.term),
             (&asked.key_prefix, &self.key_prefix),
             (&asked.start_key, &self.start_key),
             (&asked.end_key, &self.end_key),
-        ]
-        .into_iter()
-        .all(|(asked, given)| asked.is_none() || asked == given)
+        ];
+        bounds.into_iter().all(|(asked, given)| asked.is_none() || asked == given)
+            && self.terms.is_superset(&asked.terms)
+            && self.keys.is_superset(&asked.keys)
     }
 
     /// Whether it has a limit that `asked` has not, and so may have left some of that.
     pub fn is_narrower_than(&self, asked: &Filter) -> bool {
         let unasked = [
             self.index.is_some() && asked.index.is_none(),
+            !self.keys.is_empty() && asked.listed_keys.is_empty(),
             self.key_prefix.is_some() && asked.key_prefix.is_none(),
             self.start_key.is_some() && asked.start_key.is_none(),
             self.end_key.is_some() && asked.end_key.is_none(),

@@ -10,6 +10,7 @@ use crate::cluster::job::{Job, JobId};
 use crate::cluster::topology::Topology;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
+use crate::policy::erasure::Deadline;
 use crate::policy::expiry::Agreed;
 use crate::policy::journal::{Journal, Step};
 use crate::replication::reap::{Fence, Marks};
@@ -69,7 +70,7 @@ pub struct View {
     pub journal: Journal,
     /// The jobs that have not ended.
     pub jobs: Section<BTreeMap<JobId, Arc<Job>>>,
-    /// No job has ended after this version.
+    /// No job has ended after this version, or been hashed since it ended.
     #[serde(default)]
     pub last_ending: Option<u64>,
     pub times: Times,
@@ -99,6 +100,11 @@ pub struct JobsUpdate {
     pub last_ending: Option<u64>,
 }
 
+/// A filter changes only when it is hashed.
+fn has_known_filter(job: &Job, since: u64) -> bool {
+    job.id <= since && job.salt.is_none()
+}
+
 fn may_have_ended(last_ending: Option<u64>, since: u64) -> bool {
     last_ending.is_none_or(|version| version > since)
 }
@@ -110,7 +116,7 @@ impl Section<BTreeMap<JobId, Arc<Job>>> {
             let (known, changed): (Vec<_>, _) = self.values().cloned().partition(is_known);
             let listed = known.iter().filter(|_| may_have_ended(last_ending, version));
             let unchanged = listed.map(|job| job.id).collect();
-            let lighten = |job: Arc<Job>| match job.id <= version {
+            let lighten = |job: Arc<Job>| match has_known_filter(&job, version) {
                 true => Arc::new(job.with_filter(Filter::default())),
                 false => job,
             };
@@ -124,7 +130,7 @@ impl Section<BTreeMap<JobId, Arc<Job>>> {
         if !may_have_ended(last_ending, since) {
             unchanged.extend(self.keys());
         }
-        let complete = |job: Arc<Job>| match job.id <= since {
+        let complete = |job: Arc<Job>| match has_known_filter(&job, since) {
             true => Some(Arc::new(job.with_filter(self.get(&job.id)?.spec.filter.clone()))),
             false => Some(job),
         };
@@ -158,6 +164,12 @@ impl View {
     /// The first version with this view's rules and owners.
     pub fn rules_version(&self) -> u64 {
         self.catalog.changed_at.max(self.topology.layout)
+    }
+
+    /// The shortest that a member with a store asks for.
+    pub fn deadline(&self) -> Option<Deadline> {
+        let members = self.topology.members.values().filter(|member| member.has_state());
+        members.filter_map(|member| member.erase_within).min().map(Deadline)
     }
 
     /// The job during which no fence is committed, if there is one.

@@ -124,6 +124,13 @@ pub enum Command {
     TrimTrail(Link),
 }
 
+impl Command {
+    /// Whether it can hold a user's key or term, in a filter or a cursor.
+    pub fn may_name_keys(&self) -> bool {
+        matches!(self, Self::StartJob(_) | Self::SaveJob { .. })
+    }
+}
+
 /// Who wants a command, for the audit trail.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Asked {

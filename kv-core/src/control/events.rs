@@ -14,7 +14,6 @@ use crate::cluster::peer::{Peer, PeerChange, Types};
 use crate::policy::catalog::{Change, Edit};
 use crate::policy::props::Props;
 use crate::policy::scope::Scope;
-use crate::records::index::Term;
 use crate::{Name, View};
 
 /// A peer can change every bucket of a type at once.
@@ -75,22 +74,23 @@ fn about(scope: &Scope, event: Event) -> Event {
 
 fn of_job(job: &Job, event: Event) -> Event {
     let event = Event { job_id: job.id.to_string(), ..event };
-    if job.spec.task.is_of_whole_cluster() { event } else { about(&job.spec.filter.scope, event) }
+    if job.spec.bucket_type().is_none() { event } else { about(&job.spec.filter.scope, event) }
 }
 
 /// Keys and terms are hashed for every job: the person may ask for a purge later.
 fn job_details(spec: &JobSpec, salt: String) -> Texts {
     let filter = spec.filter.hashed(&salt);
     let salt = (filter != spec.filter).then_some(salt);
-    let (index, term) = filter.index.map(|entry| (entry.name, entry.term)).unzip();
-    let term = term.map(|term| match term {
-        Term::Number(number) => number.to_string(),
-        Term::Text(text) => text,
-    });
+    let count = |count: usize| (count > 0).then(|| count.to_string());
+    let terms = count(filter.terms().count()).filter(|_| !filter.more_terms.is_empty());
+    let (index, term) = filter.index.map(|entry| (entry.name, entry.term.to_string())).unzip();
     texts([
         ("salt", salt),
         ("index", index),
-        ("term", term),
+        ("term", term.filter(|_| terms.is_none())),
+        ("terms", terms),
+        ("keys", count(filter.listed_keys.len())),
+        ("types", count(filter.types.len())),
         ("key_prefix", filter.key_prefix),
         ("start_key", filter.start_key),
         ("end_key", filter.end_key),
@@ -155,10 +155,6 @@ fn nodes(names: &[Name]) -> Texts {
 }
 
 impl State {
-    fn job(&self, id: u64) -> Option<&Arc<Job>> {
-        self.view.jobs.get(&id).or_else(|| self.ended_jobs.get(&id))
-    }
-
     pub(super) fn events_of(&self, deed: Deed, applied: Applied) -> Vec<Event> {
         let Deed { id, asked: Asked { by, at }, command, view: before, trimmed } = deed;
         let started = match applied {

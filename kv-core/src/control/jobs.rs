@@ -1,5 +1,6 @@
 //! The life of a job in the control plane.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::Steer;
@@ -27,7 +28,20 @@ impl History {
     }
 }
 
+/// What the lists of all active jobs may hold together, as every member has those.
+const LISTED_WHILE_ACTIVE: usize = 5 * limits::LISTED;
+/// And those of the ended jobs, which are in every snapshot.
+const LISTED_IN_HISTORY: usize = 20 * limits::LISTED;
+
+fn listed(jobs: &BTreeMap<JobId, Arc<Job>>) -> usize {
+    jobs.values().map(|job| job.spec.filter.listed()).sum()
+}
+
 impl State {
+    pub(super) fn job(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.view.jobs.get(&id).or_else(|| self.ended_jobs.get(&id))
+    }
+
     pub fn find_jobs(&self, query: &JobQuery) -> Vec<Arc<Job>> {
         if query.request_id.is_some() {
             return Vec::from_iter(self.job_of_request(&query.request_id).cloned());
@@ -52,15 +66,8 @@ impl State {
 
     /// The job that an earlier call with the same `request_id` started.
     pub(super) fn repeated_job(&self, spec: &JobSpec) -> Result<Option<JobId>> {
-        let Some(request_id) = &spec.request_id else { return Ok(None) };
-        let Some(job) = self.job_of_request(&spec.request_id) else { return Ok(None) };
-        ensure!(
-            job.spec.fingerprint == spec.fingerprint,
-            InvalidArgument,
-            "request_id {request_id:?} started job {}, which is other work; use a new one",
-            job.id
-        );
-        Ok(Some(job.id))
+        let job = spec.request_id.as_ref().and_then(|_| self.job_of_request(&spec.request_id));
+        job.map(|job| job.repeated_by(spec)).transpose()
     }
 
     pub(super) fn start_job(&mut self, spec: JobSpec) -> Result<JobId> {
@@ -68,7 +75,9 @@ impl State {
             return Ok(id);
         }
         let scope = &spec.filter.scope;
-        self.view.catalog.bucket_type(&scope.bucket_type)?;
+        spec.filter
+            .bucket_types()
+            .try_for_each(|name| self.view.catalog.bucket_type(name).map(drop))?;
         if let Some(job) = self.view.jobs.values().find(|job| job.forestalls(spec.task, scope)) {
             return Ok(job.id);
         }
@@ -79,6 +88,11 @@ impl State {
             Overloaded,
             "{} jobs are active; wait for some to end, or cancel them",
             limits::ACTIVE_JOBS
+        );
+        ensure!(
+            spec.filter.listed() == 0 || listed(&self.view.jobs) < LISTED_WHILE_ACTIVE,
+            Overloaded,
+            "the active jobs list {LISTED_WHILE_ACTIVE} keys and terms; wait for some to end"
         );
         let id = self.view.version;
         let (state, updated_at, progress) = (JobState::Running, spec.start, Progress::default());
@@ -165,6 +179,13 @@ impl State {
             job.progress.blockers.clear();
         }
         job.changed_at = Some(self.view.version);
+        if job.progress.is_sealed && job.salt.is_none() {
+            // An earlier erase may have been given the same names.
+            self.forget_names_until(Stamp::MAX);
+        }
+        if job.spec.task.is_purge() && (job.progress.is_sealed || job.state.has_ended()) {
+            self.signing_key.iter().for_each(|key| job.forget_names(key));
+        }
         if job.state.has_ended() || self.view.last_ending.is_none() {
             self.view.last_ending = Some(self.view.version);
         }
@@ -175,7 +196,13 @@ impl State {
         }
         active.remove(&job.id);
         job.progress.cursor = None;
-        self.signing_key.iter().for_each(|key| job.forget_names(key));
+        while job.spec.filter.listed() > 0
+            && listed(&self.ended_jobs) + job.spec.filter.listed() > LISTED_IN_HISTORY
+        {
+            let first = self.ended_jobs.values().find(|job| job.spec.filter.listed() > 0);
+            let Some(id) = first.map(|job| job.id) else { break };
+            self.ended_jobs.remove(&id);
+        }
         let class = History::of(&job);
         let of_class = || self.ended_jobs.values().filter(|job| History::of(job) == class);
         if of_class().count() >= class as usize
@@ -188,6 +215,18 @@ impl State {
 }
 
 impl Job {
+    /// Its id, if a call with its `request_id` asks for the same work.
+    pub fn repeated_by(&self, spec: &JobSpec) -> Result<JobId> {
+        ensure!(
+            self.spec.fingerprint == spec.fingerprint,
+            InvalidArgument,
+            "request_id {:?} started job {}, which is other work; use a new one",
+            spec.request_id.as_deref().unwrap_or_default(),
+            self.id
+        );
+        Ok(self.id)
+    }
+
     pub fn unknown(id: impl std::fmt::Display) -> crate::Error {
         Reason::UnknownJob.because(format!(
             "there is no job \"{id:.40}\"; ListJobs or `ebb job list` shows the known ones"

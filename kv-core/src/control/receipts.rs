@@ -1,6 +1,7 @@
-//! What the control plane keeps and signs of purges.
+//! What the control plane keeps of the keys and terms in jobs' filters, and signs of purges.
 //!
-//! Invariant: once the cluster has its key, no purge that has ended has a key or a term in its record.
+//! Invariant: once the cluster has its key, a purge that is sealed or has ended has only their
+//! hashes, and so has every job that had ended before it was sealed.
 
 use std::sync::Arc;
 
@@ -8,11 +9,11 @@ use super::state::State;
 use crate::base::signing::SigningKey;
 use crate::cluster::job::{Job, JobId};
 use crate::cluster::receipt::Receipt;
-use crate::{Reason, Result};
+use crate::{Reason, Result, Stamp};
 
 impl Job {
     pub(super) fn forget_names(&mut self, key: &SigningKey) {
-        if self.spec.task.is_purge() && self.salt.is_none() {
+        if self.salt.is_none() {
             let salt = self.salt.insert(key.salt(self.id));
             self.spec.filter = self.spec.filter.hashed(salt);
         }
@@ -23,7 +24,21 @@ impl State {
     /// The first key stays, since receipts are checked against it.
     pub(super) fn adopt_key(&mut self, proposed: SigningKey) {
         let key = self.signing_key.get_or_insert(proposed);
-        self.ended_jobs.values_mut().for_each(|job| Arc::make_mut(job).forget_names(key));
+        for purge in self.ended_jobs.values_mut().filter(|job| job.spec.task.is_purge()) {
+            Arc::make_mut(purge).forget_names(key);
+            self.view.last_ending = Some(self.view.version);
+        }
+    }
+
+    /// Hashes the filters of the jobs that ended by a time.
+    pub(super) fn forget_names_until(&mut self, time: Stamp) {
+        let Some(key) = &self.signing_key else { return };
+        for job in self.ended_jobs.values_mut() {
+            if job.salt.is_none() && job.updated_at <= time && job.spec.filter.has_names() {
+                Arc::make_mut(job).forget_names(key);
+                self.view.last_ending = Some(self.view.version);
+            }
+        }
     }
 
     pub fn key(&self) -> Result<&SigningKey> {
@@ -32,8 +47,7 @@ impl State {
     }
 
     pub fn receipt(&self, id: JobId, key: &SigningKey) -> Result<String> {
-        let job = self.ended_jobs.get(&id).or_else(|| self.view.jobs.get(&id));
         let cluster = self.view.topology.cluster_id.as_deref().unwrap_or_default();
-        Receipt::issue(job.ok_or_else(|| Job::unknown(id))?, cluster, key)
+        Receipt::issue(self.job(id).ok_or_else(|| Job::unknown(id))?, cluster, key)
     }
 }

@@ -32,6 +32,9 @@ impl State {
         times.voters = tick.voters;
         times.applied.extend(tick.applied);
         times.applied.retain(|id, _| topology.members.values().any(|m| m.raft_id == Some(*id)));
+        if let Some(deadline) = self.view.deadline() {
+            self.forget_names_until(self.view.times.agreed.minus(deadline.names_kept()));
+        }
     }
 
     /// Step 1 of [`crate::cluster::rewind`]. The active jobs began at times that now mean something else.
@@ -149,11 +152,17 @@ impl View {
 
     /// Whether everything that a store owns has another current replica.
     pub fn others_can_refill(&self, node: &str) -> bool {
+        self.can_refill_from(node, |_| true)
+    }
+
+    /// The same, of only some of them.
+    pub fn can_refill_from(&self, node: &str, counts: impl Fn(&Name) -> bool) -> bool {
         let (topology, ring) = (&self.topology, self.ring());
         self.catalog.n_vals().into_iter().all(|n_val| {
             ring.owned_by(node, n_val).into_iter().all(|partition| {
                 let mut primaries = ring.primaries(partition, n_val).iter();
-                primaries.any(|other| **other != *node && topology.is_filled(other))
+                primaries
+                    .any(|other| **other != *node && topology.is_filled(other) && counts(other))
             })
         })
     }

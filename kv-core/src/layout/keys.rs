@@ -40,12 +40,13 @@ pub fn after(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
-/// All the keys that start with `prefix`, which has some byte below 0xff.
+/// All the keys that start with `prefix`.
 pub fn starting_with(prefix: &[u8]) -> KeyRange {
     let mut end = prefix.to_vec();
     while end.pop_if(|last| *last == u8::MAX).is_some() {}
-    if let Some(last) = end.last_mut() {
-        *last += 1;
+    match end.last_mut() {
+        Some(last) => *last += 1,
+        None => end = everything().end,
     }
     prefix.to_vec()..end
 }

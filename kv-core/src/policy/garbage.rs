@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::expiry::{Agreed, Cut};
 use crate::policy::props::OFF;
+use crate::records::encoding;
 use crate::records::object::Stamps;
 use crate::{Object, Rules, Stamp};
 
@@ -91,6 +92,12 @@ pub struct Ledger {
     /// Nothing in the bucket was written before this. The default is for a ledger that cannot tell.
     #[serde(default)]
     first_written: Stamp,
+    /// Nor was any record dated before this.
+    #[serde(default)]
+    first_dated: Stamp,
+    /// A digest of the cuts whose garbage a scrub has been told of.
+    #[serde(default)]
+    reported_cuts: u64,
     /// No sibling that has others beside it was renewed before this.
     #[serde(default)]
     oldest_rival: Stamp,
@@ -109,19 +116,22 @@ impl Ledger {
     const INTAKES_MAX: usize = 32;
 
     pub fn of_an_empty_bucket() -> Self {
-        Self { first_written: Stamp::MAX, oldest_rival: Stamp::MAX, ..Self::default() }
+        let [first_written, first_dated, oldest_rival] = [Stamp::MAX; 3];
+        Self { first_written, first_dated, oldest_rival, ..Self::default() }
     }
 
     /// Says whether the ledger must be stored together with the record, since a crash would
     /// otherwise make it overlook a cut, or all that has expired.
     pub fn takes(&mut self, record: &Object) -> bool {
-        let (before, rival) = ((self.first_written, self.oldest_rival), oldest_rival(record));
+        let firsts = |of: &Self| (of.first_written, of.first_dated, of.oldest_rival);
+        let (before, rival) = (firsts(self), oldest_rival(record));
+        self.first_dated = self.first_dated.min(record.fold_time());
         let written = record.siblings.iter().map(|sibling| sibling.stamps.written_at);
         self.first_written = written.fold(record.stamps.written_at, Stamp::min).min(before.0);
         self.oldest_rival = self.oldest_rival.min(rival);
         self.oldest_new_rival = self.oldest_new_rival.min(rival);
         let is_first_intake = self.intakes.is_empty() && self.open.is_some();
-        is_first_intake || before != (self.first_written, self.oldest_rival)
+        is_first_intake || before != firsts(self)
     }
 
     pub fn begin_scan(&mut self) {
@@ -168,7 +178,8 @@ impl Ledger {
     }
 
     pub fn set_back(&mut self, to: Stamp) {
-        for date in [&mut self.cleaned_cut, &mut self.first_written, &mut self.oldest_rival] {
+        let Self { cleaned_cut, first_written, first_dated, oldest_rival, .. } = self;
+        for date in [cleaned_cut, first_written, first_dated, oldest_rival] {
             *date = to.min(*date);
         }
         for intake in self.intakes.iter_mut().chain(&mut self.open) {
@@ -176,6 +187,28 @@ impl Ledger {
                 *date = to.min(*date);
             }
         }
+    }
+
+    /// Whether a record may have died with no write to say so. Unlike the sizes, this is never low.
+    pub fn may_have_dead(&self, rules: &Rules, agreed: Agreed) -> bool {
+        let is_expiring = rules.props.backend_object_ttl != OFF
+            && self.first_dated < rules.expiry.horizon(agreed.time);
+        is_expiring || self.unreported_cuts(rules).is_some()
+    }
+
+    fn unreported_cuts(&self, rules: &Rules) -> Option<u64> {
+        let cuts = &rules.expiry.cuts;
+        let covers_some = cuts.iter().any(|cut| cut.written_before > self.first_written);
+        covers_some.then(|| encoding::subject(cuts)).filter(|digest| *digest != self.reported_cuts)
+    }
+
+    /// The ledger after a scrub has been told of its cuts, once compaction takes all that they cover.
+    pub fn with_cuts_reported(&self, rules: &Rules, agreed: Agreed) -> Option<Self> {
+        let is_due = |cut: Cut| {
+            cut.written_before <= if cut.is_drop() { agreed.time } else { agreed.spread }
+        };
+        let reported_cuts = self.unreported_cuts(rules)?;
+        rules.expiry.cuts.iter().all(is_due).then(|| Self { reported_cuts, ..self.clone() })
     }
 
     /// What a compaction would win back.

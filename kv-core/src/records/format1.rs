@@ -34,6 +34,6 @@ impl From<Head> for Object {
             ..Sibling::default()
         };
         let siblings = siblings.into_iter().map(sibling).collect();
-        Self { vector, stamps: stamps(times), deleted_before, siblings, hollows: Vec::new() }
+        Self { vector, stamps: stamps(times), deleted_before, siblings, ..Self::default() }
     }
 }

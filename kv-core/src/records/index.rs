@@ -15,6 +15,15 @@ pub enum Term {
     Text(String),
 }
 
+impl std::fmt::Display for Term {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
 impl Term {
     pub fn validate(&self) -> Result<()> {
         limits::at_most("an index term's length in bytes", self.bytes(), limits::TERM_BYTES)

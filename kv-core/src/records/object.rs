@@ -99,6 +99,8 @@ pub struct Object {
     pub siblings: Vec<Sibling>,
     /// Likewise.
     pub hollows: Vec<Hollow>,
+    /// The start of the last purge that erased it, by which that finds its tombstones again.
+    pub purged_at: Option<Stamp>,
 }
 
 impl Object {
@@ -113,6 +115,7 @@ impl Object {
 
         self.vector.join(&other.vector);
         self.stamps.raise(other.stamps);
+        self.purged_at = self.purged_at.max(other.purged_at);
         let deleted_before = self.deleted_before.max(other.deleted_before);
         self.deleted_before = deleted_before;
         self.retain(|sibling| sibling.stamps.written_at >= deleted_before);
@@ -173,6 +176,11 @@ impl Object {
     /// Whether a merge with this object takes a version away, by its dot.
     pub fn removes(&self, dot: Dot) -> bool {
         self.vector.covers(dot) && self.place(dot).is_err() && self.hollow_place(dot).is_err()
+    }
+
+    /// The same, by its dot or by its date.
+    pub fn takes_away(&self, sibling: &Sibling) -> bool {
+        self.removes(sibling.dot) || sibling.stamps.written_at < self.deleted_before
     }
 
     /// The siblings that this object holds and `other` does not.

@@ -114,7 +114,5 @@ pub fn removes(stored: &Object, inspected: &Object) -> bool {
 
 /// Whether a primary that the tombstone may not reach has anything that it would remove.
 pub fn would_remove(tombstone: &Object, stored: &Object) -> bool {
-    stored.siblings.iter().any(|sibling| {
-        tombstone.removes(sibling.dot) || sibling.stamps.written_at < tombstone.deleted_before
-    })
+    stored.siblings.iter().any(|sibling| tombstone.takes_away(sibling))
 }

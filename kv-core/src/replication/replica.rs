@@ -111,3 +111,14 @@ pub fn expire(stored: &Object, rules: &Rules, agreed: Stamp) -> Option<Object> {
     rules.shed(&mut after, agreed);
     (after.siblings.len() < stored.siblings.len()).then_some(after)
 }
+
+/// What a hint is to merge, if the key's primaries have removed one of its values. A write that
+/// only one of them has may yet be lost with that disk, and so takes nothing from a hint.
+pub fn outdating<'a>(hint: &Object, primaries: &'a [Object]) -> Option<&'a Object> {
+    let outdates = |head: &Object| {
+        let mut lost = hint.siblings.iter().filter(|sibling| head.takes_away(sibling)).peekable();
+        let witnesses = |sibling| primaries.iter().filter(|head| head.takes_away(sibling)).count();
+        lost.peek().is_some() && (head.is_tombstone() || lost.all(|it| witnesses(it) > 1))
+    };
+    primaries.iter().find(|head| outdates(head))
+}

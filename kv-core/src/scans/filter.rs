@@ -9,7 +9,7 @@ use crate::base::limits;
 use crate::layout::ring::{Partition, Ring};
 use crate::layout::{keys, tree};
 use crate::policy::scope::Scope;
-use crate::records::index::IndexEntry;
+use crate::records::index::{IndexEntry, Term};
 use crate::{Address, Result, Stamp, ensure};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +31,16 @@ pub struct Filter {
     pub modified_before: Option<Stamp>,
     pub segments: Option<Segments>,
     pub index: Option<IndexEntry>,
+    /// Further terms of that index, any of which will do.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub more_terms: BTreeSet<Term>,
+    /// Unless it is empty, no other key.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub listed_keys: BTreeSet<String>,
+    /// Unless it is empty, all the buckets of these types, of which `scope` has only the first.
+    /// A fold is over one of [`Filter::scopes`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub types: BTreeSet<String>,
 }
 
 impl Filter {
@@ -40,8 +50,55 @@ impl Filter {
         Self { scope, ..Self::default() }
     }
 
+    pub fn across(self, types: BTreeSet<String>) -> Self {
+        let scope = Scope::new(types.first().map_or("", String::as_str), None);
+        Self { scope, types, ..self }
+    }
+
+    pub fn within(&self, scope: Scope) -> Self {
+        Self { scope, types: BTreeSet::new(), ..self.clone() }
+    }
+
+    pub fn bucket_types(&self) -> impl Iterator<Item = &str> {
+        let own = self.types.is_empty().then_some(&self.scope.bucket_type);
+        own.into_iter().chain(&self.types).map(String::as_str)
+    }
+
+    /// One for each of its types.
+    pub fn scopes(&self) -> impl Iterator<Item = Scope> {
+        self.bucket_types().map(|name| Scope { bucket_type: name.to_owned(), ..self.scope.clone() })
+    }
+
+    /// In order.
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.index.iter().map(|entry| &entry.term).chain(&self.more_terms)
+    }
+
+    /// What its lists take, beyond what any filter may.
+    pub fn listed(&self) -> usize {
+        self.more_terms.len() + self.listed_keys.len()
+    }
+
+    /// Whether it has a key or a term, either of which may name a person.
+    pub fn has_names(&self) -> bool {
+        self.limits_keys() || self.index.is_some()
+    }
+
     pub fn validate(&self) -> Result<()> {
-        for key in [&self.start_key, &self.end_key, &self.key_prefix].into_iter().flatten() {
+        let listed = self.listed_keys.len() + self.terms().count();
+        limits::at_most("the number of listed keys and terms", listed, limits::LISTED)?;
+        let bytes = self.listed_keys.iter().map(String::len).chain(self.terms().map(Term::bytes));
+        limits::at_most("the lists' size in bytes", bytes.sum(), limits::LISTED_BYTES)?;
+        self.more_terms.iter().try_for_each(Term::validate)?;
+        let is_number = |term: &Term| matches!(term, Term::Number(_));
+        ensure!(
+            self.terms().all(is_number) || !self.terms().any(is_number),
+            InvalidArgument,
+            "any_of has both numbers and text, which are two indexes"
+        );
+        ensure!(!self.listed_keys.contains(""), InvalidArgument, "a listed key is empty");
+        let bounds = [&self.start_key, &self.end_key, &self.key_prefix].into_iter().flatten();
+        for key in bounds.chain(&self.listed_keys) {
             limits::at_most("a key's length in bytes", key.len(), limits::KEY_BYTES)?;
         }
         if let (Some(start), Some(end)) = (&self.start_key, &self.end_key) {
@@ -79,7 +136,8 @@ impl Filter {
     }
 
     pub fn limits_keys(&self) -> bool {
-        self.start_key.is_some() || self.end_key.is_some() || self.key_prefix.is_some()
+        let is_bounded = self.start_key.is_some() || self.end_key.is_some();
+        is_bounded || self.key_prefix.is_some() || !self.listed_keys.is_empty()
     }
 
     /// The user's keys that can match, as bytes.
@@ -99,6 +157,7 @@ impl Filter {
         self.start_key.as_deref().is_none_or(|start| start <= key)
             && self.end_key.as_deref().is_none_or(|end| key <= end)
             && self.key_prefix.as_deref().is_none_or(|prefix| key.starts_with(prefix))
+            && (self.listed_keys.is_empty() || self.listed_keys.contains(key))
     }
 
     pub fn has_segment_of(&self, address: &Address) -> bool {

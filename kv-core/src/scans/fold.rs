@@ -41,11 +41,13 @@ pub enum Select {
     },
     /// Objects that show a value which was written after this.
     WrittenAfter(Stamp),
+    /// The tombstones of purges that began at this time or later.
+    PurgedSince(Stamp),
 }
 
 impl Select {
     pub fn is_of_tombstones(&self) -> bool {
-        matches!(self, Self::Tombstones | Self::Reapable { .. })
+        matches!(self, Self::Tombstones | Self::Reapable { .. } | Self::PurgedSince(_))
     }
 }
 
@@ -107,7 +109,7 @@ impl Fold {
             Order::Time
         } else if filter.index.is_some() {
             Order::Index
-        } else if in_aae && by_time {
+        } else if in_aae && by_time && filter.listed_keys.is_empty() {
             Order::Time
         } else {
             Order::Key
@@ -146,6 +148,7 @@ impl Fold {
         }
         match self.select {
             Select::Tombstones => true,
+            Select::PurgedSince(start) => head.purged_at >= Some(start),
             Select::Stored => state == State::Expired || is_live(),
             Select::Live => is_live(),
             Select::Large { siblings_above, bytes_above } => {

@@ -1,12 +1,14 @@
 //! What is kept of a purge, and what its receipt proves.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kv_core::base::limits;
 use kv_core::base::signing::SigningKey;
 use kv_core::cluster::job::{JobSpec, JobState, Progress, Task};
-use kv_core::cluster::member::Member;
+use kv_core::cluster::member::{Member, Role};
 use kv_core::cluster::receipt::{Forgery, Receipt};
-use kv_core::control::{Command, Founding, Proposal, State};
+use kv_core::control::{Command, Founding, Proposal, State, Tick};
 use kv_core::policy::scope::Scope;
 use kv_core::records::index::{IndexEntry, Term};
 use kv_core::scans::filter::Filter;
@@ -86,6 +88,46 @@ fn no_purge_that_has_ended_keeps_a_name_whenever_the_key_was_made() {
         assert_ne!(early.spec.filter, late.spec.filter, "nothing links two purges");
         assert_eq!(early.spec.filter, named().hashed(early.salt.as_ref().unwrap()));
     }
+}
+
+#[test]
+fn any_other_job_loses_its_names_by_the_deadline_or_with_the_next_purge() {
+    let names = |state: &State| has_name(&serde_json::to_string(state).unwrap());
+    let mut state = formed();
+    apply(&mut state, Command::AdoptKey(KEY));
+    let (roles, erase_within) = ([Role::Control].into(), Some(Duration::from_secs(100)));
+    let member = Member { roles, erase_within, ..Member::default() };
+    apply(&mut state, Command::Register { name: "n2".into(), member });
+    let listed = || Filter { listed_keys: ["Jo/2".to_owned()].into(), ..named() };
+    run(&mut state, false, listed(), JobState::Done);
+    for (agreed, keeps_names) in [(12_999_999, true), (13_000_000, false)] {
+        apply(&mut state, Command::Tick(Tick { agreed: Stamp(agreed), ..Tick::default() }));
+        assert_eq!(names(&state), keeps_names);
+    }
+
+    run(&mut state, false, listed(), JobState::Cancelled);
+    let id = run(&mut state, true, listed(), JobState::Running);
+    let before = state.view.clone();
+    let progress = Box::new(Progress { is_sealed: true, ..Progress::default() });
+    let running = JobState::Running;
+    apply(&mut state, Command::SaveJob { id, lease: 0, state: running, progress, at: Stamp(0) });
+    assert!(!names(&state));
+    let update = state.view.update_since(before.version).unwrap();
+    assert_eq!(before.updated(update).unwrap().jobs, state.view.jobs);
+}
+
+#[test]
+fn lists_take_bounded_room_in_the_view_and_in_the_history() {
+    let listed_keys = BTreeSet::from_iter((0..limits::LISTED).map(|key| key.to_string()));
+    let (mut state, list) =
+        (formed(), Filter { listed_keys, ..Filter::over(Scope::new("", None)) });
+    let plain = run(&mut state, true, named(), JobState::Done);
+    (0..25).for_each(|_| _ = run(&mut state, true, list.clone(), JobState::Done));
+    assert!(state.ended_jobs.len() == 21 && state.ended_jobs.contains_key(&plain));
+    (0..5).for_each(|_| _ = run(&mut state, true, list.clone(), JobState::Running));
+    let command = Command::StartJob(Box::new(JobSpec::new(Task::Reap, list, Stamp(1))));
+    let refusal = state.apply(1000, Proposal { id: 1000, command, asked: None });
+    assert_eq!(refusal.unwrap_err().reason, Reason::Overloaded);
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db>
     let families = [families, &[META]].concat();
     let rocks = Rocks::new(
         DB::open_cf_for_read_only(&options, path, &families, false).map_err(failed)?,
-        families,
+        families.into_iter().map(FamilySpec::named).collect(),
         0,
     );
     if was_closed && let Some(stray) = rocks.stray_tables()?.first() {
@@ -78,7 +78,7 @@ impl Disk for LocalDisk {
         };
         let db =
             DB::open_cf_descriptors(&options, path, specs.iter().map(family)).map_err(failed)?;
-        Ok(Box::new(Rocks::new(db, specs.iter().map(|spec| spec.name).collect(), file_bytes)))
+        Ok(Box::new(Rocks::new(db, specs.to_vec(), file_bytes)))
     }
 
     fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>> {

@@ -7,12 +7,12 @@ use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::working_bytes;
 use kv_core::{Result, ensure};
 use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{DBRawIterator, ReadOptions, WriteBatch};
+use rocksdb::{DBRawIterator, WriteBatch};
 
 use super::failure::{failed, read_failed};
-use super::handle::Rocks;
+use super::handle::{Rocks, bounded};
 use crate::batch::{Batch, Change};
-use crate::engine::{Engine, Family, Flow, Thoroughness, Visit};
+use crate::engine::{Engine, Family, Flow, Scrubbed, Thoroughness, Visit};
 use crate::files;
 
 /// At most what a change takes in a `WriteBatch`, besides its key and value.
@@ -90,8 +90,16 @@ impl Engine for Rocks {
         self.compact_range(family, range, thoroughness)
     }
 
-    fn scrub(&self, ranges: &[(Family, KeyRange)]) -> Result<()> {
-        self.scrub_ranges(ranges)
+    fn begin_scrub(&self) -> Result<()> {
+        self.empty_the_logs()
+    }
+
+    fn scrub(&self, family: Family, ranges: &[KeyRange], from: &[u8]) -> Result<Scrubbed> {
+        self.rewrite_littered(family, ranges, from)
+    }
+
+    fn end_scrub(&self) -> Result<()> {
+        self.await_old_files()
     }
 
     fn bytes_in(&self, family: Family, range: &KeyRange) -> u64 {
@@ -104,10 +112,10 @@ impl Engine for Rocks {
     }
 
     fn check_files(&self) -> Result<()> {
-        for table in self.live_files(|_| true)? {
+        for table in self.live_tables()? {
             let is_there = table.try_exists().map_err(|error| files::failed(&table, &error))?;
             // A compaction may have replaced it since it was listed.
-            let is_lost = !is_there && self.live_files(|_| true)?.contains(&table);
+            let is_lost = !is_there && self.live_tables()?.contains(&table);
             ensure!(!is_lost, Corrupt, "{} is missing", table.display());
         }
         Ok(())
@@ -122,13 +130,6 @@ impl Engine for Rocks {
         self.is_halted.store(true, Ordering::Release);
         self.db.cancel_all_background_work(true);
     }
-}
-
-fn bounded(range: &KeyRange) -> ReadOptions {
-    let mut options = ReadOptions::default();
-    options.set_iterate_lower_bound(range.start.clone());
-    options.set_iterate_upper_bound(range.end.clone());
-    options
 }
 
 /// Keeps `open` sorted with the least key last, and drops an iterator that has ended.

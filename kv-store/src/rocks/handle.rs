@@ -1,33 +1,77 @@
 //! One open RocksDB.
 
-use std::sync::atomic::AtomicBool;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use kv_core::Result;
+use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::Contents;
-use rocksdb::{ColumnFamily, DB, FlushOptions};
+use kv_core::{Reason, Result, ensure};
+use rocksdb::{ColumnFamily, DB, FlushOptions, LiveFile, ReadOptions};
 
 use super::failure::failed;
-use crate::engine::Family;
+use crate::engine::{Family, FamilySpec, Removes};
 
 pub struct Rocks {
     pub db: DB,
     pub is_halted: AtomicBool,
     pub file_bytes: u64,
-    families: Vec<Family>,
+    specs: Vec<FamilySpec>,
+}
+
+pub fn bounded(range: &KeyRange) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_lower_bound(range.start.clone());
+    options.set_iterate_upper_bound(range.end.clone());
+    options
 }
 
 impl Rocks {
-    pub fn new(db: DB, families: Vec<Family>, file_bytes: u64) -> Self {
-        Self { db, families, file_bytes, is_halted: AtomicBool::new(false) }
+    pub fn new(db: DB, specs: Vec<FamilySpec>, file_bytes: u64) -> Self {
+        Self { db, specs, file_bytes, is_halted: AtomicBool::new(false) }
     }
 
     pub fn family(&self, name: Family) -> &ColumnFamily {
         self.db.cf_handle(name).expect("column families are fixed at open")
     }
 
+    pub fn filter(&self, family: Family) -> Option<&Removes> {
+        self.specs.iter().find(|spec| spec.name == family)?.filter.as_ref()
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        ensure!(!self.is_halted.load(Ordering::Acquire), NotReady, "the store is closing");
+        Ok(())
+    }
+
+    pub fn property(&self, name: &str) -> Result<u64> {
+        Ok(self.db.property_int_value(name).map_err(failed)?.unwrap_or(0))
+    }
+
+    pub fn live_tables(&self) -> Result<BTreeSet<PathBuf>> {
+        let path = |file: LiveFile| self.db.path().join(file.name.trim_start_matches('/'));
+        Ok(self.db.live_files().map_err(failed)?.into_iter().map(path).collect())
+    }
+
+    /// The files in its directory that have this in their names.
+    pub fn files(&self, kind: &str) -> Result<Vec<PathBuf>> {
+        let mut paths: Vec<_> = std::fs::read_dir(self.db.path())
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+            .map_err(|error| Reason::Internal.because(format!("cannot list the store: {error}")))?;
+        paths.retain(|path| path.file_name().is_some_and(|it| it.to_string_lossy().contains(kind)));
+        Ok(paths)
+    }
+
+    /// The table files in its directory that are not part of it.
+    pub fn stray_tables(&self) -> Result<Vec<PathBuf>> {
+        let (mut tables, live) = (self.files(".sst")?, self.live_tables()?);
+        tables.retain(|path| !live.contains(path));
+        Ok(tables)
+    }
+
     pub fn contents(&self) -> Result<Contents> {
         let mut contents = Contents::default();
-        for family in self.families.iter().map(|name| self.family(name)) {
+        for family in self.specs.iter().map(|spec| self.family(spec.name)) {
             let number = |name: &str| {
                 self.db
                     .property_int_value_cf(family, name)
@@ -52,7 +96,7 @@ impl Rocks {
     }
 
     pub fn flush_all(&self) -> Result<()> {
-        let families: Vec<_> = self.families.iter().map(|name| self.family(name)).collect();
+        let families: Vec<_> = self.specs.iter().map(|spec| self.family(spec.name)).collect();
         self.db.flush_cfs_opt(&families, &FlushOptions::default()).map_err(failed)
     }
 }

@@ -9,5 +9,6 @@ mod failure;
 mod filter;
 mod handle;
 mod options;
+mod scrub;
 
 pub use disk::{LocalDisk, OPEN_TABLES_MAX, inspect};

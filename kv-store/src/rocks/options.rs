@@ -53,8 +53,10 @@ impl Budget {
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(MIB);
-        options.set_max_manifest_file_size(8 * MIB);
-        Ok(options)
+        // A MANIFEST names the first and last key of every table that it has known, and no call
+        // replaces it. So it is replaced whenever it has grown by a hundredth.
+        options.set_max_manifest_file_size(1);
+        options.get_options_from_string("max_manifest_space_amp_pct=1")
     }
 
     pub(crate) fn family_options(&self, spec: &FamilySpec, file_bytes: u64) -> Options {

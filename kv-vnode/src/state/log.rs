@@ -3,7 +3,8 @@
 //! 1. A batch's changes are one entry, committed with it, under its byte offset in the log.
 //! 2. Each start opens an epoch. A position names its epoch, so a reader that had got further
 //!    than a log that lost its tail is told of the gap.
-//! 3. The log is trimmed to its slowest reader, but never kept past its cap.
+//! 3. The log is trimmed to its slowest reader, but kept neither past its cap nor past a scrub
+//!    that finds one of its keys gone.
 //!
 //! Invariant: a reader gets every change after its position, or is told that it cannot.
 
@@ -60,6 +61,8 @@ pub struct Log {
     pub followed_to: Option<u64>,
     /// Bytes that have been trimmed, and may still be in files.
     pub trimmed: u64,
+    /// What lies before this names a key that is gone, and may wait for no reader.
+    pub overdue_to: u64,
 }
 
 fn offsets(range: Range<u64>) -> KeyRange {
@@ -98,7 +101,7 @@ impl Log {
             extent.epochs.clear();
         }
         batch.set_meta("log", &extent);
-        Ok(Self { trimmed: end, extent, end, followed_to: aae_enabled.then_some(0) })
+        Ok(Self { trimmed: end, overdue_to: 0, extent, end, followed_to: aae_enabled.then_some(0) })
     }
 
     pub fn start(&self) -> u64 {
@@ -124,7 +127,7 @@ impl Log {
     pub fn trim(&mut self, batch: &mut Batch, others: impl Iterator<Item = u64>, bytes_max: u64) {
         let slowest = self.followed_to.into_iter().chain(others).min().unwrap_or(self.end);
         assert!(slowest <= self.end, "a reader is at {slowest}, past the log's end");
-        let start = slowest.max(self.end.saturating_sub(bytes_max));
+        let start = slowest.max(self.end.saturating_sub(bytes_max)).max(self.overdue_to);
         if start <= self.extent.start {
             return;
         }

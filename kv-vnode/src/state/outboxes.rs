@@ -145,8 +145,17 @@ impl Outboxes {
             }
         }
         if !std::mem::replace(&mut self.is_saved, true) || before != self.cursors {
-            batch.set_meta("outboxes", &self.cursors);
+            self.save(batch);
         }
+    }
+
+    pub fn save(&self, batch: &mut Batch) {
+        batch.set_meta("outboxes", &self.cursors);
+    }
+
+    /// Where the scans stand, each of which is the key after one that it has read.
+    pub fn places(&mut self) -> impl Iterator<Item = &mut Vec<u8>> {
+        self.cursors.values_mut().filter_map(|cursor| Some(&mut cursor.resend.as_mut()?.from))
     }
 
     pub fn backlogs(&self, log: &Log) -> BTreeMap<ClusterId, Backlog> {

@@ -62,6 +62,10 @@ impl Tallies {
         self.all.extend(self.new.get(member).map(|&tally| (member.clone(), tally)));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn oldest(&self) -> BTreeMap<Name, Stamp> {
         self.all.iter().map(|(member, tally)| (member.clone(), tally.oldest)).collect()
     }

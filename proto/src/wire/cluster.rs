@@ -28,7 +28,7 @@ messages! {
     Debts => Debts { clock, owed }
     Vec<Name> => Names { names } as [names]
     Ring => Ring { preferences }
-    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol, audit_retention }
+    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol, audit_retention, erase_within }
     Types => Types { names } as [Self(names)]
     Peer => Peer { id, name, addresses, sends, receives, paused, since }
     (Name, Types) => Target { name, types } as [(name, types)]

@@ -18,7 +18,7 @@ messages! {
     Option<Position> => Lane { next } as [next]
     Cursor => Cursor { layout, partial, part, rank, lanes }
     Progress => Progress {
-        counts, cursor, rounds, covered, clean, written_since, by_bucket, blockers, error,
+        counts, cursor, rounds, covered, clean, written_since, by_bucket, is_sealed, blockers, error,
     }
     Job => Job { id, spec, state, updated_at, holder, lease, progress, changed_at, salt }
     JobQuery => JobQuery { id, request_id, before, active_only, limit }

@@ -21,6 +21,8 @@ pub fn settings(machine: usize) -> Vec<(&'static str, &'static str)> {
     let own: &[_] = match machine {
         SPLIT => &[("node.roles", "gateway,vnode,control,repl")],
         AAE => &[("node.roles", "aae"), ("aae.vnode", "n4")],
+        // Its logs get long.
+        1 => &[("storage.erase_within", "5m")],
         SWEEPER => &[("node.roles", "gateway,sweeper")],
         _ => &[],
     };
@@ -30,6 +32,7 @@ pub fn settings(machine: usize) -> Vec<(&'static str, &'static str)> {
         ("cluster.ring_size", "16"),
         ("storage.memory", "16MiB"),
         ("storage.reserve", "1MiB"),
+        ("storage.erase_within", "30s"),
     ];
     [&common, own].concat()
 }

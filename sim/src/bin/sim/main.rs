@@ -17,7 +17,10 @@ use nix::sys::time::TimeValLike;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLANTED: [&str; 8] = [
+const PLANTED: [&str; 11] = [
+    "no-deadline",
+    "unsuspected-overwrite",
+    "unsuspected-expiry",
     "rewriting-touch",
     "against-the-link",
     "trusted-replica",

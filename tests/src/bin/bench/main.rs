@@ -3,6 +3,7 @@
 
 mod cleaning;
 mod crowds;
+mod deadline;
 mod etcd;
 mod figures;
 mod limits;
@@ -26,6 +27,8 @@ enum Part {
     Sweeps,
     Tombstones,
     Disk,
+    /// What scrubs write
+    Deadline,
     Memory,
     Soak,
     Replication,
@@ -61,6 +64,7 @@ async fn main() {
                 Part::Sweeps => cleaning::idle_sweep(figures).await,
                 Part::Tombstones => cleaning::tombstones(figures).await,
                 Part::Disk => space::disk(figures).await,
+                Part::Deadline => deadline::cost(figures).await,
                 Part::Memory => space::memory(figures).await,
                 Part::Soak => space::soak(figures).await,
                 Part::Replication => replication::lag_and_full_sync(figures).await,

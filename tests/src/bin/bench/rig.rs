@@ -31,7 +31,13 @@ pub async fn timed(work: impl Future) -> f64 {
 
 impl Rig {
     pub async fn start(props: Props) -> Self {
-        let cluster = Cluster::of(3).with_default_settings().start().await;
+        Self::start_with(props, &[]).await
+    }
+
+    pub async fn start_with(props: Props, settings: &[(&str, &str)]) -> Self {
+        let builder = Cluster::of(3).with_default_settings();
+        let cluster =
+            settings.iter().fold(builder, |it, (key, value)| it.set(key, value)).start().await;
         // As in the etcd that it is compared with.
         let bucket = cluster.client().create("t", Props { sync: Some(false), ..props }).await;
         Self { gateways: [0, 1, 2].map(|node| bucket.via(cluster.client_at(node))), cluster }
