@@ -95,7 +95,8 @@ impl Gateway {
         } else {
             format!("it has {named}{more}")
         };
-        let scope = if filter.types.is_empty() { filter.scope.to_string() } else { "*/*".into() };
+        let scope =
+            if filter.types.is_empty() { filter.scope.to_string() } else { "any type".into() };
         Err(Reason::UnknownIndex.because(format!(
             "nothing in {scope} carries the index {wanted}{unheard}; {known}. \
              Correct the name, or set allow_unknown_index"

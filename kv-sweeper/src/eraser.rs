@@ -6,7 +6,8 @@
 //! Invariant: neither removes a version that was written after it was inspected.
 
 use kv_core::records::encoding::encode;
-use kv_core::{Address, Object, Result, Stamp, View};
+use kv_core::scans::fold::Select;
+use kv_core::{Address, Object, Result, Sibling, Stamp, View};
 use proto::internal::Write;
 use proto::internal::write::Action;
 
@@ -14,14 +15,20 @@ use crate::run::Run;
 use crate::turn::{Heads, Tally};
 
 impl Run {
-    pub async fn erase(&self, view: &View, heads: &Heads) -> Result<Tally> {
+    pub async fn erase(&self, view: &View, select: &Select, heads: &Heads) -> Result<Tally> {
         let start = self.spec.start;
+        // A term that only a hidden sibling carries says nothing of those that show.
+        let spares_the_shown = self.spec.filter.index.is_some()
+            && matches!(select, Select::Erasable { hidden_too: true, .. });
         let tally = self.send_each(view, heads, |address, head, now| {
-            let mut erased = head.erased_up_to(start, now.max(start));
+            let shown = view.catalog.rules_at(address)?.visible(head, start);
+            let shown = Vec::from_iter(shown.filter(|_| spares_the_shown).map(|it| it.dot));
+            let spares = |it: &Sibling| it.stamps.written_at > start || shown.contains(&it.dot);
+            let mut erased = head.erased_but(spares, now.max(start));
             erased.purged_at = erased.purged_at.max(self.spec.task.is_purge().then_some(start));
             kv_cluster::planted!("unconditional-erase",
                 let erased = Object { deleted_before: now, ..head.erased(now) });
-            Write::new(address, Action::Delete(encode(&erased).into()))
+            Ok(Write::new(address, Action::Delete(encode(&erased).into())))
         });
         let tally = tally.await;
         *self.reaps_until.lock() = self.node.clock.unchecked().max(start);
@@ -29,18 +36,19 @@ impl Run {
     }
 
     pub async fn expire(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        self.send_each(view, heads, |address, _, _| Write::new(address, Action::Expire(true))).await
+        self.send_each(view, heads, |address, _, _| Ok(Write::new(address, Action::Expire(true))))
+            .await
     }
 
     async fn send_each(
         &self,
         view: &View,
         heads: &Heads,
-        write: impl Fn(&Address, &Object, Stamp) -> Write,
+        write: impl Fn(&Address, &Object, Stamp) -> Result<Write>,
     ) -> Result<Tally> {
         let now = self.node.clock.now()?;
-        let writes =
-            heads.iter().map(|(address, head)| write(address, head, now)).enumerate().collect();
+        let writes = heads.iter().map(|(address, head)| write(address, head, now));
+        let writes = writes.collect::<Result<Vec<_>>>()?.into_iter().enumerate().collect();
         let mut tally = Tally::new(heads.len());
         self.send(view, writes, &mut tally).await?;
         Ok(tally)

@@ -4,14 +4,18 @@
 //! 2. Have each vnode and AAE store scrubbed.
 //! 3. Erase and reap again, at every primary. If that finds anything, start over from step 2.
 //! 4. Count the matching objects that were written since the purge began.
-//! 5. Seal the job, which hashes its filter, and have each control store scrubbed.
+//! 5. Once no active job has the same names, seal this one, which hashes the filters of it and of
+//!    all that have ended. Have each control store scrubbed.
 //!
 //! Invariant: a receipt is given only after a whole round that found nothing to remove.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use kv_core::cluster::job::{JobState, Task};
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::{Job, JobState, Task};
 use kv_core::cluster::member::Role;
 use kv_core::scans::fold::Select;
 use kv_core::{Name, Result, View};
@@ -55,12 +59,32 @@ impl Run {
             }
             tokio::time::sleep(SAVE_INTERVAL).await;
         };
+        self.outlast_namesakes().await;
         {
             let progress = &mut *self.progress.lock();
             (progress.written_since, progress.is_sealed) = (written_since, true);
         }
         self.forget_names().await;
         Ok(())
+    }
+
+    async fn outlast_namesakes(&self) {
+        let names = BTreeSet::from_iter(self.spec.filter.names());
+        loop {
+            let view = self.node.view();
+            let others =
+                view.jobs.values().filter(|job| job.id != self.id && job.keeps_any_of(&names));
+            let blocker = |job: &Arc<Job>| {
+                let reason = format!("the filter of job {} has one of its keys or terms", job.id);
+                let remedy = format!("let job {} end, or cancel it", job.id);
+                Blocker::new(&self.node.name, self.spec.start, reason, remedy)
+            };
+            self.block(others.map(blocker).collect());
+            if self.progress.lock().blockers.is_empty() {
+                return;
+            }
+            self.node.view_where(|next| next.jobs.changed_at != view.jobs.changed_at).await;
+        }
     }
 
     /// Step 5. A sweeper that takes a sealed job over has no filter left to do the others with.

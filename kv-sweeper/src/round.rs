@@ -75,6 +75,10 @@ impl Run {
         };
         let only = |select| vec![(filter.clone(), select)];
         match task {
+            // The second scan finds the terms that only hidden siblings carry.
+            Task::Erase { purge: true } if filter.index.is_some() => [false, true]
+                .map(|hidden_too| only(Select::Erasable { start, hidden_too }))
+                .concat(),
             Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge }),
             Task::Repair => only(Select::Stored),
             Task::Transfer | Task::Backup => Vec::new(),
@@ -82,10 +86,9 @@ impl Run {
             Task::SweepExpired => only(Select::Expired { cuts: false }),
             Task::Apply { .. } | Task::Drop => only(Select::Expired { cuts: true }),
             Task::Reap if self.spec.task.is_purge() => {
-                // A tombstone has no terms, and the date of its erasure.
-                let own = Filter { modified_from: Some(start), ..Filter::default() };
-                let given = filter.index.is_none().then_some((older, Select::Tombstones));
-                given.into_iter().chain([(own, Select::PurgedSince(start))]).collect()
+                let given = filter.index.is_none().then_some(older);
+                let both = given.into_iter().chain([filter.left_by_a_purge(start)]);
+                both.map(|filter| (filter, Select::Tombstones)).collect()
             }
             Task::Reap | Task::SweepTombstones => {
                 vec![(older, Select::Reapable { settled: Stamp::MIN })]

@@ -35,21 +35,25 @@ impl Tally {
 impl Run {
     pub async fn work_on(&self, select: &Select, page: &Page, rank: usize) -> Result<()> {
         self.progress.lock().counts.examined += page.examined;
-        let is_purges_reap = self.spec.task.is_purge() && select.is_of_tombstones();
-        let task = if is_purges_reap { Task::Reap } else { self.spec.task };
-        let reaps = matches!(task, Task::Reap | Task::SweepTombstones);
+        let reaps = matches!(self.task_for(select), Task::Reap | Task::SweepTombstones);
         let keys = if reaps { REAP_PAGE_KEYS } else { self.pace.turn_keys() };
         for heads in page.heads.chunks(keys) {
-            self.take_turn(task, heads, rank).await?;
+            self.take_turn(select, heads, rank).await?;
         }
         Ok(())
     }
 
-    async fn take_turn(&self, task: Task, heads: &Heads, rank: usize) -> Result<()> {
+    fn task_for(&self, select: &Select) -> Task {
+        let is_purges_reap = self.spec.task.is_purge() && select.is_of_tombstones();
+        if is_purges_reap { Task::Reap } else { self.spec.task }
+    }
+
+    async fn take_turn(&self, select: &Select, heads: &Heads, rank: usize) -> Result<()> {
+        let task = self.task_for(select);
         let _turn = self.pace.admit(heads.len()).await?;
         let (view, _) = self.node.serving()?;
         let tally = match task {
-            Task::Erase { .. } => self.erase(&view, heads).await?,
+            Task::Erase { .. } => self.erase(&view, select, heads).await?,
             Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
                 self.expire(&view, heads).await?
             }

@@ -49,7 +49,7 @@ impl v1::Filter {
             "give either all_types, or a type and a bucket"
         );
         ensure!(
-            filter.keys.as_ref().is_none_or(|list| !list.any_of.is_empty()),
+            filter.key_list.as_ref().is_none_or(|list| !list.any_of.is_empty()),
             InvalidArgument,
             "the list of keys is empty; leave it out if no such limit is meant"
         );
@@ -77,8 +77,9 @@ impl v1::Filter {
             segments,
             index,
             more_terms: more_terms.unwrap_or_default(),
-            listed_keys: filter.keys.into_iter().flat_map(|list| list.any_of).collect(),
+            listed_keys: filter.key_list.into_iter().flat_map(|list| list.any_of).collect(),
             types: BTreeSet::new(),
+            purged_since: None,
         };
         resolved.validate()?;
         ensure!(
@@ -110,7 +111,7 @@ impl From<Filter> for v1::Filter {
         let (all_types, keys) = (!filter.types.is_empty(), Vec::from_iter(filter.listed_keys));
         Self {
             all_types,
-            keys: (!keys.is_empty()).then_some(v1::KeyList { any_of: keys }),
+            key_list: (!keys.is_empty()).then_some(v1::KeyList { any_of: keys }),
             bucket_type: if all_types { String::new() } else { filter.scope.bucket_type },
             all_buckets: filter.scope.bucket.is_none(),
             bucket: filter.scope.bucket.unwrap_or_default(),

@@ -34,7 +34,7 @@ pub async fn watch(park: Park) {
         for (machine, dead) in dead.iter_mut().enumerate() {
             let searches = look.is_multiple_of(LOOKS_PER_SEARCH);
             if let Some(what) = overdue(&mut park.at(machine), dead, searches) {
-                TRACE.lock().violations.push(format!("deadline: {} holds {what}", NAMES[machine]));
+                TRACE.lock().violations.push(format!("{}: P6: it holds {what}", NAMES[machine]));
             }
         }
     }

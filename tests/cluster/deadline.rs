@@ -133,6 +133,10 @@ async fn garbage_keeps_its_age_through_a_crash_and_shows_when_it_is_overdue() {
     let mut cluster = within(1, "1h").start().await;
     let bucket = cluster.client().create("t", Props::default()).await;
     bucket.put("k", &tag(1)).await;
+    // A restart puts it in a table file. From memory, any flush would take it.
+    cluster.kill_all();
+    cluster.start_all().await;
+    let bucket = bucket.via(cluster.client());
     // It frees no space, so the janitor leaves it.
     bucket.replace("k", &tag(2)).await;
     eventually!(cluster[0].metric(AGE).await > 10.0);

@@ -116,10 +116,10 @@ async fn a_list_of_keys_takes_exactly_those_and_reads_no_other() {
     std::fs::write(cluster.dir().join("keys.txt"), list.join("\n")).unwrap();
     std::fs::write(cluster.dir().join("none.txt"), "key\n").unwrap();
     cluster.ebb("fold erase t/b --keys-from none.txt --yes").await.fails(2, "lists nothing");
-    let empty = |_: &mut _, filter: &mut v1::Filter| filter.keys = Some(v1::KeyList::default());
+    let empty = |_: &mut _, filter: &mut v1::Filter| filter.key_list = Some(v1::KeyList::default());
     assert_eq!(reason(bucket.try_erase(v1::ChangeMethod::Job, empty).await), "INVALID_ARGUMENT");
 
-    let counted = bucket.count(|filter| filter.keys = Some(v1::KeyList { any_of: list })).await;
+    let counted = bucket.count(|filter| filter.key_list = Some(v1::KeyList { any_of: list })).await;
     assert!(counted.count == 1500 && counted.examined <= 3001, "{counted:?}");
     cluster.ebb("fold erase t --all-buckets --keys-from keys.txt --purge --yes --wait").await.ok();
     assert_eq!((bucket.census().await, bucket.readable(0..41).await), ([28_500, 0, 0], 38));
@@ -141,7 +141,9 @@ async fn purges_that_wait_together_share_one_rewrite() {
     let mut jobs = Vec::new();
     for number in 0..25 {
         let of_one = Some(v1::KeyList { any_of: vec![key(number)] });
-        jobs.push(bucket.erase(|erase, filter| (erase.purge, filter.keys) = (true, of_one)).await);
+        jobs.push(
+            bucket.erase(|erase, filter| (erase.purge, filter.key_list) = (true, of_one)).await,
+        );
     }
     cluster.start_all().await;
     for job in jobs {
@@ -150,4 +152,48 @@ async fn purges_that_wait_together_share_one_rewrite() {
     assert!((0..25).all(|number| !cluster[0].has_on_disk(&noise(number, 32))));
     let rewritten = cluster[0].metric("ebb_scrubbed_bytes_total").await as u64;
     assert!((BYTES / 2..3 * BYTES).contains(&rewritten), "{rewritten}");
+}
+
+#[tokio::test]
+async fn a_term_that_no_read_shows_takes_no_value_that_one_does() {
+    let cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    for (value, email) in [(tag(1), "gone"), ("stays".to_owned(), "other")] {
+        let owned = |put: &mut v1::PutRequest| put.indexes = vec![entry("email", text(email))];
+        bucket.try_put("k", &value, owned).await.unwrap();
+    }
+    bucket.update(Props { allow_mult: Some(false), ..Props::default() }).await;
+    let index = Some(having("email", text("gone")));
+    let job = bucket.erase(|erase, filter| (erase.purge, filter.index) = (true, index)).await;
+    bucket.client.await_done(&job).await;
+    assert_eq!(bucket.values("k").await, ["stays"]);
+    assert_eq!(traces(&cluster.nodes, &tag(1)), NO_FILE);
+}
+
+#[tokio::test]
+async fn a_cancelled_purge_has_its_tombstones_reaped_and_a_paused_namesake_blocks_the_next() {
+    let cluster = Cluster::of(1).start().await;
+    let (bucket, email) = (cluster.client().create("t", deleting(DeleteMode::Keep)).await, tag(1));
+    bucket.load_with(0..500, |_, put| put.indexes = vec![entry("email", text(&email))]).await;
+    bucket.delete("another's").await;
+    let start = async |purge, rate_limit| {
+        let index = Some(having("email", text(&email)));
+        bucket
+            .erase(|it, filter| {
+                (it.purge, it.rate_limit, filter.index) = (purge, rate_limit, index)
+            })
+            .await
+    };
+    let cancelled = start(true, Some(1)).await;
+    eventually!(bucket.census().await[0] < 500);
+    cluster.ebb(&format!("job cancel {cancelled}")).await.ok();
+    eventually_eq!(bucket.find_tombs().await.len(), 1);
+
+    let paused = start(false, Some(1)).await;
+    cluster.ebb(&format!("job pause {paused}")).await.ok();
+    let purge = start(true, None).await;
+    assert!(bucket.client.await_blocked(&purge, "n1").await.blockers[0].reason.contains(&paused));
+    cluster.ebb(&format!("job cancel {paused}")).await.ok();
+    bucket.client.await_done(&purge).await;
+    assert_eq!(traces(&cluster.nodes, &email), NO_FILE);
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use prost_types::Timestamp;
 use proto::v1;
 
+use crate::import::layout::SavedAs;
 use crate::import::list;
 use crate::import::records::FieldFlags;
 use crate::parse::{self, Bucket, Buckets};
@@ -41,6 +42,8 @@ pub struct Limits {
     /// Only the keys in a file: one on each line, or in a column named key, id or _id
     #[arg(long, value_name = "FILE")]
     keys_from: Option<PathBuf>,
+    #[command(flatten)]
+    pub saved: SavedAs,
     /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
     #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
     index: Option<v1::IndexEntry>,
@@ -64,11 +67,12 @@ impl FilterFlags {
 
 impl Limits {
     pub fn over(&self, bucket: Bucket) -> Result<v1::Filter> {
-        let listed = |path: &PathBuf| list::read(path, &FieldFlags::default().key_fields(), Ok);
+        let listed =
+            |path: &PathBuf| list::read(path, &self.saved, &FieldFlags::default().key_fields(), Ok);
         let keys = self.keys_from.as_ref().map(listed).transpose()?;
         Ok(v1::Filter {
             all_types: false,
-            keys: keys.map(|keys| v1::KeyList { any_of: keys.into_iter().collect() }),
+            key_list: keys.map(|keys| v1::KeyList { any_of: keys.into_iter().collect() }),
             bucket_type: bucket.bucket_type,
             all_buckets: bucket.name.is_empty(),
             bucket: bucket.name,

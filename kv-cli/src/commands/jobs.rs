@@ -140,7 +140,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("index", index.unwrap_or_default()),
         (
             "keys",
-            filter.keys.map(|keys| format!("any of {}", keys.any_of.len())).unwrap_or_default(),
+            filter.key_list.map(|keys| format!("any of {}", keys.any_of.len())).unwrap_or_default(),
         ),
         ("key prefix", filter.key_prefix.unwrap_or_default()),
         ("start key", filter.start_key.unwrap_or_default()),

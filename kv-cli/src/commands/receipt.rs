@@ -110,7 +110,9 @@ impl Command {
         print(receipt)?;
         match (asked == Filter::default(), is_narrower) {
             (true, _) => Ok(()),
-            (false, false) => output::line("\nIt is about what you named."),
+            (false, false) => output::line(
+                "\nIt is about what you named, in those buckets and up to the request.",
+            ),
             (false, true) => {
                 let verdict =
                     "its purge had further limits, and covers only part of what you named";

@@ -7,6 +7,7 @@ use proto::v1::{self, ChangeMethod};
 use super::filter::{FilterFlags, Limits};
 use super::jobs::JobFlags;
 use crate::client::{Client, confirm};
+use crate::import::layout::SavedAs;
 use crate::import::list;
 use crate::output;
 use crate::parse::{self, Bucket, Buckets, Index};
@@ -38,7 +39,7 @@ pub struct Erase {
     limits: Limits,
     /// Only objects with one of a file's terms: one on each line, or in a column named as the
     /// index. For numbers, NAME:number=FILE
-    #[arg(long, value_name = "NAME=FILE", value_parser = parse::pair, conflicts_with = "index")]
+    #[arg(long, value_name = "NAME=FILE", value_parser = index_and_file, conflicts_with = "index")]
     index_from: Option<(String, String)>,
     #[command(flatten)]
     removal: Removal,
@@ -114,10 +115,14 @@ impl Removal {
     }
 }
 
-fn listed_terms((index, path): &(String, String)) -> Result<v1::IndexFilter> {
+fn index_and_file(text: &str) -> Result<(String, String), &'static str> {
+    parse::pair(text).map_err(|_| "write it as NAME=FILE")
+}
+
+fn listed_terms((index, path): &(String, String), saved: &SavedAs) -> Result<v1::IndexFilter> {
     let index = Index::from(index.as_str());
     let term = |text: String| Term::try_from(index.term(&text)?).map_err(|error| error.to_string());
-    let terms = list::read(path.as_ref(), &[&index.name], term)?;
+    let terms = list::read(path.as_ref(), saved, &[&index.name], term)?;
     let any_of = terms.into_iter().map(Into::into).collect();
     Ok(v1::IndexFilter { name: index.name, equals: None, any_of })
 }
@@ -128,7 +133,8 @@ impl Erase {
         let bucket = buckets.map(|buckets| buckets.resolve()).transpose()?;
         let mut filter = self.limits.over(bucket.clone().unwrap_or_default())?;
         filter.all_types = self.all_types;
-        filter.index = self.index_from.as_ref().map(listed_terms).transpose()?.or(filter.index);
+        let listed = self.index_from.as_ref().map(|it| listed_terms(it, &self.limits.saved));
+        filter.index = listed.transpose()?.or(filter.index);
         let call = async |method: ChangeMethod| {
             let (rate_limit, reason, request_id) = self.removal.job.fields();
             let request = v1::EraseKeysRequest {

@@ -95,7 +95,7 @@ fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
     };
     let (names, line) = (&header.names, header.end.0);
     // Taking an item for a title would leave it out.
-    let is_one_word = |above: Header| matches!(&above.names[..], [text] if !text.is_empty() && !text.contains(' '));
+    let is_one_word = |above: Header| matches!(&above.names[..], [text] if !text.is_empty() && !text.contains(' ') && !text.starts_with("sep="));
     let mut above = under(header.dialect.separator).take_while(|above| above.end < header.end);
     let problem = if layout.is_list && names.len() == 1 && above.any(is_one_word) {
         "may be an item, as a line above it may be; begin the file with a header".to_owned()
@@ -105,6 +105,9 @@ fn find_header(preamble: &[u8], layout: &Layout) -> Result<Header> {
         format!("has no column named {missing}; it has {:.400}", names.join(", "))
     } else if let Some(twice) = repeated(names) {
         format!("has two columns named {twice}; rename one")
+    } else if layout.is_list && names.len() == 1 {
+        // Its one name shows no separator, and keys often have the others in them.
+        return Ok(Header { dialect: Dialect { separator: b',', ..header.dialect }, ..header });
     } else {
         return Ok(header);
     };

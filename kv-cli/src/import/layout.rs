@@ -23,6 +23,22 @@ pub struct Layout<'a> {
     pub is_list: bool,
 }
 
+#[derive(Default, clap::Args)]
+pub struct SavedAs {
+    /// What a quote means in a CSV file [default: rfc4180, but stop at one that may be astray]
+    #[arg(long, value_enum)]
+    quoting: Option<Quoting>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8, or what its byte-order mark says]
+    #[arg(long, value_parser = |label: &str| Encoding::for_label(label.as_bytes()).ok_or("unknown encoding"))]
+    encoding: Option<&'static Encoding>,
+}
+
+impl SavedAs {
+    pub fn layout<'a>(&self) -> Layout<'a> {
+        Layout { quoting: self.quoting, encoding: self.encoding, ..Layout::default() }
+    }
+}
+
 /// A row as JSON, or what is wrong with it. A JSON line is kept to the byte.
 pub type Row = Result<String, String>;
 

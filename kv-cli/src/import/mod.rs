@@ -28,8 +28,7 @@ use tokio::sync::{Semaphore, mpsc};
 use self::batch::{AT_ONCE, Batch, Recent, Totals};
 use self::dates::{CONTRADICTS_ORDER, DateOrder, Dates, EpochUnit};
 use self::destination::Destination;
-use self::layout::{FileFormat, Layout};
-use self::quoting::Quoting;
+use self::layout::{FileFormat, Layout, SavedAs};
 use self::records::{FieldFlags, Mapping};
 use self::source::Source;
 use crate::client::Client;
@@ -66,12 +65,8 @@ pub struct Args {
     /// The file's format [default: by its first line]
     #[arg(long, value_enum)]
     format: Option<FileFormat>,
-    /// What a quote means in CSV [default: rfc4180, but stop at one that may be astray]
-    #[arg(long, value_enum)]
-    quoting: Option<Quoting>,
-    /// The file's encoding, such as windows-1252 [default: UTF-8, or what its byte-order mark says]
-    #[arg(long, value_parser = |label: &str| encoding_rs::Encoding::for_label(label.as_bytes()).ok_or("unknown encoding"))]
-    encoding: Option<&'static encoding_rs::Encoding>,
+    #[command(flatten)]
+    saved: SavedAs,
     /// Skip the rows above this line, to resume sooner
     #[arg(long, default_value_t = 1, value_name = "LINE")]
     from_line: u64,
@@ -88,14 +83,8 @@ impl Args {
         queue: &mpsc::Sender<Batch>,
     ) -> Result<()> {
         let (key_fields, other_fields) = (self.fields.key_fields(), self.fields.other_fields());
-        let layout = Layout {
-            format: self.format,
-            quoting: self.quoting,
-            encoding: self.encoding,
-            key_fields,
-            other_fields,
-            is_list: false,
-        };
+        let layout =
+            Layout { format: self.format, key_fields, other_fields, ..self.saved.layout() };
         let Source { input, bytes } =
             Source::open(&self.file, &layout, &self.fields.optional_fields())?;
         if let Some(bytes) = bytes {

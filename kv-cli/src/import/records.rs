@@ -120,14 +120,20 @@ impl FieldFlags {
         Ok(parts.join("/"))
     }
 
-    /// A list's item, which is read as an import's key is. A row may have none.
-    pub fn item(names: &[&str], json: &str) -> Result<Option<String>, String> {
+    /// A list's item, which is read as an import's key is. One that could never match is refused.
+    pub fn item(names: &[&str], json: &str) -> Result<String, String> {
         let (name, value) = required(&Fields::parse(json)?, names)?;
-        let item = exact_text(name, value)?;
-        item.as_deref()
-            .map_or(Ok(()), parse::check_not_rounded)
-            .map_err(|it| format!("{name} {it}"))?;
-        Ok(item)
+        let text = exact_text(name, value)?.unwrap_or_default();
+        // Pasting, and joining files, leave these at the ends.
+        let is_invisible = |c: char| matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}');
+        let item = text.trim_matches(|c| is_invisible(c) || c.is_whitespace());
+        let problem = match parse::check_not_rounded(item) {
+            Err(problem) => problem,
+            _ if item.is_empty() => "is empty; fill it in, or take the row out",
+            _ if item.contains('\0') => "has a NUL; name the file's encoding with --encoding",
+            _ => return Ok(item.to_owned()),
+        };
+        Err(format!("{name} {problem}"))
     }
 
     fn indexes(&self, row: &Fields) -> Result<Vec<v1::IndexEntry>, String> {

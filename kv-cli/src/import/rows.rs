@@ -54,6 +54,11 @@ pub fn read(
                 "the file is a JSON array; give one object a line, as `jq -c '.[]'` does",
             ));
         }
+        (None, [b'[', b'"' | b'0'..=b'9' | b'\r' | b'\n', ..]) if layout.is_list => {
+            return Err(bad_input(
+                "the file is a JSON array; give one item a line, as `jq -r '.[]'` does",
+            ));
+        }
         (None, text) if text.split(ends_line).any(is_json_row) => FileFormat::Jsonl,
         (None, _) => FileFormat::Csv,
     };

@@ -1,6 +1,6 @@
 //! Jobs: long work that the control plane remembers, so that any sweeper can carry it on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -231,6 +231,12 @@ pub struct Job {
 impl Job {
     pub(crate) fn with_filter(&self, filter: Filter) -> Self {
         Self { spec: JobSpec { filter, ..self.spec.clone() }, ..self.clone() }
+    }
+
+    /// Whether a purge that was given these names must wait for it. One that runs hashes its own.
+    pub fn keeps_any_of(&self, names: &BTreeSet<String>) -> bool {
+        (!self.spec.task.is_purge() || self.state == JobState::Paused)
+            && self.spec.filter.names().any(|name| names.contains(&name))
     }
 
     /// Whether a sweep would overlap this job. One that is blocked has done what it can.

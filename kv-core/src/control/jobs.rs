@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::command::Steer;
 
@@ -32,6 +33,9 @@ impl History {
 const LISTED_WHILE_ACTIVE: usize = 5 * limits::LISTED;
 /// And those of the ended jobs, which are in every snapshot.
 const LISTED_IN_HISTORY: usize = 20 * limits::LISTED;
+
+/// A page that a cancelled job was working on has been written by then.
+const IN_FLIGHT: Duration = Duration::from_secs(3);
 
 fn listed(jobs: &BTreeMap<JobId, Arc<Job>>) -> usize {
     jobs.values().map(|job| job.spec.filter.listed()).sum()
@@ -94,6 +98,10 @@ impl State {
             Overloaded,
             "the active jobs list {LISTED_WHILE_ACTIVE} keys and terms; wait for some to end"
         );
+        Ok(self.add_job(spec))
+    }
+
+    fn add_job(&mut self, spec: JobSpec) -> JobId {
         let id = self.view.version;
         let (state, updated_at, progress) = (JobState::Running, spec.start, Progress::default());
         self.store_job(Job {
@@ -107,7 +115,7 @@ impl State {
             changed_at: None,
             salt: None,
         });
-        Ok(id)
+        id
     }
 
     pub(super) fn count_dropped(&mut self, id: JobId, objects: u64) {
@@ -136,6 +144,7 @@ impl State {
         let state =
             if job.state == JobState::Paused && !state.has_ended() { job.state } else { state };
         self.store_job(Job { state, progress, updated_at: at, ..job });
+        self.reap_what_is_left(id);
         Ok(())
     }
 
@@ -158,7 +167,23 @@ impl State {
             Steer::Resume => return Ok(()),
         };
         self.store_job(Job { state, updated_at: at, ..Job::clone(job) });
+        self.reap_what_is_left(id);
         Ok(())
+    }
+
+    /// No later purge could find the tombstones of one that has ended early.
+    fn reap_what_is_left(&mut self, id: JobId) {
+        let has_ended_early = |job: &&Arc<Job>| {
+            job.spec.task.is_purge() && job.state != JobState::Done && !job.progress.is_sealed
+        };
+        // A purge that was never claimed has erased nothing, and a log of format 1 starts no such job.
+        let was_run = |job: &&Arc<Job>| job.holder.is_some() && job.salt.is_some();
+        if let Some(purge) = self.ended_jobs.get(&id).filter(has_ended_early).filter(was_run) {
+            let filter = purge.spec.filter.left_by_a_purge(purge.spec.start);
+            let start = purge.updated_at.max(purge.spec.start).plus(IN_FLIGHT);
+            let reason = format!("the tombstones of purge {id}");
+            self.add_job(JobSpec { reason, ..JobSpec::new(Task::Reap, filter, start) });
+        }
     }
 
     pub(super) fn end_job(&mut self, id: JobId, state: JobState) {

@@ -222,10 +222,10 @@ impl Object {
         tombstone
     }
 
-    /// The tombstone of the versions seen here, but for those written after `start`.
-    pub fn erased_up_to(&self, start: Stamp, now: Stamp) -> Self {
+    /// The tombstone of the versions seen here, but for some.
+    pub fn erased_but(&self, spares: impl Fn(&Sibling) -> bool, now: Stamp) -> Self {
         let mut spared = self.clone();
-        spared.retain(|sibling| sibling.stamps.written_at > start);
+        spared.retain(spares);
         spared.hollow_out(None, |_| true);
         spared.erased(now)
     }

@@ -41,6 +41,9 @@ pub struct Filter {
     /// A fold is over one of [`Filter::scopes`].
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub types: BTreeSet<String>,
+    /// Only what a purge has erased that began at this time or later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purged_since: Option<Stamp>,
 }
 
 impl Filter {
@@ -57,6 +60,12 @@ impl Filter {
 
     pub fn within(&self, scope: Scope) -> Self {
         Self { scope, types: BTreeSet::new(), ..self.clone() }
+    }
+
+    /// The tombstones that a purge with this filter leaves. They have no terms, and new dates.
+    pub fn left_by_a_purge(&self, start: Stamp) -> Self {
+        let (types, since) = (self.types.clone(), Some(start));
+        Self { types, modified_from: since, purged_since: since, ..Self::over(self.scope.clone()) }
     }
 
     pub fn bucket_types(&self) -> impl Iterator<Item = &str> {
@@ -84,6 +93,15 @@ impl Filter {
         self.limits_keys() || self.index.is_some()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.named_keys().cloned().chain(self.terms().map(Term::to_string))
+    }
+
+    fn named_keys(&self) -> impl Iterator<Item = &String> {
+        let bounds = [&self.start_key, &self.end_key, &self.key_prefix].into_iter().flatten();
+        bounds.chain(&self.listed_keys)
+    }
+
     pub fn validate(&self) -> Result<()> {
         let listed = self.listed_keys.len() + self.terms().count();
         limits::at_most("the number of listed keys and terms", listed, limits::LISTED)?;
@@ -97,8 +115,7 @@ impl Filter {
             "any_of has both numbers and text, which are two indexes"
         );
         ensure!(!self.listed_keys.contains(""), InvalidArgument, "a listed key is empty");
-        let bounds = [&self.start_key, &self.end_key, &self.key_prefix].into_iter().flatten();
-        for key in bounds.chain(&self.listed_keys) {
+        for key in self.named_keys() {
             limits::at_most("a key's length in bytes", key.len(), limits::KEY_BYTES)?;
         }
         if let (Some(start), Some(end)) = (&self.start_key, &self.end_key) {

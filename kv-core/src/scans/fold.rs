@@ -41,13 +41,11 @@ pub enum Select {
     },
     /// Objects that show a value which was written after this.
     WrittenAfter(Stamp),
-    /// The tombstones of purges that began at this time or later.
-    PurgedSince(Stamp),
 }
 
 impl Select {
     pub fn is_of_tombstones(&self) -> bool {
-        matches!(self, Self::Tombstones | Self::Reapable { .. } | Self::PurgedSince(_))
+        matches!(self, Self::Tombstones | Self::Reapable { .. })
     }
 }
 
@@ -148,7 +146,6 @@ impl Fold {
         }
         match self.select {
             Select::Tombstones => true,
-            Select::PurgedSince(start) => head.purged_at >= Some(start),
             Select::Stored => state == State::Expired || is_live(),
             Select::Live => is_live(),
             Select::Large { siblings_above, bytes_above } => {
@@ -214,6 +211,7 @@ impl Page {
         let address = || Address::new(&filter.scope.bucket_type, bucket, key);
         let taken = filter.has_key(key)
             && filter.times().contains(&head.fold_time())
+            && head.purged_at >= filter.purged_since
             && (filter.index.is_none() || carriers.is_some())
             && fold.selects(&head, carriers, rules, agreed)
             && (filter.segments.is_none() || filter.has_segment_of(&address()?));

@@ -14,7 +14,7 @@ messages! {
     Segments => Segments { tree_size, ids }
     Filter => Filter {
         scope, after_bucket, start_key, end_key, key_prefix, modified_from, modified_before,
-        segments, index, more_terms, listed_keys, types,
+        segments, index, more_terms, listed_keys, types, purged_since,
     }
     Position => Position { order, from, read_at }
     Fold => Fold { filter, select, output, now }
@@ -26,7 +26,7 @@ messages! {
 choices! {
     Select in select {
         Live {}, Large { siblings_above, bytes_above }, Stored {}, Erasable { start, hidden_too },
-        Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it), PurgedSince(it),
+        Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it),
     }
     Output in output { Count {}, Stats {}, Heads(it), Tree { size, salt }, Buckets(it) }
 }

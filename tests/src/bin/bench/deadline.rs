@@ -57,7 +57,7 @@ pub async fn cost(figures: &mut Figures) {
     }
     let purge = async |key: &String| {
         let keys = Some(v1::KeyList { any_of: vec![key.clone()] });
-        bucket.erase(|erase, filter| (erase.purge, filter.keys) = (true, keys)).await
+        bucket.erase(|erase, filter| (erase.purge, filter.key_list) = (true, keys)).await
     };
     for (what, count) in [("a purge", 1), ("100 purges", 100)] {
         let keys = some(count);
