@@ -109,6 +109,7 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         expires_at: None,
         condition: Condition::None,
         seen: Object::default(),
+        kept_date: None,
     };
     let agreed = kv_core::policy::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
     match (Coordinator { rules: &rules, actor, now: Stamp(1 << 50), agreed }).put(stored, &put) {

@@ -73,11 +73,14 @@ pub fn span(text: &str) -> Parsed<prost_types::Duration> {
     Ok(from_duration(span))
 }
 
+pub fn span_or_off(text: &str) -> Parsed<prost_types::Duration> {
+    if text.eq_ignore_ascii_case("off") { Ok(prost_types::Duration::default()) } else { span(text) }
+}
+
 fn ttl(text: &str, unit: Duration) -> Parsed<prost_types::Duration> {
     match text.parse::<u32>() {
         Ok(count) => Ok(from_duration(unit * count)),
-        Err(_) if text.eq_ignore_ascii_case("off") => Ok(prost_types::Duration::default()),
-        Err(_) => span(text),
+        Err(_) => span_or_off(text),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod control;
+mod lapses;
 mod leader;
 mod log_store;
 mod machine;

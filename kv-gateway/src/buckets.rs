@@ -11,7 +11,9 @@ use std::time::Duration;
 use kv_core::base::limits;
 use kv_core::base::stamp::span_text;
 use kv_core::cluster::job::Task;
+use kv_core::cluster::windows::Prospect;
 use kv_core::control::{Applied, CatalogChange, Command, Counted};
+use kv_core::policy::bucket_type::BucketType;
 use kv_core::policy::catalog::{Catalog, Change, Edit};
 use kv_core::policy::props::{OFF, Props};
 use kv_core::policy::scope::Scope;
@@ -21,6 +23,7 @@ use kv_core::scans::fold::{Fold, Output, Page, Select};
 use kv_core::{Result, Rules, Stamp, View, ensure};
 use kv_replicas::HasReplicas;
 use proto::page::{self, Tokens};
+use proto::time::timestamp;
 use proto::v1::{self, buckets_server};
 use proto::{respond, sources};
 use tonic::Request;
@@ -33,12 +36,14 @@ use crate::{Gateway, Reply};
 /// A drop is not to take as long as its bucket is large, nor to need the replicas.
 const DROP_COUNT_LIMIT: Duration = Duration::from_secs(1);
 
-/// Whether a change leaves dead objects that no compaction will take.
-fn leaves_sweeping(old: &Catalog, new: &Catalog) -> bool {
-    old.differences(new).into_iter().any(|(_, old, new)| {
-        let is_new_sweeper = old.props.sweeper_object_ttl != new.props.sweeper_object_ttl;
-        (old.expiry != new.expiry || is_new_sweeper) && new.props.backend_object_ttl == OFF
-    })
+/// What a change takes from buckets with these rules. A final one leaves earlier ones nothing to undo.
+fn at_stake(new: &Rules, no_undo: bool) -> &'static [Select] {
+    let has_windows =
+        new.expiry.hidden_before.known().is_some() || !new.expiry.reprieves.is_empty();
+    match has_windows && (no_undo || new.props.undo_window == OFF) {
+        true => &[Select::Live, Select::Kept],
+        false => &[Select::Live],
+    }
 }
 
 fn checked_props(props: Option<v1::Props>, allow_short_ttl: bool) -> Result<Props> {
@@ -61,8 +66,8 @@ impl Gateway {
         self.node.serving()?.0.catalog.rules(type_or_default(bucket_type), bucket).cloned()
     }
 
-    /// Returns the id of the change's job, if it has one.
-    async fn commit(&self, mut change: CatalogChange) -> Result<String> {
+    /// Returns the id of the change's job, if it has one, and until when it can be undone.
+    async fn commit(&self, mut change: CatalogChange) -> Result<(String, Option<Stamp>)> {
         change
             .job
             .iter_mut()
@@ -74,12 +79,13 @@ impl Gateway {
         let changed = after.catalog.bucket_type(&bucket_type)?;
         let reached = bucket.is_none().then(|| changed.special_buckets());
         let buckets = reached.into_iter().flatten().map(Some).chain([bucket.as_deref()]);
-        let cuts = buckets.flat_map(|bucket| changed.rules(bucket).expiry.cuts.iter());
+        let cuts = buckets.flat_map(|bucket| changed.rules(bucket).expiry.all_cuts());
         if let Some(latest) = cuts.map(|cut| cut.written_before).max() {
             let passed_everywhere = latest.plus(after.topology.max_clock_offset);
             tokio::time::sleep(passed_everywhere.since(self.node.clock.now()?)).await;
         }
-        Ok(if let Applied::Job(id) = applied { id.to_string() } else { String::new() })
+        let Applied::Job(id) = applied else { return Ok(Default::default()) };
+        Ok((id.to_string(), after.undo_until(id, &Scope::new(&bucket_type, bucket.as_deref()))))
     }
 
     async fn create(&self, request: v1::CreateTypeRequest) -> Result<v1::CreateTypeResponse> {
@@ -93,22 +99,21 @@ impl Gateway {
             edit: Edit::Create(props),
         };
         view.catalog.changed(&change, now)?;
-        self.commit(CatalogChange {
-            change,
-            at: now,
-            confirmed: Vec::new(),
-            job: None,
-            counted: None,
-        })
-        .await?;
+        self.commit(CatalogChange::new(change, now)).await?;
         let rules = self.rules(&request.bucket_type, None)?;
         Ok(v1::CreateTypeResponse { props: Some((&*rules).into()), sources: sources(&rules) })
     }
 
     /// A slip of the unit, such as 7m for seven months, must not reach stored data.
-    async fn check_shortening(&self, part: &Scope, old: &Rules, new: &Rules) -> Result<()> {
+    async fn check_shortening(
+        &self,
+        part: &Scope,
+        select: Select,
+        old: &Rules,
+        new: &Rules,
+    ) -> Result<()> {
         let Some(ttl) = old.props.short_ttl_after_long(&new.props) else { return Ok(()) };
-        let (holding, _) = self.first_buckets(Filter::over(part.clone()), Select::Live, 1).await?;
+        let (holding, _) = self.first_buckets(Filter::over(part.clone()), select, 1).await?;
         ensure!(
             holding.is_empty(),
             ShortTtl,
@@ -147,29 +152,41 @@ impl Gateway {
 
         let confirmed = view.catalog.shortened(&next, &scope)?;
         let mut would_expire = 0;
-        let ttls = |_, bucket| {
+        let ttls = |of: &BucketType, bucket| {
             let ttl_in = |of: &Catalog| of.rules(&scope.bucket_type, bucket).ok()?.expiry.ttl;
-            (ttl_in(&view.catalog), ttl_in(&next))
+            (
+                ttl_in(&view.catalog),
+                ttl_in(&next),
+                at_stake(of.rules(bucket), request.no_undo).len(),
+            )
         };
         for part in next.parts_by(&scope, ttls)? {
             let (old, new) = (view.catalog.rules_in(&part)?, next.rules_in(&part)?);
             let Some(ttl) = new.expiry.shorter_than(&old.expiry) else { continue };
-            if !request.allow_short_ttl {
-                self.check_shortening(&part, old, new).await?;
+            for select in at_stake(new, request.no_undo) {
+                if !request.allow_short_ttl {
+                    self.check_shortening(&part, select.clone(), old, new).await?;
+                }
+                let due = Filter {
+                    modified_before: Some(now.minus(ttl).next()),
+                    ..Filter::over(part.clone())
+                };
+                would_expire += self.node.replicas().count(due, select.clone()).await?.0;
             }
-            let due = Filter { modified_before: Some(now.minus(ttl).next()), ..Filter::over(part) };
-            would_expire += self.node.replicas().count(due, Select::Live).await?.0;
         }
         let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());
+        let Prospect { mut undo_until, not_kept } =
+            view.prospect(&change, !request.no_undo, now)?;
         if !request.validate_only {
+            let for_good = if undo_until.is_some() { "" } else { ", for good" };
             ensure!(
                 would_expire <= request.confirm_expiry.unwrap_or(0),
                 ExpiryNotConfirmed,
-                "this change would expire {would_expire} objects at once, for good; \
+                "this change would expire {would_expire} objects at once{for_good}; \
                  if that is meant, repeat it with confirm_expiry of at least {would_expire}"
             );
             let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
-            let task = Task::Apply { sweep: leaves_sweeping(&view.catalog, &next) };
+            let task = Task::Apply { sweep: view.catalog.leaves_sweeping(&next) };
             let options = JobOptions {
                 rate_limit: None,
                 reason: request.reason,
@@ -177,7 +194,9 @@ impl Gateway {
             };
             let job = Some(options.spec(task, Filter::over(scope), at)?);
             let counted = Some(Counted { objects: would_expire, is_whole: true });
-            job_id = self.commit(CatalogChange { change, at, confirmed, job, counted }).await?;
+            let is_undoable = !request.no_undo;
+            let change = CatalogChange { change, at, confirmed, job, counted, is_undoable };
+            (job_id, undo_until) = self.commit(change).await?;
             rules = self.rules(&request.bucket_type, bucket)?;
         }
         Ok(v1::UpdateTypeResponse {
@@ -186,6 +205,8 @@ impl Gateway {
             would_expire,
             job_id,
             reaches,
+            undo_until: undo_until.and_then(timestamp),
+            not_kept: not_kept.iter().map(Scope::to_string).collect(),
         })
     }
 
@@ -210,23 +231,40 @@ impl Gateway {
             bucket: scope.bucket.clone(),
             edit: Edit::Drop,
         };
-        view.catalog.changed(&change, now)?;
+        let Prospect { undo_until, not_kept } = view.prospect(&change, !request.no_undo, now)?;
         view.check_writable(&scope.bucket_type)?;
         check_time(&view, now)?;
-        let reaches = view.topology.reach(&scope.bucket_type);
+        let mut response = v1::DropBucketResponse {
+            reaches: view.topology.reach(&scope.bucket_type),
+            undo_until: undo_until.and_then(timestamp),
+            not_kept: not_kept.iter().map(Scope::to_string).collect(),
+            ..Default::default()
+        };
         if request.validate_only {
-            let (would_drop, _) =
-                self.node.replicas().count(Filter::over(scope), Select::Live).await?;
-            return Ok(v1::DropBucketResponse { would_drop, job_id: String::new(), reaches });
+            let stakes =
+                |of: &BucketType, bucket| at_stake(of.rules(bucket), request.no_undo).len();
+            for part in view.catalog.parts_by(&scope, stakes)? {
+                for select in at_stake(view.catalog.rules_in(&part)?, request.no_undo) {
+                    let count =
+                        self.node.replicas().count(Filter::over(part.clone()), select.clone());
+                    response.would_drop += count.await?.0;
+                }
+            }
+            return Ok(response);
         }
         let counted = Some(self.count_briefly(&view, &scope, now).await);
         let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
         let options =
             JobOptions { rate_limit: None, reason: request.reason, request_id: request.request_id };
-        let (job, confirmed) =
-            (Some(options.spec(Task::Drop, Filter::over(scope), at)?), Vec::new());
-        let job_id = self.commit(CatalogChange { change, at, confirmed, job, counted }).await?;
-        Ok(v1::DropBucketResponse { would_drop: 0, job_id, reaches })
+        let (job, is_undoable) =
+            (Some(options.spec(Task::Drop, Filter::over(scope), at)?), !request.no_undo);
+        let change = CatalogChange { job, counted, is_undoable, ..CatalogChange::new(change, at) };
+        let (job_id, undo_until) = self.commit(change).await?;
+        Ok(v1::DropBucketResponse {
+            job_id,
+            undo_until: undo_until.and_then(timestamp),
+            ..response
+        })
     }
 
     fn types(&self, request: &v1::ListTypesRequest) -> Result<v1::ListTypesResponse> {
@@ -278,6 +316,7 @@ impl buckets_server::Buckets for Gateway {
     async fn get_type(&self, request: Request<v1::GetTypeRequest>) -> Reply<v1::GetTypeResponse> {
         let rules = self.rules(&request.get_ref().bucket_type, None);
         respond(rules.map(|rules| v1::GetTypeResponse {
+            undo_windows: self.undo_windows(&request.get_ref().bucket_type, None),
             props: Some((&*rules).into()),
             sources: sources(&rules),
         }))
@@ -287,8 +326,9 @@ impl buckets_server::Buckets for Gateway {
         &self,
         request: Request<v1::GetBucketRequest>,
     ) -> Reply<v1::GetBucketResponse> {
-        let rules = self.rules(&request.get_ref().bucket_type, Some(&request.get_ref().bucket));
-        respond(rules.map(|rules| v1::GetBucketResponse {
+        let v1::GetBucketRequest { bucket_type, bucket } = request.get_ref();
+        respond(self.rules(bucket_type, Some(bucket)).map(|rules| v1::GetBucketResponse {
+            undo_windows: self.undo_windows(bucket_type, Some(bucket)),
             props: Some((&*rules).into()),
             sources: sources(&rules),
         }))

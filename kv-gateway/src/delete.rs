@@ -7,23 +7,33 @@
 //!
 //! Invariant: every message is a tombstone of inspected versions, so it can be late or repeated.
 
-use kv_core::Result;
 use kv_core::base::quorum::Votes;
 use kv_core::records::encoding::encode;
 use kv_core::replication::replica::Replica;
 use kv_core::replication::write;
+use kv_core::{Object, Result};
 use proto::internal::write::Action;
 use proto::v1::{DeleteRequest, DeleteResponse};
 
 use crate::Gateway;
 use crate::read::Values;
 use crate::replicate::{NOT_APPLIED, Replication};
-use crate::route::Key;
+use crate::route::{Asked, Key};
 
 /// Writes that keep coming after this many are simply later than the delete.
 const ATTEMPTS: u32 = 8;
 
 impl Gateway {
+    /// Gives the head. A caller that accepts fewer replicas for the write accepts them for the read.
+    pub(crate) async fn read_before_writing(&self, key: &mut Key, needed: Asked) -> Result<Object> {
+        let quorum = |key: &Key| {
+            let replicas = key.read_quorum(None, None)?.replicas;
+            Ok(Votes { replicas: replicas.min(needed.of(key.replicas()).replicas), primaries: 0 })
+        };
+        let seen = self.read(key, quorum, true, Values::None).await;
+        Ok(seen.map_err(|error| error.and(NOT_APPLIED))?.object)
+    }
+
     pub(crate) async fn delete_one(&self, request: DeleteRequest) -> Result<DeleteResponse> {
         let mut key =
             Key::for_writing(&self.lanes, &request.bucket_type, &request.bucket, &request.key)?;
@@ -34,17 +44,8 @@ impl Gateway {
         let mut tombstone = match &context {
             Some(context) => context.erased(key.now),
             None => {
-                // A caller that accepts fewer replicas for the write accepts them for the read.
-                let quorum = |key: &Key| {
-                    let replicas = key
-                        .read_quorum(None, None)?
-                        .replicas
-                        .min(needed.of(key.replicas()).replicas);
-                    Ok(Votes { replicas, primaries: 0 })
-                };
-                let seen = self.read(&mut key, quorum, true, Values::None).await;
-                let seen = seen.map_err(|error| error.and(NOT_APPLIED))?;
-                write::delete_all(&seen.object, key.now, key.view.topology.max_clock_offset)
+                let seen = self.read_before_writing(&mut key, needed).await?;
+                write::delete_all(&seen, key.now, key.view.topology.max_clock_offset)
             }
         };
 

@@ -52,6 +52,10 @@ fn subject(call: &str, message: &[u8]) -> Option<Event> {
         };
     }
     let job = |id: &str| Event { job_id: clip(id, NAME_BYTES), ..Event::default() };
+    let decision = |id: &str, reason: &str| Event {
+        details: [("of_job".to_owned(), clip(id, NAME_BYTES))].into(),
+        ..because(reason)
+    };
     let peer = |name: &str| Event {
         details: [("peer".to_owned(), clip(name, NAME_BYTES))].into(),
         ..Event::default()
@@ -68,6 +72,8 @@ fn subject(call: &str, message: &[u8]) -> Option<Event> {
         "PauseJob" as PauseJobRequest: |it| job(&it.job_id),
         "ResumeJob" as ResumeJobRequest: |it| job(&it.job_id),
         "CancelJob" as CancelJobRequest: |it| job(&it.job_id),
+        "UndoJob" as UndoJobRequest: |it| decision(&it.job_id, &it.reason),
+        "FinalizeJob" as FinalizeJobRequest: |it| decision(&it.job_id, &it.reason),
         "Commit" as CommitRequest: |it| because(&it.reason),
         "Backup" as BackupRequest: |it| because(&it.reason),
         "AddPeer" as AddPeerRequest: |it| peer(&it.name),

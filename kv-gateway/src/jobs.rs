@@ -33,7 +33,7 @@ pub struct JobOptions {
 impl JobOptions {
     pub fn spec(self, task: Task, filter: Filter, start: Stamp) -> Result<JobSpec> {
         let Self { rate_limit, reason, request_id } = self;
-        limits::at_most("the reason's length in bytes", reason.len(), limits::REASON_BYTES)?;
+        limits::check_reason(&reason)?;
         ensure!(
             rate_limit != Some(0),
             InvalidArgument,
@@ -105,13 +105,19 @@ impl Gateway {
         Ok(id.to_string())
     }
 
+    fn shown(&self, job: &Job) -> v1::Job {
+        let is_change = matches!(job.spec.task, Task::Drop | Task::Apply { .. });
+        let until = is_change.then(|| self.node.view().undo_until(job.id, &job.spec.filter.scope));
+        v1::Job { undo_until: until.flatten().and_then(proto::time::timestamp), ..job.into() }
+    }
+
     async fn job(&self, id: JobId) -> Result<v1::Job> {
         let found = self
             .node
             .find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
             .await?;
         let job = found.first().ok_or_else(|| Job::unknown(id))?;
-        tokens::check_type(job.spec.bucket_type()).map(|()| job.into())
+        tokens::check_type(job.spec.bucket_type()).map(|()| self.shown(job))
     }
 
     async fn wait(&self, request: v1::WaitJobRequest) -> Result<v1::Job> {
@@ -158,7 +164,7 @@ impl Gateway {
         };
         let found = self.node.find_jobs(&query).await?;
         let mut jobs: Vec<(JobId, v1::Job)> =
-            found.iter().map(|job| (job.id, job.into())).collect();
+            found.iter().map(|job| (job.id, self.shown(job))).collect();
         let next_page_token =
             tokens.cut(&mut jobs, size, |(_, job)| job.encoded_len(), |(id, _)| *id);
         let is_visible = |job: &v1::Job| {
@@ -218,6 +224,19 @@ impl jobs_server::Jobs for Gateway {
 
     async fn cancel_job(&self, request: Request<v1::CancelJobRequest>) -> Reply<v1::Job> {
         respond(self.steer(&request.get_ref().job_id, Steer::Cancel).await)
+    }
+
+    async fn undo_job(&self, request: Request<v1::UndoJobRequest>) -> Reply<v1::UndoJobResponse> {
+        let v1::UndoJobRequest { job_id, reason } = request.into_inner();
+        respond(self.undo(parse_id(&job_id).map_err(proto::to_status)?, reason).await)
+    }
+
+    async fn finalize_job(
+        &self,
+        request: Request<v1::FinalizeJobRequest>,
+    ) -> Reply<v1::FinalizeJobResponse> {
+        let v1::FinalizeJobRequest { job_id, reason } = request.into_inner();
+        respond(self.finalize(parse_id(&job_id).map_err(proto::to_status)?, reason).await)
     }
 
     async fn list_jobs(

@@ -30,6 +30,7 @@ mod route;
 mod status;
 mod tokens;
 mod touch;
+mod undo;
 
 pub use crate::door::Door;
 pub(crate) use crate::gateway::Reply;

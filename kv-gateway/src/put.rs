@@ -56,6 +56,7 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
         expires_at,
         condition,
         seen: Object::default(),
+        kept_date: None,
     })
 }
 
@@ -77,6 +78,9 @@ impl Gateway {
         if is_conditional {
             let seen = Box::pin(self.read(&mut key, condition_quorum, true, Values::None)).await;
             put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
+        } else if put.keeps_date(&key.rules) {
+            let seen = Box::pin(self.read_before_writing(&mut key, needed)).await?;
+            put.kept_date = put.date_to_keep(&seen, &key.rules, key.now);
         }
 
         let mut response = PutResponse { context: request.context, ..PutResponse::default() };

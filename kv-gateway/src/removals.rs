@@ -39,7 +39,8 @@ impl Gateway {
             // Of all types, one that only arrives here is left out, if nothing in it matches.
             read_only.insert(scope.bucket_type.clone());
             if filter.types.is_subset(&read_only)
-                || self.node.replicas().count(filter.within(scope), Select::Stored).await?.0 > 0
+                || self.node.replicas().count(filter.within(scope), Select::StoredOrKept).await?.0
+                    > 0
             {
                 return Err(refusal);
             }

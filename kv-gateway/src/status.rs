@@ -162,6 +162,7 @@ async fn replica(key: &Key, target: &Target) -> v1::Replica {
                 State::Absent => ReplicaState::Absent,
                 State::Live => ReplicaState::Live,
                 State::Expired => ReplicaState::Expired,
+                State::Kept => ReplicaState::Kept,
                 State::Tombstone => ReplicaState::Tombstone,
             }
         }

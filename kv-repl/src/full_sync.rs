@@ -59,7 +59,8 @@ pub async fn run(node: &Arc<Node>, peer: &ClusterId, with_excluded: bool) -> Res
     // What has expired is no difference, whichever side has got round to removing it.
     let without_dead = |address: &Address, head: &mut Object| {
         if let Ok(rules) = view.catalog.rules_at(address) {
-            head.siblings.retain(|sibling| !rules.is_dead(sibling, now));
+            head.siblings
+                .retain(|sibling| !rules.is_dead(sibling, now) || rules.keeps(sibling, now));
         }
     };
     let mut synced = Synced::default();

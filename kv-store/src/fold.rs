@@ -141,7 +141,8 @@ impl Scan<'_> {
                 let times = self.fold.times(rules, self.view.times.agreed);
                 let at = |partition, time| keys::by_time(prefix, partition, time, "");
                 let key_at = prefix.len() + keys::TIME_INFIX;
-                partitions.map(|&p| (at(p, times.start)..at(p, times.end), key_at)).collect()
+                let each = partitions.flat_map(|&p| times.iter().map(move |times| (p, times)));
+                each.map(|(p, times)| (at(p, times.start)..at(p, times.end), key_at)).collect()
             }
             (Order::Index, Some(entry)) => {
                 let index = keys::index_prefix(prefix, &entry.name);

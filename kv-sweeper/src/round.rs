@@ -80,15 +80,15 @@ impl Run {
                 .map(|hidden_too| only(Select::Erasable { start, hidden_too }))
                 .concat(),
             Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge }),
-            Task::Repair => only(Select::Stored),
+            Task::Repair => only(Select::StoredOrKept),
             Task::Transfer | Task::Backup => Vec::new(),
-            Task::Replicate => [only(Select::Stored), only(Select::Tombstones)].concat(),
+            Task::Replicate => [Select::StoredOrKept, Select::ALL_TOMBSTONES].map(only).concat(),
             Task::SweepExpired => only(Select::Expired { cuts: false }),
             Task::Apply { .. } | Task::Drop => only(Select::Expired { cuts: true }),
             Task::Reap if self.spec.task.is_purge() => {
                 let given = filter.index.is_none().then_some(older);
                 let both = given.into_iter().chain([filter.left_by_a_purge(start)]);
-                both.map(|filter| (filter, Select::Tombstones)).collect()
+                both.map(|filter| (filter, Select::ALL_TOMBSTONES)).collect()
             }
             Task::Reap | Task::SweepTombstones => {
                 vec![(older, Select::Reapable { settled: Stamp::MIN })]
@@ -98,7 +98,7 @@ impl Run {
 
     fn fold(&self, view: &View, (filter, select): &(Filter, Select), scope: &Scope) -> Fold {
         let mut select = select.clone();
-        if let Select::Reapable { settled } = &mut select {
+        if let Select::Reapable { settled: settled @ Stamp::MIN } = &mut select {
             *settled = self.node.settled_with_peers(view, &scope.bucket_type);
         }
         let reaps = select.is_of_tombstones() && self.spec.task != Task::Replicate;

@@ -169,7 +169,7 @@ impl Store {
             if has_aae && !rules.props.aae_tree_exclude {
                 return Ok(Seen::PassedAll(address.bucket_prefix().to_vec()));
             }
-            if rules.expiry.is_gone(decode_head(value)?.reach(), view.times.agreed) {
+            if rules.is_all_gone(&decode_head(value)?, view.times.agreed) {
                 return Ok(Seen::Passed);
             }
             addresses.push(address);

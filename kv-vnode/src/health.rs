@@ -81,7 +81,15 @@ impl Store {
             let reason = "its free disk is below storage.reserve, or below what its compactions \
                           need, so it refuses new values"
                 .to_owned();
-            self.node.report_trouble("disk", reason, "erase or drop data, or add space");
+            let finalize = match self.kept_bytes.load(Ordering::Relaxed).div_ceil(1 << 20) {
+                0 => String::new(),
+                mebibytes => format!(
+                    "end the undo windows in `ebb job list` with `ebb job finalize`, which frees \
+                     about {mebibytes} MiB here; or "
+                ),
+            };
+            let remedy = format!("{finalize}erase data, drop it with no_undo, or add space");
+            self.node.report_trouble("disk", reason, &remedy);
         } else {
             self.node.clear_trouble("disk");
         }

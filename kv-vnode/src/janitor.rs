@@ -71,6 +71,8 @@ struct Garbage {
     buckets: Vec<Littered>,
     in_the_log: bool,
     among_the_hints: bool,
+    /// On a low disk: each bucket's prefix, and the share of it that is kept for an undo.
+    kept: Vec<(Vec<u8>, f64)>,
 }
 
 struct FindGarbage {
@@ -84,8 +86,12 @@ impl Command<State> for FindGarbage {
     fn apply(self, state: &mut State, _: &mut Batch) -> Result<Garbage> {
         state.ledgers.split_off_special_buckets(&self.view);
         let (mut buckets, is_disk_low) = (Vec::new(), state.store.is_disk_low());
+        let mut kept = Vec::new();
         for (prefix, ledger) in state.ledgers.iter_mut() {
-            let bytes = ledger.garbage_bytes(rules_of(&self.view, prefix)?, self.view.agreed());
+            let (rules, agreed) = (rules_of(&self.view, prefix)?, self.view.agreed());
+            let share = is_disk_low.then(|| ledger.kept_share(rules, agreed.time));
+            kept.extend(share.filter(|share| *share > 0.0).map(|share| (prefix.clone(), share)));
+            let bytes = ledger.garbage_bytes(rules, agreed);
             let bytes = if is_disk_low { bytes.max(ledger.superseded_bytes()) } else { bytes };
             ledger.begin_scan();
             buckets.extend((bytes > 0).then(|| Littered {
@@ -98,6 +104,7 @@ impl Command<State> for FindGarbage {
         let in_the_log = !self.is_busy && std::mem::take(&mut state.log.trimmed) > 0;
         Ok(Garbage {
             buckets,
+            kept,
             in_the_log,
             among_the_hints: std::mem::take(&mut state.has_handed_over),
         })
@@ -141,6 +148,10 @@ impl Handle {
         let has_shed = is_spread_stalled(view.agreed()) && self.shed_hints(&view).await?.has_shed;
         let mut garbage = self.owner.ask(FindGarbage { view: view.clone(), is_busy }).await?;
         let due = self.chore(move |store| {
+            let kept = garbage.kept.iter().map(|(prefix, share)| {
+                (store.data_bytes(&keys::starting_with(prefix)) as f64 * share) as u64
+            });
+            store.kept_bytes.store(kept.sum(), Ordering::Relaxed);
             garbage.buckets.retain(|bucket| {
                 is_worth_compacting(
                     bucket.bytes,

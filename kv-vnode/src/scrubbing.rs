@@ -38,6 +38,7 @@ impl Command<State> for SuspectTheDead {
                 DATA.iter().for_each(|family| batch.suspect(family, prefix));
             }
             if (may_have_dead && is_spread_late)
+                || ledger.may_have_unlisted_dead(rules, agreed)
                 || ledger.garbage_bytes(rules, agreed) == AFTER_A_CUT
             {
                 to_shed.push(prefix.clone());
@@ -70,7 +71,9 @@ impl Keeper for Handle {
     async fn let_go(&self) -> Result<()> {
         let view = self.store.serving_view()?;
         let is_due: IsDue = |rules, head, view| {
-            rules.outlives_a_cut_sibling(head) || rules.outlives_its_values(head, view.agreed())
+            rules.outlives_a_cut_sibling(head)
+                || rules.has_unlisted_dead(head, view.times.agreed)
+                || rules.outlives_its_values(head, view.agreed())
         };
         let mut is_complete = self.shed_hints(&view).await?.is_complete;
         for prefix in self.owner.ask(SuspectTheDead(view.clone())).await? {

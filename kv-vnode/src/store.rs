@@ -37,6 +37,8 @@ pub struct Store {
     pub space: Mutex<Space>,
     /// What may be written before the free space is measured again.
     pub until_measured: AtomicI64,
+    /// About what finalizing every change would free. It is known only while the disk is low.
+    pub kept_bytes: AtomicU64,
     pub rewind_version: AtomicU64,
 }
 
@@ -56,6 +58,7 @@ impl Store {
             scrubs: Arc::default(),
             space: Mutex::default(),
             until_measured: AtomicI64::new(0),
+            kept_bytes: AtomicU64::new(0),
         })
     }
 

@@ -22,7 +22,9 @@ pub fn code(reason: Reason) -> Code {
         TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
-        | NoReceipt | OtherRelease | PeerConflict | PeerRemoved => Code::FailedPrecondition,
+        | NoReceipt | NoUndo | OtherRelease | PeerConflict | PeerRemoved => {
+            Code::FailedPrecondition
+        }
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,
         QuorumNotMet | CoverageIncomplete | ClockSkew | NotReady | NoLeader | Unreachable
         | NoAnswer | PeerUnreachable | Moved => Code::Unavailable,

@@ -2,6 +2,7 @@
 
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobState, Sweep, Task};
+use kv_core::policy::window::Decision;
 
 use crate::time::{from_duration, timestamp};
 use crate::v1;
@@ -50,9 +51,17 @@ impl From<&Job> for v1::Job {
     fn from(job: &Job) -> Self {
         let Job { spec, progress, .. } = job.clone();
         let clean = progress.clean.into_iter();
+        let kind = match spec.decides {
+            Some((_, Decision::Undo)) => v1::JobKind::Undo,
+            Some(_) => v1::JobKind::Finalize,
+            None => spec.task.into(),
+        };
         Self {
             job_id: job.id.to_string(),
-            kind: v1::JobKind::from(spec.task).into(),
+            kind: kind.into(),
+            of_job_id: spec.decides.map(|(id, _)| id.to_string()).unwrap_or_default(),
+            // The catalog has that.
+            undo_until: None,
             state: v1::JobState::from(job.state).into(),
             filter: (!spec.task.is_of_whole_cluster()).then(|| spec.filter.into()),
             started_by: spec.started_by,

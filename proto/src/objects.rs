@@ -141,6 +141,7 @@ impl From<&Put> for internal::Put {
             ttl_micros: put.ttl.map(|ttl| micros(ttl).unsigned_abs()),
             last_modified: put.last_modified.map(|stamp| stamp.0),
             expires_at: put.expires_at.map(|stamp| stamp.0),
+            kept_date: put.kept_date.map(|stamp| stamp.0),
             condition: condition.into(),
             seen: head(&put.seen),
         }
@@ -159,6 +160,7 @@ impl TryFrom<&internal::Put> for Put {
             ttl: put.ttl_micros.map(Duration::from_micros),
             last_modified: put.last_modified.map(Stamp),
             expires_at: put.expires_at.map(Stamp),
+            kept_date: put.kept_date.map(Stamp),
             condition: match put.condition() {
                 internal::put::Condition::Unspecified => Condition::None,
                 internal::put::Condition::IfNoneMatch => Condition::IfNoneMatch,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kv_core::base::quorum::Quorum;
-use kv_core::policy::props::{DeleteMode, Props, Source};
+use kv_core::policy::props::{DeleteMode, Props, Source, TtlFrom};
 use kv_core::{Error, Reason, Result, Rules};
 
 use crate::time::{duration, from_duration};
@@ -22,6 +22,11 @@ impl TryFrom<v1::Props> for Props {
                 _ => Err(Reason::InvalidProperty
                     .because("delete_mode must be keep, immediate or delayed")),
             };
+        let ttl_from = |number| match v1::TtlFrom::try_from(number) {
+            Ok(v1::TtlFrom::LastWrite) => Ok(TtlFrom::LastWrite),
+            Ok(v1::TtlFrom::FirstWrite) => Ok(TtlFrom::FirstWrite),
+            _ => Err(Reason::InvalidProperty.because("ttl_from must be last_write or first_write")),
+        };
         Ok(Self {
             n_val: props.n_val,
             r: quorum("r", props.r)?,
@@ -39,6 +44,8 @@ impl TryFrom<v1::Props> for Props {
             delete_mode: props.delete_mode.map(delete_mode).transpose()?,
             delete_delay: duration("delete_delay", props.delete_delay)?,
             sweeper_tomb_ttl: duration("sweeper_tomb_ttl", props.sweeper_tomb_ttl)?,
+            undo_window: duration("undo_window", props.undo_window)?,
+            ttl_from: props.ttl_from.map(ttl_from).transpose()?,
         })
     }
 }
@@ -68,6 +75,11 @@ impl From<&Props> for v1::Props {
             delete_mode: props.delete_mode.map(delete_mode),
             delete_delay: props.delete_delay.map(from_duration),
             sweeper_tomb_ttl: props.sweeper_tomb_ttl.map(from_duration),
+            undo_window: props.undo_window.map(from_duration),
+            ttl_from: props.ttl_from.map(|from| match from {
+                TtlFrom::LastWrite => v1::TtlFrom::LastWrite.into(),
+                TtlFrom::FirstWrite => v1::TtlFrom::FirstWrite.into(),
+            }),
         }
     }
 }
@@ -101,6 +113,7 @@ impl v1::UpdateBucketRequest {
             confirm_expiry,
             request_id,
             reason,
+            no_undo,
             bucket,
         } = self;
         (
@@ -113,6 +126,7 @@ impl v1::UpdateBucketRequest {
                 confirm_expiry,
                 request_id,
                 reason,
+                no_undo,
             },
             bucket,
         )
@@ -128,6 +142,7 @@ impl v1::UpdateBucketRequest {
             confirm_expiry,
             request_id,
             reason,
+            no_undo,
         } = update;
         Self {
             bucket_type,
@@ -138,6 +153,7 @@ impl v1::UpdateBucketRequest {
             confirm_expiry,
             request_id,
             reason,
+            no_undo,
             bucket,
         }
     }
@@ -145,8 +161,16 @@ impl v1::UpdateBucketRequest {
 
 impl From<v1::UpdateTypeResponse> for v1::UpdateBucketResponse {
     fn from(
-        v1::UpdateTypeResponse { props, sources, would_expire, job_id, reaches }: v1::UpdateTypeResponse,
+        v1::UpdateTypeResponse {
+            props,
+            sources,
+            would_expire,
+            job_id,
+            reaches,
+            undo_until,
+            not_kept,
+        }: v1::UpdateTypeResponse,
     ) -> Self {
-        Self { props, sources, would_expire, job_id, reaches }
+        Self { props, sources, would_expire, job_id, reaches, undo_until, not_kept }
     }
 }

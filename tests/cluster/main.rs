@@ -14,6 +14,7 @@ mod disk;
 mod erasing;
 mod expiry;
 mod faults;
+mod first_write;
 mod folds;
 mod format;
 mod guards;
@@ -40,6 +41,7 @@ mod serving;
 mod shapes;
 mod status_page;
 mod touching;
+mod undoing;
 mod upgrade;
 mod writes;
 

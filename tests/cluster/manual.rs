@@ -10,6 +10,7 @@ const RUN: &[&str] = &[
     "README.md",
     "docs/expiry.md",
     "docs/deletion.md",
+    "docs/undo.md",
     "docs/erasure.md",
     "docs/audit.md",
     "docs/consistency.md",
@@ -108,13 +109,14 @@ fn no_grpcurl_line_goes_untried() {
 }
 
 #[tokio::test]
-async fn the_tutorial_does_its_four_jobs() {
+async fn the_tutorial_does_its_jobs() {
     let (east, west) = tokio::join!(Cluster::of(3).start(), Cluster::of(1).start());
     let said = run(RUN_APART[0], &[&east, &west]).await;
     for expected in [
         "expires at",
         "Imported 3 rows.",
         "This would expire 1 object.",
+        "Undid job",
         "west/n1 at",
         "sending to it is paused",
     ] {

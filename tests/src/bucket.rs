@@ -361,15 +361,19 @@ impl Bucket {
         pages.map_ok(|page| page.keys).try_concat().await.unwrap()
     }
 
-    /// Updates the bucket or, if its name is empty, the type.
+    /// Updates the bucket or, if its name is empty, the type. Unless edited, it cannot be undone.
     pub async fn try_update(
         &self,
         props: v1::Props,
         edit: impl FnOnce(&mut v1::UpdateTypeRequest),
     ) -> Result<v1::UpdateBucketResponse, Status> {
         let (bucket_type, bucket) = self.names();
-        let mut request =
-            v1::UpdateTypeRequest { bucket_type, props: Some(props), ..Default::default() };
+        let mut request = v1::UpdateTypeRequest {
+            bucket_type,
+            props: Some(props),
+            no_undo: true,
+            ..Default::default()
+        };
         edit(&mut request);
         Ok(match bucket.is_empty() {
             true => self.client.buckets().update_type(request).await?.into_inner().into(),
@@ -407,6 +411,7 @@ impl Bucket {
         self.try_drop(edit).await.unwrap()
     }
 
+    /// Unless edited, it cannot be undone.
     pub async fn try_drop(
         &self,
         edit: impl FnOnce(&mut v1::DropBucketRequest),
@@ -416,6 +421,7 @@ impl Bucket {
             all_buckets: bucket.is_empty(),
             bucket_type,
             bucket,
+            no_undo: true,
             ..Default::default()
         };
         edit(&mut request);

@@ -225,6 +225,16 @@ impl Client {
     }
 
     /// A job, through any election that is going on.
+    pub async fn try_undo(&self, id: &str) -> Result<v1::UndoJobResponse, Status> {
+        let request = v1::UndoJobRequest { job_id: id.to_owned(), reason: String::new() };
+        Ok(self.jobs().undo_job(request).await?.into_inner())
+    }
+
+    pub async fn try_finalize(&self, id: &str) -> Result<v1::FinalizeJobResponse, Status> {
+        let request = v1::FinalizeJobRequest { job_id: id.to_owned(), reason: String::new() };
+        Ok(self.jobs().finalize_job(request).await?.into_inner())
+    }
+
     pub async fn job(&self, id: &str) -> v1::Job {
         let mut job;
         eventually!({

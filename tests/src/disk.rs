@@ -31,6 +31,10 @@ impl SmallDisk {
         Self { holder, root }
     }
 
+    pub fn take_up(&self, mebibytes: usize) {
+        std::fs::write(self.root.join("ballast"), vec![0; mebibytes << 20]).unwrap();
+    }
+
     /// Takes up all the space that is left.
     pub fn fill(&self) {
         let mut ballast =

@@ -150,6 +150,7 @@ impl Run {
             props: Some(props),
             reset: reset.iter().map(ToString::to_string).collect(),
             allow_short_ttl: true,
+            no_undo: true,
             ..Default::default()
         };
         Ok(self.gateway(0).buckets().update_bucket(request).await.map(drop)?)
@@ -157,7 +158,8 @@ impl Run {
 
     async fn clean_up(&self) -> Result<()> {
         let (bucket_type, bucket) = (BUCKET_TYPE.to_owned(), self.bucket.clone());
-        let request = v1::DropBucketRequest { bucket_type, bucket, ..Default::default() };
+        let request =
+            v1::DropBucketRequest { bucket_type, bucket, no_undo: true, ..Default::default() };
         self.gateway(0).buckets().drop_bucket(request).await?;
         if self.args.workload == Workload::Churn {
             self.update_bucket(

@@ -8,6 +8,7 @@ use proto::v1;
 use super::filter::FilterFlags;
 use super::jobs::Follow;
 use super::props::{self, PropFlags};
+use super::undo;
 use crate::client::{Client, confirm};
 use crate::output;
 use crate::pages::Pages;
@@ -27,6 +28,9 @@ pub struct Update {
     /// Go ahead however many objects expire
     #[arg(long, short, conflicts_with = "confirm_expiry")]
     yes: bool,
+    /// Keep nothing for an undo
+    #[arg(long)]
+    no_undo: bool,
     /// Kept in the job's record and in the audit trail
     #[arg(long, default_value = "", hide_default_value = true)]
     reason: String,
@@ -63,6 +67,7 @@ impl Update {
             confirm_expiry: self.confirm_expiry.or(self.yes.then_some(u64::MAX)),
             request_id: self.follow.request_id.clone(),
             reason: self.reason,
+            no_undo: self.no_undo,
         };
         if !request.validate_only
             && request.confirm_expiry.is_none()
@@ -74,8 +79,9 @@ impl Update {
             if count > 0 {
                 confirm(
                     &format!(
-                        "expire {} of {bucket}, for good{reach}",
-                        output::count(count, "object")
+                        "expire {} of {bucket}{}{reach}",
+                        output::count(count, "object"),
+                        undo::finality(preview.undo_until)
                     ),
                     false,
                 )?;
@@ -103,7 +109,8 @@ impl Update {
                     output::count(count, "object"),
                     updated.job_id
                 )),
-            }
+            }?;
+            undo::offer(&updated.job_id, updated.undo_until, &updated.not_kept)
         })?;
         self.follow.wait_if_asked(client, &response.job_id, response.would_expire).await
     }
@@ -164,9 +171,10 @@ impl TypeCommand {
             Self::Get { name } => {
                 let found =
                     client.buckets().get_type(v1::GetTypeRequest { bucket_type: name }).await?;
-                client
-                    .format
-                    .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
+                client.format.print(found.get_ref(), |found| {
+                    props::print(&found.props, &found.sources)?;
+                    undo::print_windows(&found.undo_windows)
+                })
             }
             Self::List => {
                 let mut header = &["TYPE", "SETS"][..];
@@ -215,7 +223,7 @@ pub enum BucketCommand {
     },
     /// Count a bucket's objects, with a histogram of their ages
     Stats(FilterFlags),
-    /// Remove everything that a bucket holds, at once and for good
+    /// Remove everything that a bucket holds, at once; `ebb job undo` brings it back for a while
     Drop {
         #[command(flatten)]
         buckets: Buckets,
@@ -225,6 +233,9 @@ pub enum BucketCommand {
         /// Do not count or ask first
         #[arg(long, short)]
         yes: bool,
+        /// Keep nothing for an undo
+        #[arg(long)]
+        no_undo: bool,
         /// Kept in the job's record and in the audit trail
         #[arg(long, default_value = "", hide_default_value = true)]
         reason: String,
@@ -255,13 +266,14 @@ impl BucketCommand {
                     .buckets()
                     .get_bucket(v1::GetBucketRequest { bucket_type, bucket: name })
                     .await?;
-                client
-                    .format
-                    .print(found.get_ref(), |found| props::print(&found.props, &found.sources))
+                client.format.print(found.get_ref(), |found| {
+                    props::print(&found.props, &found.sources)?;
+                    undo::print_windows(&found.undo_windows)
+                })
             }
             Self::List { bucket_type } => list_buckets(client, bucket_type).await,
             Self::Stats(filter) => super::stats::run(client, &filter).await,
-            Self::Drop { buckets, validate_only, yes, reason, follow } => {
+            Self::Drop { buckets, validate_only, yes, no_undo, reason, follow } => {
                 let bucket = buckets.resolve()?;
                 client.note_if_type(&bucket).await;
                 let request = |validate_only| v1::DropBucketRequest {
@@ -271,26 +283,34 @@ impl BucketCommand {
                     validate_only,
                     request_id: follow.request_id.clone(),
                     reason: reason.clone(),
+                    no_undo,
                 };
                 if validate_only || !yes {
                     let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();
                     let what = format!(
-                        "drop the {} of {bucket}, for good{}",
+                        "drop the {} of {bucket}{}{}",
                         output::count(preview.would_drop, "object"),
+                        undo::finality(preview.undo_until),
                         output::reach(&preview.reaches)
                     );
                     if validate_only {
                         return client.format.print(&preview, |_| {
-                            output::line(output::plain(&format!("This would {what}.")))
+                            output::line(output::plain(&format!("This would {what}.")))?;
+                            undo::offer("", None, &preview.not_kept)
                         });
                     }
-                    confirm(&what, false)?;
+                    let for_good =
+                        preview.not_kept.iter().map(|bucket| format!("; in {bucket} for good"));
+                    confirm(&(what + &String::from_iter(for_good)), false)?;
                 }
                 let dropped = client.buckets().drop_bucket(request(false)).await?.into_inner();
                 let reach = output::reach(&dropped.reaches);
                 let told =
                     output::plain(&format!("Dropped {bucket}{reach} (job {}).", dropped.job_id));
-                client.format.print(&dropped, |_| output::line(told))?;
+                client.format.print(&dropped, |_| {
+                    output::line(told)?;
+                    undo::offer(&dropped.job_id, dropped.undo_until, &dropped.not_kept)
+                })?;
                 follow.wait_if_asked(client, &dropped.job_id, 0).await
             }
         }

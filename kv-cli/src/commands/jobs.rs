@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use proto::v1::{self, JobState};
 
+use super::undo;
 use crate::client::Client;
 use crate::output;
 use crate::pages::Pages;
@@ -134,6 +135,7 @@ fn print(job: &v1::Job) -> Result<()> {
     let fields = [
         ("job", job.job_id.clone()),
         ("kind", job.kind_text()),
+        ("of job", job.of_job_id.clone()),
         ("state", job.state().word()),
         ("error", job.error.clone()),
         ("bucket", job.scope()),
@@ -154,6 +156,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("rate limit", job.rate_limit.map(|rate| format!("{rate}/s")).unwrap_or_default()),
         ("started", output::time(job.started_at)),
         ("finished", output::time(job.finished_at)),
+        ("undo until", output::time(job.undo_until)),
         ("matched", job.matched.to_string()),
         ("changed", job.changed.to_string()),
         ("skipped", job.skipped.to_string()),
@@ -171,6 +174,18 @@ pub struct Id {
     job_id: String,
 }
 
+#[derive(clap::Args)]
+pub struct Change {
+    /// The job of the drop or the update
+    job_id: String,
+    /// Kept in the new job's record and in the audit trail
+    #[arg(long, default_value = "", hide_default_value = true)]
+    reason: String,
+    /// Wait until every member and linked cluster has it
+    #[arg(long)]
+    wait: bool,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show a job
@@ -183,6 +198,10 @@ pub enum Command {
     Resume(Id),
     /// End a job; what it has done stays done
     Cancel(Id),
+    /// Bring back what a drop or a shorter TTL hid, and the old TTL
+    Undo(Change),
+    /// End the undo window of a drop or a shorter TTL, so that what it hid goes for good
+    Finalize(Change),
     /// Print the signed receipt of a purge that is done, as one JSON document
     #[command(after_help = "Example:\n  ebb job receipt 42 > receipt.json")]
     Receipt(Id),
@@ -211,10 +230,12 @@ async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
             job.state().word(),
             started,
             changed,
+            output::time(job.undo_until),
             job.reason.clone(),
         ]
     };
-    let mut header = &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "REASON"][..];
+    let mut header =
+        &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "UNDO UNTIL", "REASON"][..];
     let left = Cell::new(limit);
     let mut pages = Pages::new(async |page_token| {
         client
@@ -269,6 +290,22 @@ impl Command {
             Self::Resume(Id { job_id }) => jobs.resume_job(v1::ResumeJobRequest { job_id }).await?,
             Self::Cancel(Id { job_id }) => jobs.cancel_job(v1::CancelJobRequest { job_id }).await?,
             Self::Wait(Id { job_id }) => return wait(client, &job_id, 0).await,
+            Self::Undo(Change { job_id, reason, wait }) => {
+                let undone =
+                    jobs.undo_job(v1::UndoJobRequest { job_id: job_id.clone(), reason }).await?;
+                client
+                    .format
+                    .print(undone.get_ref(), |undone| undo::print_undone(&job_id, undone))?;
+                let follow = Follow { wait, request_id: None };
+                return follow.wait_if_asked(client, &undone.get_ref().job_id, 0).await;
+            }
+            Self::Finalize(Change { job_id, reason, wait }) => {
+                let request = v1::FinalizeJobRequest { job_id: job_id.clone(), reason };
+                let finalized = jobs.finalize_job(request).await?.into_inner();
+                client.format.print(&finalized, |it| undo::print_final(&job_id, it))?;
+                let follow = Follow { wait, request_id: None };
+                return follow.wait_if_asked(client, &finalized.job_id, 0).await;
+            }
             Self::Receipt(Id { job_id }) => {
                 let receipt = jobs.get_receipt(v1::GetReceiptRequest { job_id }).await?;
                 return output::line(receipt.into_inner().document);

@@ -13,3 +13,4 @@ mod props;
 pub mod receipt;
 mod removals;
 mod stats;
+mod undo;

@@ -18,6 +18,15 @@ enum DeleteMode {
     Delayed,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum TtlFrom {
+    #[value(alias = "last-write")]
+    LastWrite,
+    #[value(alias = "first-write")]
+    FirstWrite,
+}
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Properties")]
 pub struct PropFlags {
@@ -74,6 +83,12 @@ pub struct PropFlags {
     /// The least age of a tombstone under keep; a bare number is days, and 0 keeps it for good
     #[arg(long, value_name = "TTL", value_parser = parse::ttl_in_days)]
     sweeper_tomb_ttl: Option<Duration>,
+    /// How long a drop or a shorter TTL can be undone, such as 24h; 0s is off
+    #[arg(long, value_name = "DURATION", value_parser = parse::span_or_off)]
+    undo_window: Option<Duration>,
+    /// Which write of a key its TTL counts from
+    #[arg(long, value_enum)]
+    ttl_from: Option<TtlFrom>,
 }
 
 fn ttl(ttl: Option<Duration>) -> String {
@@ -105,6 +120,11 @@ impl PropFlags {
             delete_mode: self.delete_mode.map(|chosen| mode(chosen).into()),
             delete_delay: self.delete_delay,
             sweeper_tomb_ttl: self.sweeper_tomb_ttl,
+            undo_window: self.undo_window,
+            ttl_from: self.ttl_from.map(|from| match from {
+                TtlFrom::LastWrite => v1::TtlFrom::LastWrite.into(),
+                TtlFrom::FirstWrite => v1::TtlFrom::FirstWrite.into(),
+            }),
         };
         for (name, value) in values(&props)
             .into_iter()
@@ -116,7 +136,7 @@ impl PropFlags {
     }
 }
 
-pub fn values(props: &v1::Props) -> [(&'static str, String); 16] {
+pub fn values(props: &v1::Props) -> [(&'static str, String); 18] {
     fn text(value: &Option<impl ToString>) -> String {
         value.as_ref().map(ToString::to_string).unwrap_or_default()
     }
@@ -137,6 +157,8 @@ pub fn values(props: &v1::Props) -> [(&'static str, String); 16] {
         ("delete_mode", output::word(props.delete_mode().as_str_name(), "DELETE_MODE_")),
         ("delete_delay", output::span(props.delete_delay)),
         ("sweeper_tomb_ttl", ttl(props.sweeper_tomb_ttl)),
+        ("undo_window", ttl(props.undo_window)),
+        ("ttl_from", output::word(props.ttl_from().as_str_name(), "TTL_FROM_").replace(' ', "_")),
     ]
 }
 

@@ -118,7 +118,9 @@ impl Args {
                 .as_ref()
                 .is_ok_and(|item| item.terms.has_sweeper_ttl && item.put.last_modified.is_none());
             if wants_date && !std::mem::replace(&mut has_noted, true) {
-                bar.suspend(|| eprintln!("Note: without --time-field, the TTL counts from now."));
+                bar.suspend(|| {
+                    eprintln!("Note: without --time-field, a new key's TTL counts from now.")
+                });
             }
             batch.push(line, item);
             !batch.is_full()

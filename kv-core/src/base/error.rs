@@ -52,6 +52,7 @@ reasons! {
     AaeOff = "AAE_OFF",
     JobEnded = "JOB_ENDED",
     NoReceipt = "NO_RECEIPT",
+    NoUndo = "NO_UNDO",
     /// Something changed while the call ran; it did nothing and can be repeated.
     Conflict = "CONFLICT",
     /// A copy is too old to be sure that it was not deleted since; it must be read again.

@@ -27,6 +27,8 @@ pub const N_VAL: u32 = 16;
 pub const TYPES: usize = 1000;
 /// Buckets of one type that have properties of their own or were dropped.
 pub const CONFIGURED_BUCKETS: usize = 10_000;
+/// The changes of one bucket that can be undone at a time.
+pub const WINDOWS: usize = 100;
 pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
@@ -42,6 +44,10 @@ pub const TTL_MAX: Duration = Duration::from_secs(36_525 * 86_400);
 pub fn at_most(what: &str, found: usize, limit: usize) -> Result<()> {
     ensure!(found <= limit, LimitExceeded, "{what} is {found}, over the limit of {limit}");
     Ok(())
+}
+
+pub fn check_reason(reason: &str) -> Result<()> {
+    at_most("the reason's length in bytes", reason.len(), REASON_BYTES)
 }
 
 /// Checks the name of a type, bucket, index or member. NUL ends a name in a stored key.

@@ -15,6 +15,7 @@ use crate::{Reason, Result, Stamp, ensure};
 const KINDS: &[(&str, &[&str])] = &[
     ("properties", &["CreateType", "UpdateType", "UpdateBucket"]),
     ("drop", &["DropBucket"]),
+    ("undo", &["UndoJob", "FinalizeJob"]),
     ("erase", &["EraseKeys"]),
     ("reap", &["ReapTombs"]),
     ("repair", &["RepairKeysRange"]),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::blocker::Blocker;
 use crate::policy::scope::Scope;
+use crate::policy::window::Decision;
 use crate::records::index::Term;
 use crate::scans::filter::Filter;
 use crate::scans::fold::Position;
@@ -99,6 +100,9 @@ pub struct JobSpec {
     pub directory: String,
     /// The name of the caller's token.
     pub started_by: String,
+    /// The job of an earlier change, if this one sees its end through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decides: Option<(JobId, Decision)>,
 }
 
 impl JobSpec {
@@ -149,6 +153,7 @@ impl JobSpec {
             is_part: false,
             directory: String::new(),
             started_by: String::new(),
+            decides: None,
         }
     }
 }

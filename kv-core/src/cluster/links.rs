@@ -122,7 +122,7 @@ impl Topology {
     }
 
     /// A cluster's name here or, failing that, where it has one.
-    fn name_of(&self, id: &str) -> Name {
+    pub fn name_of(&self, id: &str) -> Name {
         let here = self.peers.get(id).filter(|peer| peer.sends.is_some()).map(|peer| &peer.name);
         let elsewhere = || self.far_links.values().find_map(|links| Some(&links.to.get(id)?.0));
         here.or_else(elsewhere).cloned().unwrap_or_else(|| id.into())

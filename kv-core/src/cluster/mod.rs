@@ -16,3 +16,4 @@ pub mod rewind;
 pub mod topology;
 pub mod transfer;
 pub mod view;
+pub mod windows;

@@ -121,7 +121,7 @@ pub fn check_compatible(name: &str, ours: &BucketType, theirs: &BucketType) -> R
 pub fn affected(before: &Catalog, after: &Catalog) -> Vec<Filter> {
     let filter = |(scope, old, new): (Scope, &Rules, &Rules)| {
         let new_cuts =
-            new.expiry.cuts.iter().filter(|cut| !old.expiry.cuts.iter().any(|known| known == *cut));
+            new.expiry.all_cuts().filter(|cut| !old.expiry.all_cuts().any(|known| known == *cut));
         let under_cuts = new_cuts.map(|cut| cut.written_before.min(cut.modified_before)).max();
         let has_new_props =
             lifecycle(&Props::from(&old.props)) != lifecycle(&Props::from(&new.props));

@@ -66,6 +66,17 @@ impl View {
             Conflict,
             "partitions are moving; wait for the transfer"
         );
+        for (_, bucket_type) in self.catalog.types() {
+            for (_, window) in bucket_type.windows(None) {
+                let (cut, job) = (window.cut, window.ticket.job);
+                ensure!(
+                    cut.written_before <= to && (cut.is_drop() || cut.modified_before <= to),
+                    Conflict,
+                    "what job {job} keeps for an undo is told by dates that lie ahead; undo or \
+                     finalize it first"
+                );
+            }
+        }
         Ok(from)
     }
 

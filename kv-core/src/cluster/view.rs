@@ -207,7 +207,8 @@ impl View {
         let mut catalog = update.catalog.unwrap_or_else(|| self.catalog.clone());
         let mut journal = self.journal.clone();
         for step in update.steps.into_iter().filter(|step| step.version > self.version) {
-            let value = Arc::new(catalog.changed(&step.change, step.at).ok()?);
+            let value =
+                Arc::new(catalog.changed_under(step.ticket.as_ref(), &step.change, step.at).ok()?);
             catalog = Section { changed_at: step.version, value };
             journal.add(step);
         }

@@ -165,12 +165,13 @@ impl State {
     }
 
     fn change_catalog(&mut self, request: CatalogChange) -> Result<Applied> {
-        let CatalogChange { change, at, confirmed, job, counted } = request;
+        let CatalogChange { change, at, confirmed, job, counted, is_undoable } = request;
         if let Some(id) = job.as_ref().map(|spec| self.repeated_job(spec)).transpose()?.flatten() {
             return Ok(Applied::Job(id));
         }
-        let at = self.cut_time(at);
-        let next = self.view.catalog.changed(&change, at)?;
+        let (at, ticket) =
+            (self.cut_time(at), is_undoable.then(|| self.view.ticket(self.view.version)));
+        let next = self.view.catalog.changed_under(ticket.as_ref(), &change, at)?;
         if let Edit::Update { .. } = change.edit {
             let scope = Scope::new(&change.bucket_type, change.bucket.as_deref());
             let shortened = self.view.catalog.shortened(&next, &scope)?;
@@ -192,6 +193,7 @@ impl State {
                 version: *version,
                 change,
                 at,
+                ticket,
             }));
         }
         *catalog = Section { changed_at: *version, value: Arc::new(next) };

@@ -38,6 +38,16 @@ pub struct CatalogChange {
     /// The live objects that it drops or expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted: Option<Counted>,
+    /// Whether it keeps what it hides for the buckets' `undo_window`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_undoable: bool,
+}
+
+impl CatalogChange {
+    /// One that is final, and has no job.
+    pub fn new(change: Change, at: Stamp) -> Self {
+        Self { change, at, confirmed: Vec::new(), job: None, counted: None, is_undoable: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

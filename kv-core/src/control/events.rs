@@ -14,6 +14,7 @@ use crate::cluster::peer::{Peer, PeerChange, Types};
 use crate::policy::catalog::{Change, Edit};
 use crate::policy::props::Props;
 use crate::policy::scope::Scope;
+use crate::policy::window::Decision;
 use crate::{Name, View};
 
 /// A peer can change every bucket of a type at once.
@@ -53,7 +54,14 @@ fn state_text(state: JobState) -> &'static str {
     }
 }
 
+fn call_to(decision: Decision) -> &'static str {
+    if decision == Decision::Undo { "UndoJob" } else { "FinalizeJob" }
+}
+
 fn call_of(spec: &JobSpec) -> &'static str {
+    if let Some((_, decision)) = spec.decides {
+        return call_to(decision);
+    }
     match spec.task {
         Task::Erase { .. } | Task::SweepExpired => "EraseKeys",
         Task::Reap | Task::SweepTombstones => "ReapTombs",
@@ -228,8 +236,26 @@ impl State {
             };
             counted.map(named).into_iter().collect()
         };
-        let event = started.unwrap_or_else(|| about(&scope, accepted("CreateType")));
+        let call =
+            if let Edit::Decide { decision, .. } = edit { call_to(decision) } else { "CreateType" };
+        let mut event = started.unwrap_or_else(|| about(&scope, accepted(call)));
+        let undo_until = self.view.undo_until(self.view.version, &scope);
+        let (mut ended, open) = (old.catalog.open_in(&scope), self.view.catalog.open_in(&scope));
+        ended.retain(|its, _| {
+            !open.contains_key(its)
+                && !matches!(&edit, Edit::Decide { ticket, .. } if ticket == *its)
+        });
+        let ended = joined(ended.keys().take(SCOPES_MAX).map(|ticket| ticket.job.to_string()));
+        event
+            .details
+            .extend(texts([("undo_until", undo_until.map(time_text)), ("also_final", ended)]));
         match edit {
+            Edit::Decide { ticket, decision } => {
+                let has_lapsed = (decision == Decision::Lapse).then(|| "true".to_owned());
+                let of_job = Some(ticket.job.to_string());
+                event.details.extend(texts([("of_job", of_job), ("lapsed", has_lapsed)]));
+                changing(props_in(old, &scope), props_in(&self.view, &scope), &[], event)
+            }
             Edit::Create(props) => Event { after: props.texts(), ..event },
             Edit::Drop => Event { counts: counts("dropped"), ..event },
             Edit::Update { set, reset } => {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod command;
+mod decisions;
 mod events;
 mod jobs;
 mod members;

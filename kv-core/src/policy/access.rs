@@ -46,7 +46,7 @@ impl Need {
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
             "CreateType" | "UpdateType" | "UpdateBucket" | "DropBucket" | "EraseKeys"
             | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob" | "ResumeJob"
-            | "CancelJob" => (Role::Admin, false),
+            | "CancelJob" | "UndoJob" | "FinalizeJob" => (Role::Admin, false),
             _ => (Role::Admin, true),
         };
         Self { role, every_type }

@@ -1,4 +1,4 @@
-//! What peer clusters share of a type: its lifecycle properties and its cuts.
+//! What peer clusters share of a type: its lifecycle properties, its cuts and its windows.
 //!
 //! Properties that could contradict each other change as a group, and the later change wins.
 //! Cuts only add up. So clusters that adopt each other's types end with the same rules. A cluster
@@ -13,7 +13,8 @@ use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
 use crate::policy::catalog::Catalog;
 use crate::policy::expiry::Cut;
 use crate::policy::lifecycle::{GROUPS, TTL_GROUP, only, swap};
-use crate::policy::props::{Props, resolve};
+use crate::policy::props::resolve;
+use crate::policy::window::Window;
 use crate::records::encoding;
 use crate::{Name, Result, Stamp};
 
@@ -29,14 +30,12 @@ impl Level {
                 self.changed[group] = other.changed[group];
             }
         }
-        other.cuts.iter().for_each(|cut| self.cuts.add(cut));
     }
 
     fn follow(&mut self, other: &Self) {
         let mut theirs = other.props.clone();
         (0..GROUPS).for_each(|group| swap(group, &mut self.props, &mut theirs));
         self.changed = other.changed;
-        other.cuts.iter().for_each(|cut| self.cuts.add(cut));
     }
 }
 
@@ -50,7 +49,9 @@ impl Catalog {
         // What the old TTL went on expiring here must stay dead. What was written since the change
         // is spared: its writer was promised the new TTL.
         let cut = |ttl, changed| Some(Cut { written_before: changed, ..Cut::replacing(ttl, at) });
-        self.with_type(name, theirs, None, |ours| combined(ours, &theirs.record, Level::merge, cut))
+        self.with_type(name, theirs, None, |ours| {
+            combined(ours, &theirs.record, Level::merge, cut, at)
+        })
     }
 
     /// The catalog after taking over, at `at`, a type that arrives one way.
@@ -58,7 +59,8 @@ impl Catalog {
         self.with_type(name, theirs, Some(theirs.digest()), |ours| {
             // A TTL that was this cluster's own leaves a cut. Any other has left one upstream.
             let cut = |ttl, _| Some(Cut::replacing(ttl, at)).filter(|_| !ours.is_followed());
-            combined(ours, &theirs.record, Level::follow, cut)
+            let expired_until = if ours.is_followed() { Stamp::MIN } else { at };
+            combined(ours, &theirs.record, Level::follow, cut, expired_until)
         })
     }
 
@@ -85,30 +87,46 @@ impl Catalog {
     }
 }
 
-/// `cut` gives what a replaced TTL leaves behind, from that TTL and the time of the change.
+/// `cut` gives what a replaced TTL leaves behind, from that TTL and the time of the change. What
+/// an old TTL had killed here by `at` stays dead.
 fn combined(
     ours: &BucketType,
     theirs: &TypeRecord,
     combine: fn(&mut Level, &Level),
     cut: impl Fn(Duration, Stamp) -> Option<Cut>,
+    at: Stamp,
 ) -> TypeRecord {
     let names: BTreeSet<_> = ours.record.buckets.keys().chain(theirs.buckets.keys()).collect();
     let mut own = ours.record.own.clone();
     combine(&mut own, &theirs.own);
 
     let (of_type, type_changed) = (own.props.clone(), own.changed[TTL_GROUP]);
-    let keep_dead = |name: Option<&str>, of_bucket: &Props, changed: Stamp, level: &mut Level| {
-        let replaced = ours.rules(name).props.replaced_ttl(&resolve(&of_type, of_bucket).0);
-        if let Some(cut) = replaced.and_then(|ttl| cut(ttl, changed.max(type_changed))) {
-            level.cuts.add(cut);
+    let settle = |name: Option<&str>, level: &mut Level, other: &Level| {
+        let of_bucket = name.map(|_| level.props.clone()).unwrap_or_default();
+        let (props, _) = resolve(&of_type, &of_bucket);
+        let was = ours.rules(name);
+        let replaced = was.props.replaced_ttl(&props);
+        // The cut comes first: it belongs to the windows that were open while that TTL held here.
+        if let Some(cut) =
+            replaced.and_then(|ttl| cut(ttl, level.changed[TTL_GROUP].max(type_changed)))
+        {
+            level.keep_dead(cut);
         }
+        // A window that arrives must not keep what has gone here already.
+        let is_news = |open: &&Window| open.shortening.is_some() && !ours.record.log.has_met(open);
+        if let Some(news) = other.windows.iter().rfind(is_news).filter(|_| at.known().is_some()) {
+            was.expiry.gone_as_cuts(news.opened_at(), at).for_each(|cut| level.cuts.add(cut));
+        }
+        level.merge_windows(other, (&ours.record.log, &theirs.log), props.ttl(), at);
     };
-    keep_dead(None, &Props::default(), type_changed, &mut own);
+    settle(None, &mut own, &theirs.own);
     let bucket = |name: &Name| {
-        let mut level = ours.record.level_of(name);
-        combine(&mut level, &theirs.level_of(name));
-        keep_dead(Some(name), &level.props.clone(), level.changed[TTL_GROUP], &mut level);
+        let (mut level, other) = (ours.record.level_of(name), theirs.level_of(name));
+        combine(&mut level, &other);
+        settle(Some(name), &mut level, &other);
         (name.clone(), level)
     };
-    TypeRecord::of(own, names.into_iter().map(bucket))
+    let mut log = ours.record.log.clone();
+    log.merge(&theirs.log);
+    TypeRecord::of(own, names.into_iter().map(bucket), log)
 }

@@ -9,26 +9,41 @@ use crate::base::limits::{self, check_name};
 use crate::policy::expiry::Cuts;
 use crate::policy::lifecycle::{GROUPS, lifecycle, only};
 use crate::policy::props::{OFF, Props};
+use crate::policy::window::{Window, WindowLog};
 use crate::records::encoding::digest;
 use crate::{Name, Result, Rules, Stamp};
 
 /// A copy shares its entries with the original, so a change costs the same in a type of any size.
 pub type ByBucket<T> = rpds::RedBlackTreeMapSync<Name, T>;
 
-/// What is recorded of a type or a bucket. A bucket's cuts are complete: it starts with its
-/// type's, and from then on gets one whenever its own effective TTL changes.
+/// What is recorded of a type or a bucket. A bucket's cuts and windows are complete: it starts
+/// with its type's, and from then on gets one whenever its own effective TTL changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Level {
     pub props: Props,
     pub cuts: Cuts,
     /// When each group of the properties that peers share was last changed.
+    #[serde(deserialize_with = "with_new_groups")]
     pub changed: [Stamp; GROUPS],
+    /// The changes that can still be undone, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+}
+
+/// Format 1 had fewer.
+fn with_new_groups<'a, D: serde::Deserializer<'a>>(from: D) -> Result<[Stamp; GROUPS], D::Error> {
+    let stored = Vec::<Stamp>::deserialize(from)?;
+    Ok(std::array::from_fn(|group| stored.get(group).copied().unwrap_or_default()))
 }
 
 impl Level {
     /// A bucket of this type that has nothing of its own.
     pub(crate) fn inheriting(&self) -> Self {
-        Self { cuts: self.cuts.clone(), ..Self::default() }
+        Self { cuts: self.cuts.clone(), windows: self.windows.clone(), ..Self::default() }
+    }
+
+    fn rules_under(&self, of_type: &Props) -> Arc<Rules> {
+        Arc::new(Rules::new(of_type, &self.props, self.cuts.clone()).keeping(&self.windows))
     }
 
     /// Dates each group that differs from `before`.
@@ -52,6 +67,8 @@ pub struct TypeRecord {
     /// The digest of the rules upstream that this is a copy of. It may have older cuts of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<u64>,
+    #[serde(default, skip_serializing_if = "WindowLog::is_empty")]
+    pub log: WindowLog,
 }
 
 impl TypeRecord {
@@ -62,7 +79,8 @@ impl TypeRecord {
             edit(name, &mut level);
             (name.clone(), level)
         };
-        Self { follows: self.follows, ..Self::of(own, self.buckets.iter().map(edited)) }
+        let levels = self.buckets.iter().map(edited);
+        Self { follows: self.follows, ..Self::of(own, levels, self.log.clone()) }
     }
 
     pub(crate) fn with_each_level(&self, edit: impl Fn(&mut Level)) -> Self {
@@ -71,10 +89,14 @@ impl TypeRecord {
         self.remade(own, |_, level| edit(level))
     }
 
-    pub(crate) fn of(own: Level, buckets: impl Iterator<Item = (Name, Level)>) -> Self {
+    pub(crate) fn of(
+        own: Level,
+        buckets: impl Iterator<Item = (Name, Level)>,
+        log: WindowLog,
+    ) -> Self {
         let inheriting = own.inheriting();
         let buckets = buckets.filter(|(_, level)| *level != inheriting).collect();
-        Self { own, buckets, follows: None }
+        Self { own, buckets, follows: None, log }
     }
 
     pub(crate) fn level_of(&self, bucket: &str) -> Level {
@@ -83,7 +105,7 @@ impl TypeRecord {
 
     pub(crate) fn shared(&self) -> Self {
         let buckets = self.buckets.iter().map(|(name, level)| (name.clone(), level.shared()));
-        Self::of(self.own.shared(), buckets)
+        Self::of(self.own.shared(), buckets, self.log.clone())
     }
 }
 
@@ -108,16 +130,12 @@ impl Eq for BucketType {}
 
 impl From<TypeRecord> for BucketType {
     fn from(record: TypeRecord) -> Self {
-        let rules =
-            |props, cuts: &Cuts| Arc::new(Rules::new(&record.own.props, props, cuts.clone()));
-        let none = Props::default();
+        let rules = |level: &Level| level.rules_under(&record.own.props);
         let of_buckets = record.buckets.iter();
         Self {
             digest: OnceLock::new(),
-            rules: rules(&none, &record.own.cuts),
-            bucket_rules: of_buckets
-                .map(|(name, b)| (name.clone(), rules(&b.props, &b.cuts)))
-                .collect(),
+            rules: rules(&record.own.inheriting()),
+            bucket_rules: of_buckets.map(|(name, b)| (name.clone(), rules(b))).collect(),
             edited: rpds::List::new_sync(),
             record,
         }
@@ -138,18 +156,14 @@ impl BucketType {
     }
 
     /// With one bucket edited. The others are shared with this one, and not looked at.
-    pub(crate) fn with_bucket(
-        &self,
-        bucket: &str,
-        edit: impl FnOnce(&mut Level) -> Result<()>,
-    ) -> Result<Self> {
+    pub(crate) fn with_bucket(&self, bucket: &str, edit: impl FnOnce(&mut Level)) -> Result<Self> {
         check_name("bucket", bucket)?;
         let (own, buckets) = (&self.record.own, &self.record.buckets);
         let count = buckets.size() + usize::from(!buckets.contains_key(bucket));
         let what = "the number of configured or dropped buckets in the type";
         limits::at_most(what, count, limits::CONFIGURED_BUCKETS)?;
         let mut level = self.record.level_of(bucket);
-        edit(&mut level)?;
+        edit(&mut level);
         let mut next = Self { digest: OnceLock::new(), ..self.clone() };
         if next.edited.len() > 2 * count {
             next.edited = rpds::List::new_sync();
@@ -159,8 +173,7 @@ impl BucketType {
             next.bucket_rules.remove_mut(bucket);
             next.record.buckets.remove_mut(bucket);
         } else {
-            let rules = Rules::new(&own.props, &level.props, level.cuts.clone());
-            next.bucket_rules.insert_mut(bucket.into(), Arc::new(rules));
+            next.bucket_rules.insert_mut(bucket.into(), level.rules_under(&own.props));
             next.record.buckets.insert_mut(bucket.into(), level);
         }
         Ok(next)
@@ -188,6 +201,7 @@ impl BucketType {
         let (ours, theirs) = (&self.record, &other.record);
         let is_alike = |name| ours.level_of(name).shared() == theirs.level_of(name).shared();
         ours.own.shared() == theirs.own.shared()
+            && ours.log == theirs.log
             && self.buckets_apart(other).into_iter().all(is_alike)
     }
 
@@ -199,6 +213,22 @@ impl BucketType {
     /// The buckets whose rules are not simply the type's.
     pub fn special_buckets(&self) -> impl Iterator<Item = &str> {
         self.bucket_rules.keys().map(|name| &**name)
+    }
+
+    /// The windows of one bucket or, with none, of the type and all its buckets; each with the
+    /// special bucket that has it.
+    pub fn windows(&self, bucket: Option<&str>) -> Vec<(Option<&str>, &Window)> {
+        let TypeRecord { own, buckets, .. } = &self.record;
+        let levels = match bucket.map(|name| buckets.get_key_value(name)) {
+            Some(Some((name, level))) => vec![(Some(&**name), level)],
+            Some(None) => vec![(None, own)],
+            None => {
+                let special = buckets.iter().map(|(name, level)| (Some(&**name), level));
+                std::iter::once((None, own)).chain(special).collect()
+            }
+        };
+        let each = levels.into_iter();
+        each.flat_map(|(name, level)| level.windows.iter().map(move |open| (name, open))).collect()
     }
 
     pub fn n_val(&self) -> u32 {
@@ -233,7 +263,6 @@ mod tests {
         buckets.fold(from.clone(), |so_far, at| {
             let cut = |level: &mut Level| {
                 level.cuts.add(crate::policy::expiry::Cut::dropping(Stamp(at + 1)));
-                Ok(())
             };
             so_far.with_bucket(&at.to_string(), cut).unwrap()
         })

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::limits::{self, check_name};
 use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
-use crate::policy::expiry::{Cut, Cuts};
-use crate::policy::props::{Props, resolve};
+use crate::policy::edits::Editing;
+use crate::policy::props::{OFF, Props};
 use crate::policy::scope::Scope;
+use crate::policy::window::{Decision, Ticket};
 use crate::records::address::DEFAULT_TYPE;
 use crate::{Address, Error, Reason, Result, Rules, Stamp, ensure};
 
@@ -19,6 +20,7 @@ pub enum Edit {
     Create(Props),
     Update { set: Props, reset: Vec<String> },
     Drop,
+    Decide { ticket: Ticket, decision: Decision },
 }
 
 /// An edit of one bucket or, with none, of a type.
@@ -112,16 +114,28 @@ impl Catalog {
 
     /// The catalog after a change that takes effect at `at`, which no correct clock has passed.
     pub fn changed(&self, change: &Change, at: Stamp) -> Result<Self> {
-        let name = &change.bucket_type;
+        self.changed_under(None, change, at)
+    }
+
+    /// The same. With a ticket, what the change hides is kept for an undo.
+    pub fn changed_under(
+        &self,
+        ticket: Option<&Ticket>,
+        change: &Change,
+        at: Stamp,
+    ) -> Result<Self> {
+        let (name, bucket) = (&change.bucket_type, change.bucket.as_deref());
+        let editing = || self.bucket_type(name).map(|old| Editing { old, bucket, at, ticket });
         let mut new = match &change.edit {
             Edit::Create(props) => self.created(name, props, at)?.into(),
-            Edit::Update { set, reset } => {
-                updated(self.bucket_type(name)?, change.bucket.as_deref(), set, reset, at)?
-            }
-            Edit::Drop => dropped(self.bucket_type(name)?, change.bucket.as_deref(), at)?,
+            Edit::Update { set, reset } => editing()?.updated(|props| props.update(set, reset))?,
+            Edit::Drop => editing()?.dropped()?,
+            Edit::Decide { ticket, decision } => editing()?.decided(ticket, *decision)?,
         };
-        if self.types.get(name).is_some_and(|old| old.is_followed() && !old.shares_rules_with(&new))
-        {
+        let is_ending =
+            matches!(change.edit, Edit::Decide { decision, .. } if decision != Decision::Undo);
+        let departs = |old: &Arc<BucketType>| old.is_followed() && !old.shares_rules_with(&new);
+        if !is_ending && self.types.get(name).is_some_and(departs) {
             new.record.follows = None;
         }
         let mut next = self.clone();
@@ -173,6 +187,14 @@ impl Catalog {
         differences
     }
 
+    /// Whether going on to `next` leaves dead objects that no compaction will take.
+    pub fn leaves_sweeping(&self, next: &Self) -> bool {
+        self.differences(next).into_iter().any(|(_, old, new)| {
+            let is_new_sweeper = old.props.sweeper_object_ttl != new.props.sweeper_object_ttl;
+            (old.expiry != new.expiry || is_new_sweeper) && new.props.backend_object_ttl == OFF
+        })
+    }
+
     /// The parts of a scope whose TTL is shorter in `next`, each with its new TTL.
     pub fn shortened(&self, next: &Self, scope: &Scope) -> Result<Vec<(Scope, Duration)>> {
         let mut shortened = Vec::new();
@@ -186,56 +208,4 @@ impl Catalog {
         }
         Ok(shortened)
     }
-}
-
-fn updated(
-    old: &BucketType,
-    bucket: Option<&str>,
-    set: &Props,
-    reset: &[String],
-    at: Stamp,
-) -> Result<BucketType> {
-    let update = |level: &mut Level| {
-        let before = level.props.clone();
-        level.props.update(set, reset)?;
-        level.date_changes(&before, at);
-        match bucket {
-            Some(_) => level.props.validate(old.n_val()),
-            None => level.props.validate_as_type(),
-        }
-    };
-    let check_n_val = |of_type: &Props, of_bucket: &Props| {
-        let (n_val, (after, _)) = (old.n_val(), resolve(of_type, of_bucket));
-        ensure!(after.n_val == n_val, InvalidProperty, "n_val was fixed at {n_val} with the type");
-        Ok(())
-    };
-    let keep_dead = |name: Option<&str>, of_type: &Props, of_bucket: &Props, cuts: &mut Cuts| {
-        if let Some(ttl) = old.rules(name).props.replaced_ttl(&resolve(of_type, of_bucket).0) {
-            cuts.add(Cut::replacing(ttl, at));
-        }
-    };
-    let (mut own, none) = (old.record.own.clone(), &Props::default());
-    if let Some(name) = bucket {
-        return old.with_bucket(name, |level| {
-            update(level)?;
-            keep_dead(bucket, &own.props, &level.props, &mut level.cuts);
-            check_n_val(&own.props, &level.props)
-        });
-    }
-    update(&mut own)?;
-    check_n_val(&own.props, none)?;
-    keep_dead(None, &own.props, none, &mut own.cuts);
-    let of_bucket = |name: &str, level: &mut Level| {
-        keep_dead(Some(name), &own.props, &level.props, &mut level.cuts);
-    };
-    Ok(old.record.remade(own.clone(), of_bucket).into())
-}
-
-fn dropped(old: &BucketType, bucket: Option<&str>, at: Stamp) -> Result<BucketType> {
-    let cut = |level: &mut Level| level.cuts.add(Cut::dropping(at));
-    let Some(name) = bucket else { return Ok(old.record.with_each_level(cut).into()) };
-    old.with_bucket(name, |level| {
-        cut(level);
-        Ok(())
-    })
 }

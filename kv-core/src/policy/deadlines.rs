@@ -28,7 +28,7 @@ impl Listing {
     pub fn is_due(self, time: Stamp, rules: &Rules, agreed: Stamp) -> bool {
         match self {
             Self::Own => time <= agreed,
-            Self::Rival => time < rules.expiry.horizon(agreed),
+            Self::Rival => time < rules.expiry.horizon_for(Stamp::MIN, agreed),
         }
     }
 }

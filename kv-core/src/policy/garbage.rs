@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::expiry::{Agreed, Cut};
+use crate::policy::expiry::{Agreed, Cut, Cuts};
 use crate::policy::props::OFF;
 use crate::records::encoding;
 use crate::records::object::Stamps;
@@ -60,11 +60,12 @@ impl Intake {
     fn horizon(self, rules: &Rules, agreed: Agreed) -> Stamp {
         let can_go = self.written_at < agreed.spread || is_spread_stalled(agreed);
         if can_go && rules.props.backend_object_ttl != OFF {
-            let is_over_it = |cut: &Cut| !cut.is_drop() && self.written_at < cut.written_before;
+            let is_over_it = |cut: &Cut| {
+                !cut.is_drop() && (cut.written_from..cut.written_before).contains(&self.written_at)
+            };
             let over_it = due_cuts(rules, agreed).filter(is_over_it);
-            over_it
-                .map(|cut| cut.modified_before)
-                .fold(rules.expiry.horizon(agreed.time), Stamp::max)
+            let by_ttl = rules.expiry.horizon_for(self.oldest, agreed.time);
+            over_it.map(|cut| cut.modified_before).fold(by_ttl, Stamp::max)
         } else {
             Stamp::MIN
         }
@@ -87,8 +88,9 @@ pub struct Ledger {
     /// The values of records that were written again. Ordinary compaction keeps up with those.
     #[serde(default)]
     superseded: u64,
-    /// The latest cut that a compaction has seen.
-    cleaned_cut: Stamp,
+    /// The cuts that a compaction has seen.
+    #[serde(alias = "cleaned_cut", deserialize_with = "cuts_or_the_latest")]
+    cleaned: Cuts,
     /// Nothing in the bucket was written before this. The default is for a ledger that cannot tell.
     #[serde(default)]
     first_written: Stamp,
@@ -104,6 +106,20 @@ pub struct Ledger {
     /// The same, of those that were stored since a scan began.
     #[serde(skip)]
     oldest_new_rival: Stamp,
+}
+
+/// Format 1 kept only the time of the latest.
+fn cuts_or_the_latest<'a, D: serde::Deserializer<'a>>(from: D) -> Result<Cuts, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        All(Cuts),
+        Latest(Stamp),
+    }
+    Ok(match Stored::deserialize(from)? {
+        Stored::All(cuts) => cuts,
+        Stored::Latest(at) => Cuts(vec![Cut::dropping(at)]),
+    })
 }
 
 /// The earliest date of an object's siblings, if it has several.
@@ -178,8 +194,9 @@ impl Ledger {
     }
 
     pub fn set_back(&mut self, to: Stamp) {
-        let Self { cleaned_cut, first_written, first_dated, oldest_rival, .. } = self;
-        for date in [cleaned_cut, first_written, first_dated, oldest_rival] {
+        self.cleaned.forget_after(to);
+        let Self { first_written, first_dated, oldest_rival, .. } = self;
+        for date in [first_written, first_dated, oldest_rival] {
             *date = to.min(*date);
         }
         for intake in self.intakes.iter_mut().chain(&mut self.open) {
@@ -193,7 +210,27 @@ impl Ledger {
     pub fn may_have_dead(&self, rules: &Rules, agreed: Agreed) -> bool {
         let is_expiring = rules.props.backend_object_ttl != OFF
             && self.first_dated < rules.expiry.horizon(agreed.time);
-        is_expiring || self.unreported_cuts(rules).is_some()
+        is_expiring
+            || self.unreported_cuts(rules).is_some()
+            || self.may_have_unlisted_dead(rules, agreed)
+    }
+
+    /// See [`Rules::has_unlisted_dead`].
+    pub fn may_have_unlisted_dead(&self, rules: &Rules, agreed: Agreed) -> bool {
+        !rules.expiry.reprieves.is_empty() && self.oldest_rival < rules.expiry.horizon(agreed.time)
+    }
+
+    /// About how much of what the bucket stores is kept for an undo, from 0 to 1.
+    pub fn kept_share(&self, rules: &Rules, now: Stamp) -> f64 {
+        let (expiry, mut stored, mut kept) = (&rules.expiry, 0, 0);
+        for intake in self.intakes.iter().chain(&self.open) {
+            let gone = intake.bytes_before(expiry.horizon_for(intake.oldest, now));
+            let pending = expiry.reprieves.iter().map(|reprieve| reprieve.cut.modified_before);
+            let hidden_before = pending.fold(expiry.horizon(now), Stamp::max);
+            let hidden = intake.bytes_before(hidden_before.max(expiry.hidden_before));
+            (stored, kept) = (stored + intake.bytes - gone, kept + hidden.saturating_sub(gone));
+        }
+        kept as f64 / stored.max(1) as f64
     }
 
     fn unreported_cuts(&self, rules: &Rules) -> Option<u64> {
@@ -213,19 +250,20 @@ impl Ledger {
 
     /// What a compaction would win back.
     pub fn garbage_bytes(&self, rules: &Rules, agreed: Agreed) -> u64 {
-        let is_new = |cut: &Cut| cut.written_before > self.cleaned_cut.max(self.first_written);
-        let mut cut_before = Stamp::MIN;
-        for cut in due_cuts(rules, agreed).filter(is_new) {
-            if cut.is_drop() || self.oldest_rival < cut.modified_before {
-                return AFTER_A_CUT;
-            }
-            // An intake that went on past the cut can hold both what it covers and later imports.
-            if rules.props.backend_object_ttl != OFF {
-                cut_before = cut_before.max(cut.modified_before);
-            }
+        let is_new =
+            |cut: &Cut| cut.written_before > self.first_written && !self.cleaned.includes(*cut);
+        let new = Vec::from_iter(due_cuts(rules, agreed).filter(is_new));
+        if new.iter().any(|cut| cut.is_drop() || self.oldest_rival < cut.modified_before) {
+            return AFTER_A_CUT;
         }
-        let expired =
-            |intake: &Intake| intake.bytes_before(intake.horizon(rules, agreed).max(cut_before));
+        let expired = |intake: &Intake| {
+            // An intake that went on past the cut can hold both what it covers and later imports.
+            let may_cover = |cut: &&Cut| {
+                rules.props.backend_object_ttl != OFF && cut.written_from <= intake.written_at
+            };
+            let cut_before = new.iter().filter(may_cover).map(|cut| cut.modified_before);
+            intake.bytes_before(cut_before.fold(intake.horizon(rules, agreed), Stamp::max))
+        };
         self.removed + self.intakes.iter().map(expired).sum::<u64>()
     }
 
@@ -233,8 +271,8 @@ impl Ledger {
     pub fn compacted(&mut self, before: &Self, rules: &Rules, agreed: Agreed) {
         self.removed = self.removed.saturating_sub(before.removed);
         self.superseded = self.superseded.saturating_sub(before.superseded);
-        self.cleaned_cut =
-            due_cuts(rules, agreed).map(|cut| cut.written_before).max().unwrap_or_default();
+        self.cleaned = Cuts(due_cuts(rules, agreed).collect());
+        self.intakes.retain(|intake| intake.written_at >= self.cleaned.dropped_before());
         self.intakes.retain_mut(|intake| {
             let horizon = intake.horizon(rules, agreed);
             intake.bytes = (intake.bytes - intake.bytes_before(horizon)).max(1);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::Stamp;
 use crate::policy::catalog::{Catalog, Change};
+use crate::policy::window::Ticket;
 
 const STEPS_MAX: usize = 128;
 
@@ -15,6 +16,7 @@ pub struct Step {
     pub version: u64,
     pub change: Change,
     pub at: Stamp,
+    pub ticket: Option<Ticket>,
 }
 
 /// Oldest first, with no change missing between two steps.

@@ -2,7 +2,7 @@
 
 use crate::policy::props::Props;
 
-pub const GROUPS: usize = 5;
+pub const GROUPS: usize = 7;
 
 pub(crate) const TTL_GROUP: usize = 0;
 
@@ -16,7 +16,9 @@ pub(crate) fn swap(group: usize, a: &mut Props, b: &mut Props) {
         1 => swap!(allow_mult, last_write_wins),
         2 => swap!(delete_mode),
         3 => swap!(delete_delay),
-        _ => swap!(sweeper_tomb_ttl),
+        4 => swap!(sweeper_tomb_ttl),
+        5 => swap!(undo_window),
+        _ => swap!(ttl_from),
     }
 }
 

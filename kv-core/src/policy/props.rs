@@ -16,6 +16,13 @@ pub enum DeleteMode {
     Delayed,
 }
 
+/// Which write of a key its TTL counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TtlFrom {
+    LastWrite,
+    FirstWrite,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     BuiltIn,
@@ -51,6 +58,7 @@ texts! {
     Quorum: |quorum: Quorum| quorum.to_string();
     Duration: crate::base::stamp::span_text;
     DeleteMode: |mode| format!("{mode:?}").to_lowercase();
+    TtlFrom: |from| if from == TtlFrom::LastWrite { "last_write" } else { "first_write" }.to_owned();
 }
 
 macro_rules! properties {
@@ -135,6 +143,8 @@ properties! {
     delete_mode: DeleteMode = DeleteMode::Delayed,
     delete_delay: Duration = Duration::from_secs(3),
     sweeper_tomb_ttl: Duration = OFF,
+    undo_window: Duration = DAY,
+    ttl_from: TtlFrom = TtlFrom::LastWrite,
 }
 
 fn is_on(ttl: Option<Duration>) -> bool {
@@ -187,8 +197,10 @@ impl Props {
                 "{name} must be from 1 second to 100 years, or 0s for off"
             );
         }
-        let delay_fits = self.delete_delay.is_none_or(|delay| delay <= TTL_MAX);
-        ensure!(delay_fits, InvalidProperty, "delete_delay must be at most 100 years");
+        for (name, span) in [("delete_delay", self.delete_delay), ("undo_window", self.undo_window)]
+        {
+            ensure!(span <= Some(TTL_MAX), InvalidProperty, "{name} must be at most 100 years");
+        }
 
         let (sweeper, backend) = (is_on(self.sweeper_object_ttl), is_on(self.backend_object_ttl));
         let contradiction = if sweeper && backend {

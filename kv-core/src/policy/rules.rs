@@ -19,6 +19,8 @@ pub enum State {
     Live,
     /// Hidden, and awaiting removal.
     Expired,
+    /// Hidden by a change that can still be undone.
+    Kept,
     Tombstone,
 }
 
@@ -40,7 +42,7 @@ fn expired_versions(object: &Object) -> impl Iterator<Item = &Sibling> {
 impl Rules {
     pub fn new(of_type: &Props, of_bucket: &Props, cuts: Cuts) -> Self {
         let (props, sources) = props::resolve(of_type, of_bucket);
-        Self { expiry: Expiry { ttl: props.ttl(), cuts }, props, sources }
+        Self { expiry: Expiry { ttl: props.ttl(), cuts, ..Expiry::default() }, props, sources }
     }
 
     pub fn expires_at(&self, sibling: &Sibling) -> Option<Stamp> {
@@ -56,6 +58,19 @@ impl Rules {
     /// [`Expiry::is_gone`], or past its own TTL, which no later view can change.
     pub fn is_gone(&self, sibling: &Sibling, agreed: Stamp) -> bool {
         self.expiry.is_gone(sibling.stamps, agreed) || sibling.is_past_own_ttl(agreed)
+    }
+
+    /// Whether it is dead, and an undo could bring it back.
+    pub fn keeps(&self, sibling: &Sibling, now: Stamp) -> bool {
+        self.expiry.is_dead(sibling.stamps, now)
+            && !self.expiry.is_past_undo(sibling.stamps, now)
+            && !sibling.is_past_own_ttl(now)
+    }
+
+    /// Whether the bucket's TTL and cuts have left nothing that the object holds or could remove.
+    pub fn is_all_gone(&self, object: &Object, agreed: Stamp) -> bool {
+        let is_gone = |stamps| self.expiry.is_gone(stamps, agreed);
+        is_gone(object.reach()) && object.siblings.iter().all(|sibling| is_gone(sibling.stamps))
     }
 
     /// The siblings that a read shows.
@@ -92,6 +107,10 @@ impl Rules {
             State::Live
         } else if self.expiry.is_dropped(object.stamps) {
             State::Absent
+        } else if object.stamps.written_at < self.expiry.hidden_before
+            || object.siblings.iter().any(|sibling| self.keeps(sibling, now))
+        {
+            State::Kept
         } else if object.is_tombstone() {
             State::Tombstone
         } else {
@@ -105,6 +124,7 @@ impl Rules {
         match self.state(object, now) {
             State::Absent => false,
             State::Live => true,
+            State::Kept => object.stamps.written_at >= self.expiry.hidden_before,
             State::Tombstone if object.hollows.is_empty() => true,
             State::Expired | State::Tombstone => self.props.backend_object_ttl == OFF,
         }
@@ -136,7 +156,7 @@ impl Rules {
     pub fn is_spent(&self, object: &Object, agreed: Agreed) -> bool {
         let reach = object.reach();
         self.expiry.is_dropped(reach)
-            || (reach.written_at < agreed.spread && self.expiry.is_gone(reach, agreed.time))
+            || (reach.written_at < agreed.spread && self.is_all_gone(object, agreed.time))
     }
 
     /// Whether compaction may forget a record. It leaves no change record, so it must spare
@@ -164,6 +184,14 @@ impl Rules {
         let is_partly_cut = stamps().any(is_cut) && !stamps().all(is_cut);
         !self.expiry.is_dropped(head.stamps)
             && (is_partly_cut || stamps().any(|stamps| self.expiry.is_dropped(stamps)))
+    }
+
+    /// Whether only some of its siblings are gone, while a reprieve holds up the list of such records.
+    pub fn has_unlisted_dead(&self, head: &Object, agreed: Stamp) -> bool {
+        let is_gone = |sibling: &Sibling| self.expiry.is_gone(sibling.stamps, agreed);
+        !self.expiry.reprieves.is_empty()
+            && head.siblings.iter().any(is_gone)
+            && !head.siblings.iter().all(is_gone)
     }
 
     /// Whether the AAE store keeps this head.

@@ -72,8 +72,9 @@ pub fn accept(
         Guard::Primary { reaped, spread } => {
             for gained in after.beyond(before) {
                 let refuses = |fence: Fence| fence.refuses(copy.read_at, gained.stamps.written_at);
-                let is_stale =
-                    refuses(reaped) || (gained.stamps.touched_at.is_some() && refuses(spread));
+                let may_outlive_its_successor = gained.stamps.touched_at.is_some()
+                    || gained.stamps.written_at < rules.expiry.spared_before();
+                let is_stale = refuses(reaped) || (may_outlive_its_successor && refuses(spread));
                 ensure!(
                     !is_stale,
                     StaleCopy,

@@ -15,6 +15,7 @@ use bytes::Bytes;
 
 use crate::base::limits;
 use crate::policy::expiry::Agreed;
+use crate::policy::props::TtlFrom;
 use crate::records::content;
 use crate::records::object::{Hollow, Stamps};
 use crate::records::vector::Dot;
@@ -40,6 +41,8 @@ pub struct Put {
     pub condition: Condition,
     /// The head that a quorum read gave, for a condition.
     pub seen: Object,
+    /// [`Put::date_to_keep`] of a quorum read, as the coordinator may lack what is replaced.
+    pub kept_date: Option<Stamp>,
 }
 
 impl Put {
@@ -53,14 +56,36 @@ impl Put {
         !rules.props.allow_mult || self.condition != Condition::None
     }
 
+    fn replaces(&self, live: &Sibling, rules: &Rules) -> bool {
+        self.replaces_all(rules) || self.context.removes(live.dot)
+    }
+
+    /// Whether it takes its date from what it replaces.
+    pub fn keeps_date(&self, rules: &Rules) -> bool {
+        rules.props.ttl_from == TtlFrom::FirstWrite && self.last_modified.is_none()
+    }
+
+    /// Of several values that it replaces or repeats, the latest date, so that none goes early.
+    pub fn date_to_keep(&self, object: &Object, rules: &Rules, now: Stamp) -> Option<Stamp> {
+        let digest = Some(self.keeps_date(rules).then(|| self.digest())?);
+        let live = rules.visible(object, now);
+        let replaced = live.filter(|live| self.replaces(live, rules) || live.digest == digest);
+        replaced.map(|live| live.stamps.renewed_at()).chain(self.kept_date).max()
+    }
+
     /// Whether this import would replace a live value with a later date. One that was deleted or has
     /// expired does not count, or the answer would change when it is forgotten.
     pub fn is_outdated_by(&self, object: &Object, rules: &Rules, now: Stamp) -> bool {
-        let is_replaced =
-            |live: &Sibling| self.replaces_all(rules) || self.context.removes(live.dot);
-        let is_later =
-            |live: &Sibling| self.last_modified.is_some_and(|date| date < live.stamps.renewed_at());
-        rules.visible(object, now).any(|live| is_replaced(live) && is_later(live))
+        let is_later = |live: &Sibling| match rules.props.ttl_from {
+            TtlFrom::LastWrite => {
+                self.last_modified.is_some_and(|date| date < live.stamps.renewed_at())
+            }
+            // A correction has the date of what it replaced.
+            TtlFrom::FirstWrite => {
+                self.last_modified.is_some_and(|date| date <= live.stamps.renewed_at())
+            }
+        };
+        rules.visible(object, now).any(|live| self.replaces(live, rules) && is_later(live))
     }
 
     /// Whether a sibling is what this import stored before, touched since or not.
@@ -142,7 +167,14 @@ impl Coordinator<'_> {
         self.rules.shed(&mut object, self.agreed.time);
 
         let written_at = self.stamp_after(&object).max(put.context.stamps.written_at.next());
-        let last_modified = put.last_modified.unwrap_or(written_at);
+        let kept_date = put.date_to_keep(&object, self.rules, self.now);
+        ensure!(
+            kept_date.zip(put.ttl).is_none_or(|(date, ttl)| date.plus(ttl) > self.now),
+            InvalidArgument,
+            "ttl counts from the key's first write in this bucket, and has passed; give a longer \
+             one, or expires_at; nothing was written"
+        );
+        let last_modified = put.last_modified.or(kept_date).unwrap_or(written_at);
         let stamps = Stamps { last_modified, ..Stamps::at(written_at.max(last_modified)) };
         let shortened = |ttl: &Duration| self.rules.expiry.ttl.is_none_or(|longest| *ttl < longest);
         let ttl = put.ttl.or(put.expires_at.map(|at| at.since(last_modified)).filter(shortened));
@@ -192,8 +224,14 @@ impl Coordinator<'_> {
     /// Removes what a new sibling replaces, and what is past any Touch and would only pile up.
     fn make_way(&self, object: &mut Object, new: &Sibling, replaces_all: bool) {
         let spread = self.agreed.spread;
+        // The writer could not see it, and must win if it comes back.
+        let is_kept = |old: &Sibling| {
+            old.stamps.written_at < self.rules.expiry.hidden_before
+                || (self.rules.keeps(old, spread) && spread > self.rules.expiry.spared_before())
+        };
         object.retain(|old| {
-            self.rules.props.allow_mult && !old.is_repeat_of(new) && !old.is_past_own_ttl(spread)
+            let goes = old.is_repeat_of(new) || old.is_past_own_ttl(spread) || is_kept(old);
+            self.rules.props.allow_mult && !goes
         });
         object.siblings.retain(|_| !replaces_all);
         let is_dead = |hollow: &Hollow| self.rules.is_dead(&hollow.sibling, self.now);
@@ -208,10 +246,12 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Restarts the TTL of each live sibling; `None` if there is none.
+    /// Restarts the TTL of each live sibling, if that counts from the last write; `None` if there is
+    /// no such sibling.
     pub fn touch(&self, current: &Object) -> Option<Object> {
         let mut touched = current.clone();
-        for live in self.rules.visible(current, self.now) {
+        let extends = self.rules.props.ttl_from == TtlFrom::LastWrite;
+        for live in self.rules.visible(current, self.now).filter(|_| extends) {
             let stamps = Stamps { touched_at: Some(self.now), ..live.stamps };
             touched.stamps.raise(stamps);
             touched.hold(Sibling { stamps, ..live.clone() });

@@ -25,6 +25,10 @@ pub enum Select {
     },
     /// Objects with a sibling, live or expired.
     Stored,
+    /// Objects that are kept for an undo.
+    Kept,
+    /// Both of those.
+    StoredOrKept,
     /// What an erase job that began at `start` removes. A purge also takes what is hidden.
     Erasable {
         start: Stamp,
@@ -35,7 +39,7 @@ pub enum Select {
         cuts: bool,
     },
     Tombstones,
-    /// Tombstones that are settled, or that need no evidence.
+    /// Tombstones that are settled, or that need no evidence. A drop's window does not hide them.
     Reapable {
         settled: Stamp,
     },
@@ -44,6 +48,8 @@ pub enum Select {
 }
 
 impl Select {
+    pub const ALL_TOMBSTONES: Self = Self::Reapable { settled: Stamp::MAX };
+
     pub fn is_of_tombstones(&self) -> bool {
         matches!(self, Self::Tombstones | Self::Reapable { .. })
     }
@@ -114,8 +120,8 @@ impl Fold {
         }
     }
 
-    /// The times outside which nothing in a bucket with these rules is taken.
-    pub fn times(&self, rules: &Rules, agreed: Stamp) -> Range<Stamp> {
+    /// The times, in order, outside which nothing in a bucket with these rules is taken.
+    pub fn times(&self, rules: &Rules, agreed: Stamp) -> Vec<Range<Stamp>> {
         let Range { start, end } = self.filter.times();
         let expiry = &rules.expiry;
         let due_before = match self.select {
@@ -128,7 +134,18 @@ impl Fold {
             }
             _ => Stamp::MAX,
         };
-        start..end.min(due_before)
+        let (mut times, mut rest) = (Vec::new(), start..end.min(due_before));
+        let is_sweep = matches!(self.select, Select::Expired { .. });
+        let mut kept =
+            Vec::from_iter(expiry.kept_dates(agreed).filter(|it| is_sweep && !it.is_empty()));
+        kept.sort_by_key(|dates| dates.start);
+        for dates in kept {
+            times.push(rest.start..dates.start.min(rest.end));
+            rest.start = rest.start.max(dates.end);
+        }
+        times.push(rest);
+        times.retain(|range| !range.is_empty());
+        times
     }
 
     fn selects(
@@ -141,12 +158,14 @@ impl Fold {
         let carries = |s: &crate::Sibling| carriers.is_none_or(|dots| dots.contains(&s.dot));
         let is_live = || rules.visible(head, self.now).any(carries);
         let state = rules.state(head, self.now);
-        if state == State::Absent || (state == State::Tombstone) != self.select.is_of_tombstones() {
+        if state == State::Absent || head.is_tombstone() != self.select.is_of_tombstones() {
             return false;
         }
         match self.select {
-            Select::Tombstones => true,
+            Select::Tombstones => state != State::Kept,
             Select::Stored => state == State::Expired || is_live(),
+            Select::Kept => state == State::Kept,
+            Select::StoredOrKept => state != State::Live || is_live(),
             Select::Live => is_live(),
             Select::Large { siblings_above, bytes_above } => {
                 let measure = Measure::of(head, rules, self.now);

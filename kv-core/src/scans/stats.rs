@@ -63,7 +63,7 @@ fn count(counts: &mut [u64], bins: &[u64], value: u64) {
 impl Stats {
     pub fn observe(&mut self, head: &Object, rules: &Rules, now: Stamp) {
         match rules.state(head, now) {
-            State::Absent => {}
+            State::Absent | State::Kept => {}
             State::Expired => self.expired += 1,
             State::Tombstone => self.tombstones += 1,
             State::Live => {

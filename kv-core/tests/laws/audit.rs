@@ -67,6 +67,7 @@ fn change(task: Task, edit: Edit, counted: Counted) -> Command {
         confirmed: vec![(Scope::new("", Some("b")), DAY)],
         job: Some(JobSpec { reason: "ticket 9".to_owned(), request_id, ..spec }),
         counted: Some(counted),
+        is_undoable: true,
     }))
 }
 
@@ -114,7 +115,7 @@ fn an_event_says_who_did_what_and_names_no_key_or_term() {
 fn the_same_commands_give_the_same_chain_in_every_release() {
     assert_eq!(
         busy_day().state.trail.span.end.hash,
-        "83be2a2028ca2d61a6ca5ffbe5bd869e8802084eccc6f06a04f8175d82ed79e7"
+        "5f6f006d494c93547cbfef360c5c03f60313820c948a82e28ae6d0a598e30280"
     );
 }
 

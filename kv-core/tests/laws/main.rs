@@ -9,6 +9,7 @@ mod placement;
 mod props;
 mod receipts;
 mod rules;
+mod undo;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -81,6 +81,7 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                     expires_at: None,
                     condition,
                     seen,
+                    kept_date: None,
                 };
                 let Outcome::Stored(object, dot) = coordinator.put(&before, &put).unwrap() else {
                     continue;

@@ -197,3 +197,37 @@ fn a_tombstone_from_before_a_drop_is_not_stored_again() {
     assert!(is_stored(None, tombstone(100, 1)));
     assert!(is_stored(Some(&tombstone(98, 2)), tombstone(100, 1)));
 }
+
+#[test]
+fn under_first_write_a_coordinator_that_lacks_the_value_keeps_the_date_that_was_read() {
+    use kv_core::replication::write::{Condition, Coordinator, Outcome, Put};
+
+    let ttl_from = Some(kv_core::policy::props::TtlFrom::FirstWrite);
+    let props = Props { ttl_from, allow_mult: Some(false), ..Props::default() };
+    let rules = &Rules::new(&props, &Props::default(), Cuts::default());
+    let write = |put: &Put, actor, now| {
+        let coordinator = Coordinator { rules, actor, now, agreed: Agreed::default() };
+        match coordinator.put(&Object::default(), put).unwrap() {
+            Outcome::Stored(object, _) => object,
+            other => panic!("{other:?}"),
+        }
+    };
+    let mut put = Put {
+        body: "first".into(),
+        value_bytes: 0,
+        context: Object::default(),
+        ttl: None,
+        last_modified: None,
+        expires_at: None,
+        condition: Condition::None,
+        seen: Object::default(),
+        kept_date: None,
+    };
+    let mut object = write(&put, 1, Stamp(10));
+    put.body = "second".into();
+    put.kept_date = put.date_to_keep(&object, rules, Stamp(20));
+    object.merge(&write(&put, 2, Stamp(20)));
+    let shown =
+        rules.visible(&object, Stamp(30)).map(|it| (it.stamps.written_at, it.stamps.last_modified));
+    assert_eq!(Vec::from_iter(shown), [(Stamp(20), Stamp(10))]);
+}

@@ -27,6 +27,7 @@ fn put(value: u8, condition: Condition, context: &Object, seen: &Object) -> Put 
         expires_at: None,
         condition,
         seen,
+        kept_date: None,
     }
 }
 

@@ -4,7 +4,8 @@
 //! There is one key, in up to three clusters of two primaries and a fallback. Messages are late,
 //! lost and repeated; two reapers run at once and crash; stores restart, are wiped and are
 //! restored from old copies; clocks differ; the key is touched as it expires; the bucket is dropped
-//! and its TTL changed. Then everything heals. `MODEL_SEEDS` sets the number of schedules.
+//! and its TTL changed, and either is undone or made final.
+//! Then everything heals. `MODEL_SEEDS` sets the number of schedules.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
 mod conditions;
@@ -28,9 +29,10 @@ fn holds(links: &'static [(usize, usize)]) {
                 .unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}")),
         );
     }
-    let Seen { reaps, refusals, set_asides, compactions, rescues } = seen;
+    let Seen { reaps, refusals, set_asides, compactions, rescues, undos } = seen;
     assert!(
-        reaps > 500 && [refusals, set_asides, compactions, rescues].iter().all(|&count| count > 20),
+        reaps > 500
+            && [refusals, set_asides, compactions, rescues, undos].iter().all(|&count| count > 20),
         "{seen:?}"
     );
 }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use kv_core::Object;
 use kv_core::control::{CatalogChange, Command};
 use kv_core::policy::catalog::{Change, Edit};
 use kv_core::policy::props::Props;
 use kv_core::policy::scope::Scope;
+use kv_core::policy::window::Decision;
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Replica};
 use kv_core::replication::write::{self, Condition, Coordinator, Outcome, Put};
+use kv_core::{Object, Stamp};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -42,6 +43,8 @@ enum Kind {
     /// No disk is lost, so that nothing excuses a missed change.
     Expiring,
     ChangingRules,
+    /// The same, with undo windows, and with no disk lost.
+    Undoing,
     /// Half of the values have one, in a bucket that has none.
     OwnTtls,
 }
@@ -60,6 +63,8 @@ pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> C
     world.mirrors_write = seed.is_multiple_of(5);
     let kind = [Kind::Lasting, Kind::Lasting, Kind::Expiring, Kind::ChangingRules, Kind::OwnTtls]
         [seed as usize % 5];
+    let kind =
+        if kind == Kind::ChangingRules && seed.is_multiple_of(2) { Kind::Undoing } else { kind };
     let mut schedule =
         Schedule { world, kind, network: Vec::new(), contexts: Vec::new(), reapers: [None, None] };
     let ttl = Duration::from_secs((kind == Kind::Expiring).into());
@@ -101,6 +106,8 @@ impl Schedule {
             200..204 => world.store(any).old_copy = Some(world.stores[&any].disk.clone()),
             204 => self.restart(any)?,
             205..208 if self.kind == Kind::ChangingRules => self.change_rules(),
+            205..208 | 305..308 if self.kind == Kind::Undoing => self.change_rules(),
+            308..310 | 395..400 if self.kind == Kind::Undoing => self.decide(),
             208..211 | 340..350 => self.compact(primary)?,
             211 => self.reapers[any.1 % 2] = None,
             300..305 => world.carry_note(primary)?,
@@ -190,6 +197,16 @@ impl Schedule {
         if !World::rules(&self.world.stores[&at].view).props.allow_mult {
             self.world.doom(at.0, &self.world.read(at).object.history());
         }
+        // A write wins over what it could not see.
+        let (rules, mut hidden) =
+            (World::rules(&self.world.stores[&at].view), self.world.read(at).object);
+        hidden.retain(|sibling| {
+            let is_dropped = sibling.stamps.written_at < rules.expiry.hidden_before;
+            !is_dropped && !rules.keeps(sibling, self.world.wall(at))
+        });
+        if self.kind == Kind::Undoing {
+            self.world.doom(at.0, &Object { deleted_before: Stamp::MIN, ..hidden });
+        }
         let (condition, seen) = (Condition::None, Object::default());
         let body = {
             let value = self.world.written.len().to_string().into();
@@ -206,6 +223,7 @@ impl Schedule {
             expires_at: None,
             condition,
             seen,
+            kept_date: None,
         };
         self.coordinate(at, |coordinator, stored| match coordinator.put(stored, &put) {
             Ok(Outcome::Stored(object, _)) => Some(object),
@@ -313,7 +331,11 @@ impl Schedule {
 
     fn restart(&mut self, at: At) -> Checked {
         let (id, fate) = (self.world.rng.random(), self.world.rng.random_range(0..5));
-        let fate = if matches!(self.kind, Kind::Expiring | Kind::OwnTtls) { 4 } else { fate };
+        let fate = if matches!(self.kind, Kind::Expiring | Kind::OwnTtls | Kind::Undoing) {
+            4
+        } else {
+            fate
+        };
         self.world.has_lost_a_disk |= fate < 4;
         let store = self.world.store(at);
         match (fate, store.old_copy.clone()) {
@@ -366,9 +388,35 @@ impl Schedule {
                 at,
                 confirmed: confirmed.clone(),
                 job: None,
+                is_undoable: self.kind == Kind::Undoing,
             };
             world.commit(cluster, Command::ChangeCatalog(Box::new(change))).unwrap();
         }
+    }
+
+    /// Every cluster ends its copy of one change in the same way.
+    fn decide(&mut self) {
+        let world = &mut self.world;
+        let decision = if world.rng.random_bool(0.7) { Decision::Undo } else { Decision::Finalize };
+        let (which, at) = (world.rng.random_range(0..2), world.time.plus(MAX_OFFSET));
+        let live = |world: &World| {
+            let rules = World::rules(&world.controls[0].view);
+            let records = world.stores.values().flat_map(|store| &store.disk.record);
+            records.filter(|record| rules.is_live(record, at)).count()
+        };
+        let before = live(world);
+        for cluster in 0..world.controls.len() {
+            let view = &world.controls[cluster].view;
+            let Some((ticket, scope)) = view.catalog.open_changes().into_keys().nth_back(which)
+            else {
+                return;
+            };
+            // An undo is refused if the TTL has been set to something shorter since.
+            let Ok(change) = view.deciding((&ticket, &scope), decision, at) else { return };
+            let change = CatalogChange { job: None, ..change };
+            world.commit(cluster, Command::ChangeCatalog(Box::new(change))).unwrap();
+        }
+        world.seen.undos += u64::from(live(world) > before);
     }
 
     fn compact(&mut self, at: At) -> Checked {

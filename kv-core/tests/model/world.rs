@@ -61,6 +61,8 @@ pub struct Seen {
     pub compactions: u64,
     /// Values that a replica had let expire, and that a Touch brought it again.
     pub rescues: u64,
+    /// Undos after which a store showed a value again.
+    pub undos: u64,
 }
 
 impl Seen {
@@ -70,6 +72,7 @@ impl Seen {
         self.set_asides += other.set_asides;
         self.compactions += other.compactions;
         self.rescues += other.rescues;
+        self.undos += other.undos;
     }
 }
 
@@ -375,9 +378,11 @@ impl World {
         self.replace(at, None)
     }
 
+    /// And past any undo.
     pub fn is_dead(&self, sibling: &Sibling) -> bool {
         let latest = self.time.plus(MAX_OFFSET);
-        self.controls.iter().any(|control| Self::rules(&control.view).is_dead(sibling, latest))
+        let mut rules = self.controls.iter().map(|control| Self::rules(&control.view));
+        rules.any(|rules| rules.is_dead(sibling, latest) && !rules.keeps(sibling, latest))
     }
 
     /// Whether a later write, which has expired since, was shown in its place.

@@ -12,7 +12,7 @@ messages! {
     Blocker => Blocker { holder, reason, since, remedy }
     JobSpec => JobSpec {
         task, filter, start, rate_limit, reason, request_id, fingerprint, peer, is_part, directory,
-        started_by,
+        started_by, decides,
     }
     Counts => Counts { examined, matched, changed, skipped }
     Option<Position> => Lane { next } as [next]

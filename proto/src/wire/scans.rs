@@ -25,7 +25,7 @@ messages! {
 
 choices! {
     Select in select {
-        Live {}, Large { siblings_above, bytes_above }, Stored {}, Erasable { start, hidden_too },
+        Live {}, Large { siblings_above, bytes_above }, Stored {}, Kept {}, StoredOrKept {}, Erasable { start, hidden_too },
         Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it),
     }
     Output in output { Count {}, Stats {}, Heads(it), Tree { size, salt }, Buckets(it) }

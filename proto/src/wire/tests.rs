@@ -21,14 +21,8 @@ fn sent<T: Wire<M>, M: Message + Default>(value: &T) -> T {
 
 fn change(bucket: Option<String>, edit: Edit) -> Command {
     let change = Change { bucket_type: "t".to_owned(), bucket, edit };
-    let (at, confirmed) = (Stamp(0), Vec::new());
-    Command::ChangeCatalog(Box::new(CatalogChange {
-        change,
-        at,
-        confirmed,
-        job: None,
-        counted: None,
-    }))
+    let change = CatalogChange { is_undoable: true, ..CatalogChange::new(change, Stamp(0)) };
+    Command::ChangeCatalog(Box::new(change))
 }
 
 fn dropping(bucket: usize) -> Command {
@@ -117,7 +111,7 @@ fn an_update_is_as_large_as_what_changed() {
     let latest = views.last().unwrap();
     for (behind, view) in views.iter().rev().enumerate().skip(1) {
         let update: internal::ViewUpdate = latest.update_since(view.version).unwrap().to_wire();
-        assert!(behind > 100 || update.encoded_len() < 200 + 50 * behind, "{behind} behind");
+        assert!(behind > 100 || update.encoded_len() < 200 + 60 * behind, "{behind} behind");
         let updated = view.updated(Wire::from_wire(update).unwrap()).unwrap();
         assert_eq!((&updated.catalog, &updated.jobs), (&latest.catalog, &latest.jobs));
     }

@@ -107,7 +107,7 @@ async fn expire_imported_records(
     ebb("type create records").await.ok();
     assert_eq!(ebb("import records/b rows.csv --time-field at").await.ok(), "Imported 3 rows.\n");
     ebb("get records/b old1").await.ok();
-    ebb("bucket update records/b --sweeper-object-ttl 30d --yes --wait").await.ok();
+    ebb("bucket update records/b --sweeper-object-ttl 30d --yes --no-undo --wait").await.ok();
 
     for gateway in &gateways {
         gateway.ebb("get records/b old1", Some(token)).await.fails(3, "no key");

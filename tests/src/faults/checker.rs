@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use kv_core::Stamp;
 
+use super::gateway::CALL_LIMIT;
 use super::history::{Event, Op, Outcome, Place, Quorum, Site, Value, time};
 use super::kinds::{kind_of, own_ttl};
 
@@ -185,6 +186,7 @@ impl Key<'_> {
                 }
                 Op::Delete { over: None } => put.began < event.over_by(),
                 Op::Clear { up_to } => put.began < up_to.plus(SLACK),
+                Op::Undone { ttl } => self.may_be_hidden(put, event, *ttl, read),
                 Op::Put { value: other, .. } if *other == value => false,
                 Op::Put { .. } => !self.has_siblings && put.began < event.over_by().plus(SLACK),
                 _ => false,
@@ -206,6 +208,27 @@ impl Key<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a change that was undone can explain a read that lacks a value.
+    fn may_be_hidden(&self, put: &Event, undone: &Event, ttl: Option<u64>, read: &Event) -> bool {
+        let over_by = undone.over_by().plus(2 * SLACK);
+        // A context from meanwhile covers hidden values, and is used within two more calls.
+        let wins = |write: &&Event| {
+            let until = match write.op {
+                Op::Put { over: None, .. } => over_by,
+                Op::Put { .. } | Op::Delete { .. } => over_by.plus(2 * CALL_LIMIT),
+                _ => Stamp::MIN,
+            };
+            !std::ptr::eq(*write, put) && undone.began < write.over_by() && write.began < until
+        };
+        let was_not_kept = |ttl| {
+            undone.began < put.over_by() && put.began.plus(Duration::from_secs(ttl)) < over_by
+        };
+        put.began < over_by
+            && (read.began < undone.over_by()
+                || ttl.is_some_and(was_not_kept)
+                || self.events.iter().any(wins))
     }
 
     /// Each TTL with the change that set it and the one that replaced it.

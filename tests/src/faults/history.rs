@@ -92,6 +92,10 @@ pub enum Op {
     Clear {
         up_to: Stamp,
     },
+    /// A drop or a shorter TTL that was undone. It ends when the undo's job is done.
+    Undone {
+        ttl: Option<u64>,
+    },
     /// It ends when its job is done.
     SetTtl {
         seconds: u64,

@@ -17,7 +17,8 @@ use nix::sys::time::TimeValLike;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLANTED: [&str; 11] = [
+const PLANTED: [&str; 12] = [
+    "final-at-a-peer",
     "no-deadline",
     "unsuspected-overwrite",
     "unsuspected-expiry",

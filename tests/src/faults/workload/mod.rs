@@ -1,30 +1,32 @@
 //! Clients that use every kind of call, through every gateway, and record what happens.
 
+mod jobs;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kv_core::Stamp;
-use proto::v1::{self, ChangeMethod, DeleteMode, JobState, Props};
+use proto::v1::{self, ChangeMethod, Props};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tonic::Status;
 
 use super::gateway::{CALL_LIMIT, Gateway, Read};
-use super::history::{Event, History, Op, Outcome, Place, Quorum, Site, Value};
+use super::history::{History, Op, Place, Quorum, Site, Value};
 use super::kinds::{BUCKETS, KINDS, Kind};
 use super::machines::AAE;
-use crate::{Client, at, eventually, now, seconds};
+use crate::{eventually, now, seconds};
 
 const CALLERS: u64 = 12;
 const PAUSE: Duration = Duration::from_millis(150);
 const VOLLEY: Duration = Duration::from_millis(50);
-/// By then a job has begun on every clock, and the checker allows for none that is behind.
-const AFTER_ANY_START: Duration = Duration::from_millis(1100);
+
+/// Short, so that undos race its end.
+const UNDO_WINDOW: Duration = Duration::from_secs(10);
 
 /// How hard the clients work.
 #[derive(Clone, Copy)]
@@ -96,6 +98,7 @@ impl Workload {
                 allow_mult: Some(kind.allow_mult),
                 delete_mode: Some(kind.delete_mode.into()),
                 sloppy_quorum: Some(kind.sloppy_quorum),
+                undo_window: seconds(UNDO_WINDOW.as_secs() as i64),
                 ..kind.ttls.first().copied().map(ttl_props).unwrap_or_default()
             };
             let at_mirror =
@@ -321,150 +324,5 @@ impl Actor {
             mirror.write(event(), mirror.client.buckets().drop_bucket(drop)).await;
             mirror.write(event(), mirror.client.buckets().update_type(update)).await;
         }
-    }
-
-    /// Repeats a call that is safe to repeat until some gateway of the main cluster answers it.
-    async fn insist<T, F: Future<Output = Result<T, Status>>>(
-        &mut self,
-        call: impl Fn(Client) -> F,
-    ) -> T {
-        loop {
-            let gateway = self.shared.gateways.choose(&mut self.rng).unwrap();
-            if gateway.site == Site::Main
-                && let Ok(Ok(answer)) =
-                    tokio::time::timeout(5 * CALL_LIMIT, call(gateway.client.clone())).await
-            {
-                return answer;
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
-    }
-
-    async fn await_done(&mut self, job_id: &str) -> v1::Job {
-        loop {
-            let request = || v1::WaitJobRequest { job_id: job_id.to_owned(), timeout: seconds(2) };
-            let job = self
-                .insist(|client| async move { client.jobs().wait_job(request()).await })
-                .await
-                .into_inner();
-            if job.state().has_ended() {
-                assert_eq!(job.state(), JobState::Done, "P7: {job:?}");
-                return job;
-            }
-        }
-    }
-
-    async fn run_jobs(mut self, kind: &'static Kind) {
-        while self.rest(Duration::from_secs(8)).await {
-            let place = Place { bucket_type: kind.name, bucket: BUCKETS[1], key: String::new() };
-            let request_id = Some(self.rng.random::<u64>().to_string());
-            match self.rng.random_range(0..6) {
-                0..3 if kind.ttls.len() > 1 => self.set_ttl(kind, request_id).await,
-                0..3 if kind.delete_mode == DeleteMode::Keep => self.reap(kind, request_id).await,
-                roll => self.clear(&place, roll == 5, request_id).await,
-            }
-        }
-    }
-
-    fn begin(&self, place: &Place, op: Op) -> usize {
-        self.shared.history.record(Event {
-            gateway: "job".to_owned(),
-            ..self.shared.gateways[0].event(place, op, Quorum::Sloppy)
-        })
-    }
-
-    fn finish(&self, number: usize, op: Op) {
-        self.shared.history.amend(number, |event| {
-            (event.op, event.ended, event.outcome) = (op, now(), Outcome::Done)
-        });
-    }
-
-    async fn clear(&mut self, place: &Place, drops: bool, request_id: Option<String>) {
-        let (number, filter) = (
-            self.begin(place, Op::Clear { up_to: Stamp::MAX }),
-            self.shared.gateways[0].bucket(place).filter(),
-        );
-        let up_to = if drops {
-            let (bucket_type, bucket) = (filter.bucket_type, filter.bucket);
-            let request =
-                &v1::DropBucketRequest { bucket_type, bucket, request_id, ..Default::default() };
-            let dropped = self
-                .insist(|client| async move { client.buckets().drop_bucket(request.clone()).await })
-                .await;
-            let acknowledged = now();
-            self.await_done(&dropped.get_ref().job_id).await;
-            acknowledged
-        } else {
-            // Slow, so that keys are written again and touched while it runs. These surely are.
-            let racing =
-                [(); 2].map(|()| Place { key: format!("e{}", self.next_value()), ..place.clone() });
-            self.race_an_erase(&racing, true).await;
-            let request = &v1::EraseKeysRequest {
-                filter: Some(filter),
-                change_method: ChangeMethod::Job.into(),
-                rate_limit: Some(2),
-                purge: self.rng.random(),
-                request_id,
-                ..Default::default()
-            };
-            let started = self
-                .insist(|client| async move { client.folds().erase_keys(request.clone()).await })
-                .await;
-            tokio::time::sleep(AFTER_ANY_START).await;
-            self.race_an_erase(&racing, true).await;
-            let job = self.await_done(&started.get_ref().job_id).await;
-            self.race_an_erase(&racing, false).await;
-            at(job.started_at)
-        };
-        self.finish(number, Op::Clear { up_to });
-    }
-
-    async fn race_an_erase(&mut self, places: &[Place], writes: bool) {
-        let shared = self.shared.clone();
-        let gateway = &shared.gateways[self.rng.random_range(0..AAE)];
-        for place in places.iter().filter(|_| !shared.is_held.load(Ordering::Relaxed)) {
-            // One that fails is in the history as such.
-            if writes {
-                gateway.put(place, self.next_value(), Quorum::Strict, None, false).await;
-            } else {
-                gateway.get(place, Quorum::Strict).await.ok();
-            }
-        }
-    }
-
-    async fn reap(&mut self, kind: &Kind, request_id: Option<String>) {
-        let filter = Some(self.shared.gateways[0].client.bucket(kind.name, "").filter());
-        let request = &v1::ReapTombsRequest {
-            filter,
-            change_method: ChangeMethod::Job.into(),
-            request_id,
-            ..Default::default()
-        };
-        let started = self
-            .insist(|client| async move { client.folds().reap_tombs(request.clone()).await })
-            .await;
-        self.await_done(&started.get_ref().job_id).await;
-    }
-
-    async fn set_ttl(&mut self, kind: &'static Kind, request_id: Option<String>) {
-        let ttl = *kind.ttls.choose(&mut self.rng).unwrap();
-        let (place, op) = (
-            Place { bucket_type: kind.name, bucket: "", key: String::new() },
-            Op::SetTtl { seconds: ttl.0 },
-        );
-        let number = self.begin(&place, op.clone());
-        let request = &v1::UpdateTypeRequest {
-            bucket_type: kind.name.to_owned(),
-            props: Some(ttl_props(ttl)),
-            allow_short_ttl: true,
-            confirm_expiry: Some(u64::MAX),
-            request_id,
-            ..Default::default()
-        };
-        let updated = self
-            .insist(|client| async move { client.buckets().update_type(request.clone()).await })
-            .await;
-        self.await_done(&updated.get_ref().job_id).await;
-        self.finish(number, op);
     }
 }
