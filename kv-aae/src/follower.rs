@@ -236,7 +236,7 @@ impl Follower {
             || !self.catalog.as_ref().is_some_and(knows_each_type);
         exclusions.retain(|_| !must_store);
         let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));
-        let stored = must_store.then(|| catalog.clone());
+        let stored = must_store.then(|| (catalog.0, catalog.1.without_holds()));
         self.aae.owner.ask(AdoptRules(stored, exclusions.clone(), saved.clone())).await?;
         self.unstored_changes = if must_store { 0 } else { self.unstored_changes + 1 };
         (self.saved, self.catalog, self.exclusions) = (saved, Some(catalog), exclusions);

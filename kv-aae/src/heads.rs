@@ -11,6 +11,7 @@ use kv_core::base::limits::{PAGE_BYTES, Room};
 use kv_core::layout::keys;
 use kv_core::layout::tree::{self, CACHED_SIZE, Tree};
 use kv_core::records::encoding::{decode_head, encode};
+use kv_core::scans::fold::listed_time;
 use kv_core::{Address, Object, Result, View};
 use kv_store::{Batch, Command, Db, Disk, Family, FamilySpec, LogDamage, Seen};
 use proto::internal::{ClocksRequest, ClocksResponse, Entry, HashesRequest};
@@ -86,13 +87,13 @@ impl Heads {
                 continue;
             }
             if let Some(old) = &old {
-                batch.delete(BY_TIME, &keys::timed(address, partition, old.fold_time()));
+                batch.delete(BY_TIME, &keys::timed(address, partition, listed_time(old)));
                 self.wear.removed += 1;
             }
             match new.map(encode) {
                 Some(value) => {
                     batch.put(BY_SEGMENT, &key, &value);
-                    batch.put(BY_TIME, &keys::timed(address, partition, head.fold_time()), &value);
+                    batch.put(BY_TIME, &keys::timed(address, partition, listed_time(head)), &value);
                 }
                 None => batch.delete(BY_SEGMENT, &key),
             }

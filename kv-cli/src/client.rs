@@ -8,6 +8,7 @@ use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::audit_client::AuditClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
+use proto::v1::holds_client::HoldsClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
 use proto::v1::peers_client::PeersClient;
@@ -141,6 +142,10 @@ impl Client {
 
     pub fn jobs(&self) -> JobsClient<Channel> {
         JobsClient::new(self.channel.clone())
+    }
+
+    pub fn holds(&self) -> HoldsClient<Channel> {
+        HoldsClient::new(self.channel.clone())
     }
 
     pub fn audit(&self) -> AuditClient<Channel> {

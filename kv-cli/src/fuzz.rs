@@ -112,7 +112,10 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         kept_date: None,
     };
     let agreed = kv_core::policy::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
-    match (Coordinator { rules: &rules, actor, now: Stamp(1 << 50), agreed }).put(stored, &put) {
+    let address = &kv_core::Address::new("t", "b", "k").ok()?;
+    match (Coordinator { address, rules: &rules, actor, now: Stamp(1 << 50), agreed })
+        .put(stored, &put)
+    {
         Ok(Outcome::Stored(object, _)) => Some(object),
         _ => None,
     }

@@ -22,7 +22,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
-use crate::commands::{audit, backup, buckets, cluster, folds, jobs, objects, peers, receipt};
+use crate::commands::{
+    audit, backup, buckets, cluster, folds, holds, jobs, objects, peers, receipt,
+};
 
 pub use crate::bench::load;
 
@@ -80,6 +82,9 @@ enum Command {
     /// Count, find, erase, reap and repair ranges of keys
     #[command(subcommand)]
     Fold(folds::Command),
+    /// Keep objects from being deleted, replaced or expired
+    #[command(subcommand)]
+    Hold(holds::Command),
     /// Follow and steer jobs and sweeps
     #[command(subcommand)]
     Job(jobs::Command),
@@ -121,6 +126,7 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
         Command::Type(command) => command.run(&client()?).await,
         Command::Bucket(command) => command.run(&client()?).await,
         Command::Fold(command) => command.run(&client()?).await,
+        Command::Hold(command) => command.run(&client()?).await,
         Command::Job(command) => command.run(&client()?).await,
         Command::Receipt(command) => command.run(),
         Command::Audit(command) => command.run(&client()?).await,

@@ -19,7 +19,7 @@ macro_rules! pages {
 }
 
 pages!(FindKeysResponse, FindTombsResponse, FetchClocksRangeResponse, FetchClocksNvalResponse);
-pages!(ListEventsResponse);
+pages!(ListEventsResponse, ListHoldsResponse);
 pages!(ListBucketsResponse, ListJobsResponse, ListSweepsResponse, ListTypesResponse, QueryResponse);
 
 /// `fetch` asks for the page of a token.

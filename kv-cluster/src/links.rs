@@ -6,6 +6,7 @@ use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::member::Role;
 use kv_core::cluster::peer::{Backlog, LinkReport, Peer};
 use kv_core::cluster::peer_calls::Standing;
+use kv_core::policy::holds::Phase;
 use kv_core::{Stamp, View};
 
 use crate::node::Node;
@@ -17,12 +18,14 @@ impl Node {
     pub fn standing(&self, view: &View) -> Standing {
         let topology = &view.topology;
         let of_links = topology.peers.values().flat_map(|peer| self.link_blockers(view, peer));
+        let placing = view.catalog.holds().filter(|hold| hold.phase == Phase::Placing);
         Standing {
             id: topology.cluster_id.clone().unwrap_or_default(),
             topology: topology.changed_at,
             peers: topology.peers.values().cloned().collect(),
             removed: topology.removed_peers.clone(),
             digests: view.catalog.digests(),
+            placing: placing.map(|hold| hold.id).collect(),
             has_aae: topology.has_aae(),
             links: topology.links(view.version),
             settled: view.times.settled,

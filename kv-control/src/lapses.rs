@@ -51,8 +51,10 @@ impl Worker for Lapses {
             match lapse.await {
                 // One that has too many jobs before it holds up no other.
                 Err(error) if error.reason == Reason::Overloaded => outcome = Err(error),
-                // Or it has just been decided.
-                Err(error) if error.reason != Reason::NoUndo => return Err(error),
+                // Or it has just been decided, or must wait until a hold has been placed.
+                Err(error) if ![Reason::NoUndo, Reason::Held].contains(&error.reason) => {
+                    return Err(error);
+                }
                 _ => {}
             }
         }

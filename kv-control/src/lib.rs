@@ -2,6 +2,7 @@
 
 mod commands;
 mod control;
+mod hold_jobs;
 mod lapses;
 mod leader;
 mod log_store;

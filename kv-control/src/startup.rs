@@ -145,6 +145,7 @@ impl Control {
             control: self.clone(),
             was_due: kv_core::Stamp::MIN,
         });
+        self.node.spawn_worker(crate::hold_jobs::HoldJobs(self.clone()));
         self.node.spawn_worker(crate::lapses::Lapses::new(self.clone()));
         self.node.spawn_worker(Voters(self.clone()));
         self.node.spawn_worker(crate::spread::Spreader::new(self.clone()));

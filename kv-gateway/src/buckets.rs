@@ -15,10 +15,10 @@ use kv_core::cluster::windows::Prospect;
 use kv_core::control::{Applied, CatalogChange, Command, Counted};
 use kv_core::policy::bucket_type::BucketType;
 use kv_core::policy::catalog::{Catalog, Change, Edit};
+use kv_core::policy::filter::Filter;
 use kv_core::policy::props::{OFF, Props};
 use kv_core::policy::scope::Scope;
 use kv_core::records::address::type_or_default;
-use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Output, Page, Select};
 use kv_core::{Result, Rules, Stamp, View, ensure};
 use kv_replicas::HasReplicas;
@@ -151,7 +151,7 @@ impl Gateway {
         let reaches = if is_shared { view.topology.reach(&scope.bucket_type) } else { Vec::new() };
 
         let confirmed = view.catalog.shortened(&next, &scope)?;
-        let mut would_expire = 0;
+        let (mut would_expire, mut held) = (0, 0);
         let ttls = |of: &BucketType, bucket| {
             let ttl_in = |of: &Catalog| of.rules(&scope.bucket_type, bucket).ok()?.expiry.ttl;
             (
@@ -163,17 +163,17 @@ impl Gateway {
         for part in next.parts_by(&scope, ttls)? {
             let (old, new) = (view.catalog.rules_in(&part)?, next.rules_in(&part)?);
             let Some(ttl) = new.expiry.shorter_than(&old.expiry) else { continue };
+            let modified_before = Some(now.minus(ttl).next());
+            let due = Filter { modified_before, ..Filter::over(part.clone()) };
+            held += self.count_held(&due).await?;
             for select in at_stake(new, request.no_undo) {
                 if !request.allow_short_ttl {
                     self.check_shortening(&part, select.clone(), old, new).await?;
                 }
-                let due = Filter {
-                    modified_before: Some(now.minus(ttl).next()),
-                    ..Filter::over(part.clone())
-                };
-                would_expire += self.node.replicas().count(due, select.clone()).await?.0;
+                would_expire += self.node.replicas().count(due.clone(), select.clone()).await?.0;
             }
         }
+        would_expire = would_expire.saturating_sub(held);
         let (mut rules, mut job_id) = (next.rules_in(&scope)?.clone(), String::new());
         let Prospect { mut undo_until, not_kept } =
             view.prospect(&change, !request.no_undo, now)?;
@@ -193,7 +193,7 @@ impl Gateway {
                 request_id: request.request_id,
             };
             let job = Some(options.spec(task, Filter::over(scope), at)?);
-            let counted = Some(Counted { objects: would_expire, is_whole: true });
+            let counted = Some(Counted { objects: would_expire, held, is_whole: true });
             let is_undoable = !request.no_undo;
             let change = CatalogChange { change, at, confirmed, job, counted, is_undoable };
             (job_id, undo_until) = self.commit(change).await?;
@@ -207,18 +207,25 @@ impl Gateway {
             reaches,
             undo_until: undo_until.and_then(timestamp),
             not_kept: not_kept.iter().map(Scope::to_string).collect(),
+            held,
         })
     }
 
     async fn count_briefly(&self, view: &View, scope: &Scope, now: Stamp) -> Counted {
-        let (filter, mut objects) = (Filter::over(scope.clone()), 0);
-        let fold = Fold { filter, select: Select::Live, output: Output::Count, now };
-        let count = self.node.replicas().fold(view, &fold, |page: Page| {
-            objects += page.matched;
-            true
-        });
-        let is_whole = matches!(tokio::time::timeout(DROP_COUNT_LIMIT, count).await, Ok(Ok(())));
-        Counted { objects, is_whole }
+        let count = async |select| {
+            let (filter, mut objects) = (Filter::over(scope.clone()), 0u64);
+            let fold = Fold { filter, select, output: Output::Count, now };
+            let count = self.node.replicas().fold(view, &fold, |page: Page| {
+                objects += page.matched;
+                true
+            });
+            let outcome = tokio::time::timeout(DROP_COUNT_LIMIT, count).await;
+            (objects, matches!(outcome, Ok(Ok(()))))
+        };
+        let (live, is_whole) = count(Select::Live).await;
+        let (held, has_all_held) =
+            if view.catalog.has_holds_in(scope) { count(Select::Held).await } else { (0, true) };
+        Counted { objects: live.saturating_sub(held), held, is_whole: is_whole && has_all_held }
     }
 
     async fn drop_all(&self, request: v1::DropBucketRequest) -> Result<v1::DropBucketResponse> {
@@ -250,9 +257,13 @@ impl Gateway {
                     response.would_drop += count.await?.0;
                 }
             }
+            response.held = self.count_held(&Filter::over(scope)).await?;
+            response.would_drop = response.would_drop.saturating_sub(response.held);
             return Ok(response);
         }
-        let counted = Some(self.count_briefly(&view, &scope, now).await);
+        let counted = self.count_briefly(&view, &scope, now).await;
+        response.held = counted.held;
+        let counted = Some(counted);
         let at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
         let options =
             JobOptions { rate_limit: None, reason: request.reason, request_id: request.request_id };

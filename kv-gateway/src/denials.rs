@@ -60,7 +60,13 @@ fn subject(call: &str, message: &[u8]) -> Option<Event> {
         details: [("peer".to_owned(), clip(name, NAME_BYTES))].into(),
         ..Event::default()
     };
+    let hold = |name: &str, event: Event| Event {
+        details: [("hold".to_owned(), clip(name, NAME_BYTES))].into(),
+        ..event
+    };
     by_request! {
+        "PlaceHold" as PlaceHoldRequest: |it| hold(&it.name, over(it.filter, &it.reason)),
+        "ReleaseHold" as ReleaseHoldRequest: |it| hold(&it.name, because(&it.reason)),
         "CreateType" as CreateTypeRequest: |it| about(&it.bucket_type, "", ""),
         "UpdateType" as UpdateTypeRequest: |it| about(&it.bucket_type, "", &it.reason),
         "UpdateBucket" as UpdateBucketRequest: |it| about(&it.bucket_type, &it.bucket, &it.reason),

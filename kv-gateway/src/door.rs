@@ -12,6 +12,7 @@ use proto::v1::aae_fold_server::AaeFoldServer;
 use proto::v1::audit_server::AuditServer;
 use proto::v1::buckets_server::BucketsServer;
 use proto::v1::cluster_server::ClusterServer;
+use proto::v1::holds_server::HoldsServer;
 use proto::v1::jobs_server::JobsServer;
 use proto::v1::key_value_server::KeyValueServer;
 use proto::v1::peers_server::PeersServer;
@@ -43,6 +44,7 @@ impl Gateway {
             .add_service(JobsServer::new(self.clone()))
             .add_service(ClusterServer::new(self.clone()))
             .add_service(PeersServer::new(self.clone()))
+            .add_service(HoldsServer::new(self.clone()))
             .add_service(AuditServer::new(self.clone()));
         Door(Arc::new((self.clone(), routes.prepare())))
     }

@@ -8,7 +8,7 @@ use kv_core::base::limits;
 use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
 use kv_core::cluster::member::Role;
 use kv_core::cluster::peer::ClusterId;
-use kv_core::scans::filter::Filter;
+use kv_core::policy::filter::Filter;
 use kv_core::{Name, Result, Stamp, ensure};
 use prost::Message;
 use proto::Wire;

@@ -11,6 +11,8 @@ mod door;
 mod folds;
 mod gateway;
 mod get;
+mod holds;
+mod inspection;
 mod jobs;
 mod key_streams;
 mod key_value;
@@ -46,4 +48,5 @@ pub const SERVICES: &[&str] = &[
     proto::v1::cluster_server::SERVICE_NAME,
     proto::v1::peers_server::SERVICE_NAME,
     proto::v1::audit_server::SERVICE_NAME,
+    proto::v1::holds_server::SERVICE_NAME,
 ];

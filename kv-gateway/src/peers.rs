@@ -91,6 +91,7 @@ impl Gateway {
                 theirs_after = theirs_after.adopted(name, own, now)?;
                 ours_after = ours_after.adopted(name, theirs_after.bucket_type(name)?, now)?;
             } else {
+                theirs.bucket_type(name).map_or(Ok(()), |it| peer::check_may_follow(name, it))?;
                 theirs_after = theirs_after.following(name, own, now)?;
             }
             let merged = theirs_after.bucket_type(name)?;

@@ -100,8 +100,17 @@ impl Gateway {
                 return Ok(response);
             }
         }
-        let result =
-            replication.coordinate(Action::Put((&put).into()), request.return_body).await?;
+        let mut result =
+            replication.coordinate(Action::Put((&put).into()), request.return_body).await;
+        if result.as_ref().is_err_and(|error| error.reason == Reason::MissingValue) {
+            let mut seen =
+                Box::pin(self.inspect_context(&mut key, needed, &mut put.context)).await?;
+            // A head brings no values, and only a conditional write is sure to replace them all.
+            seen.hollow_out(None, |_| !is_conditional);
+            put.seen.merge(&seen);
+            result = replication.coordinate(Action::Put((&put).into()), request.return_body).await;
+        }
+        let result = result?;
         response.set_outcome(match result.kind() {
             Kind::ImportExpired => PutOutcome::Expired,
             Kind::ImportSuperseded => PutOutcome::NewerExists,

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use kv_core::cluster::job::{JobQuery, Task};
+use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
 use kv_core::records::index;
-use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::Select;
 use kv_core::{Name, Reason, Result, Stamp};
 use kv_replicas::HasReplicas;
@@ -53,8 +53,12 @@ impl Gateway {
         Ok((filter, reaches))
     }
 
-    /// A misspelt index would match nothing, and earn a clean receipt.
-    async fn check_index(&self, filter: &Filter, request_id: &Option<String>) -> Result<()> {
+    /// A misspelt index would match nothing, and earn a clean receipt or hold nothing.
+    pub(crate) async fn check_index(
+        &self,
+        filter: &Filter,
+        request_id: &Option<String>,
+    ) -> Result<()> {
         let Some(entry) = &filter.index else { return Ok(()) };
         let (view, wanted) = (self.node.view(), index::label(&entry.name, &entry.term));
         view.catalog.bucket_type(&filter.scope.bucket_type)?;
@@ -132,8 +136,9 @@ impl Gateway {
             } else {
                 Select::Live
             };
-            (response.count, response.examined) =
-                self.node.replicas().count(filter, select).await?;
+            response.held = self.count_held(&filter).await?;
+            let (count, examined) = self.node.replicas().count(filter, select).await?;
+            (response.count, response.examined) = (count.saturating_sub(response.held), examined);
         }
         Ok(response)
     }

@@ -3,7 +3,8 @@
 //! For a request, it sends every primary the tombstone of exactly what the scan saw. For expiry
 //! it only names the keys, and each vnode tests what is dead by its own view.
 //!
-//! Invariant: neither removes a version that was written after it was inspected.
+//! Invariant: neither removes a version that was written after it was inspected. The vnodes spare
+//! what is held.
 
 use kv_core::records::encoding::encode;
 use kv_core::scans::fold::Select;
@@ -20,10 +21,14 @@ impl Run {
         // A term that only a hidden sibling carries says nothing of those that show.
         let spares_the_shown = self.spec.filter.index.is_some()
             && matches!(select, Select::Erasable { hidden_too: true, .. });
-        let tally = self.send_each(view, heads, |address, head, now| {
-            let shown = view.catalog.rules_at(address)?.visible(head, start);
+        let tally = self.send_each(view, select, heads, |address, head, now| {
+            let rules = view.catalog.rules_at(address)?;
+            let shown = rules.visible(head, start).filter(|it| !it.pins.awaits_purge);
             let shown = Vec::from_iter(shown.filter(|_| spares_the_shown).map(|it| it.dot));
-            let spares = |it: &Sibling| it.stamps.written_at > start || shown.contains(&it.dot);
+            let spares = |it: &Sibling| match self.spec.filter.left_by_holds {
+                true => !rules.is_left_by_holds(it),
+                false => it.stamps.written_at > start || shown.contains(&it.dot),
+            };
             let mut erased = head.erased_but(spares, now.max(start));
             erased.purged_at = erased.purged_at.max(self.spec.task.is_purge().then_some(start));
             kv_cluster::planted!("unconditional-erase",
@@ -35,14 +40,17 @@ impl Run {
         tally
     }
 
-    pub async fn expire(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        self.send_each(view, heads, |address, _, _| Ok(Write::new(address, Action::Expire(true))))
-            .await
+    pub async fn expire(&self, view: &View, select: &Select, heads: &Heads) -> Result<Tally> {
+        self.send_each(view, select, heads, |address, _, _| {
+            Ok(Write::new(address, Action::Expire(true)))
+        })
+        .await
     }
 
     async fn send_each(
         &self,
         view: &View,
+        select: &Select,
         heads: &Heads,
         write: impl Fn(&Address, &Object, Stamp) -> Result<Write>,
     ) -> Result<Tally> {
@@ -50,7 +58,7 @@ impl Run {
         let writes = heads.iter().map(|(address, head)| write(address, head, now));
         let writes = writes.collect::<Result<Vec<_>>>()?.into_iter().enumerate().collect();
         let mut tally = Tally::new(heads.len());
-        self.send(view, writes, &mut tally).await?;
+        self.send(view, writes, matches!(select, Select::Overdue { .. }), &mut tally).await?;
         Ok(tally)
     }
 }

@@ -1,8 +1,9 @@
-//! The sweep schedule, and every job: erase, purge, reap, repair, transfer and backup.
+//! The sweep schedule, and every job: erase, purge, reap, repair, hold, transfer and backup.
 
 mod backup;
 mod dispatch;
 mod eraser;
+mod holds;
 mod outlook;
 mod pace;
 mod peer_parts;

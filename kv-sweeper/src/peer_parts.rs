@@ -1,7 +1,7 @@
 //! Carries a job to every cluster that its types' links lead to.
 //!
 //! 1. Wait until all of them have the same rules for the type.
-//! 2. For an erase, wait until every write from before the job has reached wherever it is going.
+//! 2. For an erase or a hold, wait until every write from before the job has reached wherever it is going.
 //! 3. Have each cluster run the same job on its own data, and wait for it. The parts of a purge
 //!    take turns, upstream first, since a reap stores tombstones downstream.
 //!
@@ -50,7 +50,7 @@ impl Run {
     }
 
     /// Polls those clusters until `is_ready`, blocked meanwhile by whatever is known.
-    async fn await_group(&self, mut is_ready: impl FnMut(&Group) -> bool) -> Group {
+    pub async fn await_group(&self, mut is_ready: impl FnMut(&Group) -> bool) -> Group {
         let began = Instant::now();
         loop {
             let view = self.node.view();
@@ -84,21 +84,26 @@ impl Run {
         }
     }
 
-    /// Steps 1 and 2.
-    pub async fn align_peers(&self) {
-        let node = &self.node;
-        let ours = || node.standing(&node.view());
+    /// Step 1.
+    pub async fn await_same_rules(&self) -> Group {
         let same_rules = |group: &Group| {
-            let (digests, types) = (ours().digests, self.types_by_cluster(group));
+            let (digests, types) =
+                (self.node.view().catalog.digests(), self.types_by_cluster(group));
             group.iter().all(|(peer, theirs)| {
                 let mut types = types.get(&peer.id).into_iter().flatten();
                 types.all(|name| theirs.digests.get(name) == digests.get(name))
             })
         };
-        let hops = self.await_group(same_rules).await.len();
-        if !matches!(self.spec.task, Task::Erase { .. }) {
+        self.await_group(same_rules).await
+    }
+
+    /// Steps 1 and 2.
+    pub async fn align_peers(&self) {
+        let (node, hops) = (&self.node, self.await_same_rules().await.len());
+        if !matches!(self.spec.task, Task::Erase { .. } | Task::Pin(_)) {
             return;
         }
+        let ours = || node.standing(&node.view());
         let least = |group: &Group, time: fn(&kv_core::cluster::peer_calls::Standing) -> Stamp| {
             group.iter().map(|(_, theirs)| time(theirs)).fold(time(&ours()), Stamp::min)
         };

@@ -3,7 +3,7 @@
 //! 1. Reap its tombstones, and any older ones of the keys that it was given.
 //! 2. Have each vnode and AAE store scrubbed.
 //! 3. Erase and reap again, at every primary. If that finds anything, start over from step 2.
-//! 4. Count the matching objects that were written since the purge began.
+//! 4. Count the matching objects that were written since the purge began, and those that are held.
 //! 5. Once no active job has the same names, seal this one, which hashes the filters of it and of
 //!    all that have ended. Have each control store scrubbed.
 //!
@@ -51,21 +51,32 @@ impl Run {
                 break;
             }
         }
-        let (filter, select) = (&self.spec.filter, Select::WrittenAfter(self.spec.start));
-        let written_since = loop {
-            match self.node.replicas().count(filter.clone(), select.clone()).await {
-                Ok((count, _)) => break count,
-                Err(error) => self.block(vec![self.failure_blocker(&self.node.name, &error)]),
-            }
-            tokio::time::sleep(SAVE_INTERVAL).await;
-        };
+        let written_since = self.count_left(Select::WrittenAfter(self.spec.start)).await;
+        let has_met_a_hold = !self.progress.lock().holds.is_empty();
+        let held = if has_met_a_hold { self.count_left(Select::Held).await } else { 0 };
         self.outlast_namesakes().await;
         {
-            let progress = &mut *self.progress.lock();
-            (progress.written_since, progress.is_sealed) = (written_since, true);
+            let (progress, view) = (&mut *self.progress.lock(), self.node.view());
+            // A hold keeps the names in its filter, even if it covers nothing.
+            let names = BTreeSet::from_iter(self.spec.filter.names());
+            let holds = view.catalog.holds().filter(|hold| hold.stands());
+            let namesakes = holds.filter(|hold| hold.filter.names().any(|it| names.contains(&it)));
+            progress.note_holds(namesakes.map(|hold| hold.name.clone()));
+            (progress.written_since, progress.counts.held) = (written_since, held);
+            progress.is_sealed = true;
         }
         self.forget_names().await;
         Ok(())
+    }
+
+    async fn count_left(&self, select: Select) -> u64 {
+        loop {
+            match self.node.replicas().count(self.spec.filter.clone(), select.clone()).await {
+                Ok((count, _)) => return count,
+                Err(error) => self.block(vec![self.failure_blocker(&self.node.name, &error)]),
+            }
+            tokio::time::sleep(SAVE_INTERVAL).await;
+        }
     }
 
     async fn outlast_namesakes(&self) {

@@ -55,7 +55,7 @@ impl Run {
             heads.iter().map(reap).enumerate().collect()
         });
         let mut tally = Tally::new(heads.len());
-        self.send(view, spent, &mut tally).await?;
+        self.send(view, spent, false, &mut tally).await?;
         if !others.is_empty()
             && let Err((holder, error)) =
                 self.reap_on_evidence(view, heads, others, &mut tally).await
@@ -115,9 +115,14 @@ impl Run {
             Write::new(address, Action::Reap(encode(tombstone).into()))
         };
         let removals: Vec<_> = places.iter().map(removal).collect();
-        self.send(&node.view(), places.iter().copied().zip(removals.clone()).collect(), tally)
-            .await
-            .map_err(here)?;
+        self.send(
+            &node.view(),
+            places.iter().copied().zip(removals.clone()).collect(),
+            false,
+            tally,
+        )
+        .await
+        .map_err(here)?;
         let remove = |(peer, _): &(Peer, _)| {
             self.ask::<()>(peer.clone(), Call::Reap { fence }, removals.clone())
         };

@@ -10,9 +10,9 @@ use futures::future::join;
 use futures::stream::{self, StreamExt};
 use kv_core::cluster::job::{Cursor, Task};
 use kv_core::layout::ring::Partition;
+use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
-use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Output, Position, Select};
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
@@ -80,6 +80,11 @@ impl Run {
                 .map(|hidden_too| only(Select::Erasable { start, hidden_too }))
                 .concat(),
             Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge }),
+            Task::Pin(hold) if self.has_peers() => {
+                [Select::Unpinned(hold), Select::Overdue { without: None }].map(only).concat()
+            }
+            Task::Pin(hold) => only(Select::Unpinned(hold)),
+            Task::Unpin(hold) => only(Select::Pinned(hold)),
             Task::Repair => only(Select::StoredOrKept),
             Task::Transfer | Task::Backup => Vec::new(),
             Task::Replicate => [Select::StoredOrKept, Select::ALL_TOMBSTONES].map(only).concat(),
@@ -103,7 +108,13 @@ impl Run {
         }
         let reaps = select.is_of_tombstones() && self.spec.task != Task::Replicate;
         let page_keys = self.pace.page_keys(if reaps { REAP_PAGE_KEYS } else { PAGE_KEYS });
-        let (filter, now) = (filter.within(scope.clone()), self.spec.start);
+        let now = match select {
+            Select::Overdue { .. } => {
+                self.node.clock.unchecked().plus(self.node.max_clock_offset())
+            }
+            _ => self.spec.start,
+        };
+        let filter = filter.within(scope.clone());
         Fold { filter, select, output: Output::Heads(page_keys), now }
     }
 

@@ -142,6 +142,7 @@ impl Run {
         match task {
             Task::Transfer => return self.transfer().await,
             Task::Backup => return self.back_up().await,
+            Task::Pin(hold) | Task::Unpin(hold) => return self.see_hold_through(hold).await,
             _ if task.is_sweep() => return self.round(task, false).await.map(drop),
             _ if self.progress.lock().is_sealed => {
                 self.forget_names().await;
@@ -176,7 +177,7 @@ impl Run {
     }
 
     /// Goes round until a round leaves nothing out. The task is the job's, but for a purge's reap.
-    async fn cover(&self, task: Task) -> Result<()> {
+    pub async fn cover(&self, task: Task) -> Result<()> {
         match task {
             Task::Drop | Task::Apply { sweep: false } => return Ok(()),
             // What the change expired is dead by agreement only when the agreed time is here.
@@ -299,7 +300,7 @@ impl Run {
         *recorded = blockers;
     }
 
-    async fn wait_until(&self, blockers: impl Fn(&View) -> Vec<Blocker>) {
+    pub async fn wait_until(&self, blockers: impl Fn(&View) -> Vec<Blocker>) {
         loop {
             self.node.spread_view().await;
             self.block(blockers(&self.node.view()));
@@ -311,7 +312,7 @@ impl Run {
     }
 
     /// The members that may still be serving by the rules from before this job.
-    fn lagging_members(&self, view: &View) -> Vec<Blocker> {
+    pub fn lagging_members(&self, view: &View) -> Vec<Blocker> {
         let lacks_change =
             |name: &&Name| self.node.contact(name).report.is_none_or(|r| r.view_version < self.id);
         let blocker = |name: &Name| {

@@ -1,5 +1,6 @@
 //! Acts on one page of a round, a turn at a time, and counts what became of its keys.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use kv_core::cluster::job::Task;
@@ -18,12 +19,21 @@ pub type Heads = [(Address, Object)];
 pub struct Tally {
     /// For each key: how many primaries answered for it, and how many of them it changed.
     pub votes: Vec<(u8, u8)>,
+    /// The keys that have a held value, each with its holds.
+    pub held: BTreeMap<usize, Vec<String>>,
     pub busy: bool,
 }
 
 impl Tally {
     pub fn new(keys: usize) -> Self {
-        Self { votes: vec![(0, 0); keys], busy: false }
+        Self { votes: vec![(0, 0); keys], ..Self::default() }
+    }
+
+    fn take(&mut self, key: usize, outcome: Outcome) {
+        self.vote(key, outcome.is_changed());
+        if !outcome.holds.is_empty() {
+            self.held.insert(key, outcome.holds);
+        }
     }
 
     pub fn vote(&mut self, key: usize, changed: bool) {
@@ -54,24 +64,29 @@ impl Run {
         let (view, _) = self.node.serving()?;
         let tally = match task {
             Task::Erase { .. } => self.erase(&view, select, heads).await?,
-            Task::Apply { .. } | Task::Drop | Task::SweepExpired => {
-                self.expire(&view, heads).await?
-            }
+            Task::Apply { .. }
+            | Task::Drop
+            | Task::SweepExpired
+            | Task::Pin(_)
+            | Task::Unpin(_) => self.expire(&view, select, heads).await?,
             Task::Reap | Task::SweepTombstones => self.reap(&view, heads).await?,
             Task::Repair => self.repair(heads).await?,
             Task::Transfer | Task::Backup => return Ok(()),
             Task::Replicate => self.replicate(&view, heads).await?,
         };
+        self.pace.note_busy(tally.busy);
         if task == self.spec.task {
-            self.found.fetch_add(heads.len(), Ordering::Relaxed);
-            self.count(heads, &tally, rank);
+            let only_held = tally.held.keys().filter(|&&at| tally.votes[at].1 == 0).count();
+            self.found.fetch_add(heads.len() - only_held, Ordering::Relaxed);
+            if !matches!(select, Select::Overdue { .. }) {
+                self.count(heads, tally, rank);
+            }
         } else {
             // A purge's counts are of what it erases.
             let reaped = tally.votes.iter().filter(|(_, changed_at)| *changed_at > 0).count();
             self.found.fetch_add(reaped, Ordering::Relaxed);
             self.node.metrics.reaped.inc_by(reaped as u64);
         }
-        self.pace.note_busy(tally.busy);
         Ok(())
     }
 
@@ -85,23 +100,25 @@ impl Run {
             .iter()
             .map(|address| (1, reconciled.changed.contains(address).into()))
             .collect();
-        Ok(Tally { votes, busy: reconciled.busy })
+        Ok(Tally { votes, busy: reconciled.busy, ..Tally::default() })
     }
 
     async fn replicate(&self, view: &View, heads: &Heads) -> Result<Tally> {
         let peer = view.topology.peer(self.spec.peer.as_deref().unwrap_or_default())?;
         let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
         self.node.replicas().deliver(peer, &addresses).await?;
-        Ok(Tally { votes: vec![(1, 1); heads.len()], busy: false })
+        Ok(Tally { votes: vec![(1, 1); heads.len()], ..Tally::default() })
     }
 
     /// Counts each key once. After the first scan of a partition, a key counts only if it was
     /// still untouched at every primary that answered: otherwise it is a straggling replica.
-    fn count(&self, heads: &Heads, tally: &Tally, rank: usize) {
+    fn count(&self, heads: &Heads, tally: Tally, rank: usize) {
         let mut progress = self.progress.lock();
         let is_first_scan = rank == 0 && progress.rounds == 0;
-        let (mut changed, mut skipped) = (0, 0);
-        for ((address, _), &(answered, changed_at)) in heads.iter().zip(&tally.votes) {
+        let (mut changed, mut skipped, mut held) = (0, 0, 0);
+        for (at, ((address, _), (answered, changed_at))) in
+            heads.iter().zip(tally.votes).enumerate()
+        {
             if changed_at > 0 && (is_first_scan || changed_at == answered) {
                 changed += 1;
                 if self.spec.task.is_purge() || self.spec.task.is_sweep() {
@@ -110,11 +127,17 @@ impl Run {
                         None => proto::words::scope(address.bucket_type(), address.bucket()),
                     });
                 }
+            } else if is_first_scan && tally.held.contains_key(&at) {
+                held += 1;
             } else if is_first_scan && answered > 0 {
                 skipped += 1;
             }
         }
-        progress.counts.matched += changed + skipped;
+        if let Task::Erase { .. } = self.spec.task {
+            progress.note_holds(tally.held.into_values().flatten());
+        }
+        progress.counts.matched += changed + skipped + held;
+        progress.counts.held += held;
         progress.counts.changed += changed;
         progress.counts.skipped += skipped;
         match self.spec.task {
@@ -129,13 +152,14 @@ impl Run {
         &self,
         view: &View,
         writes: Vec<(usize, Write)>,
+        relay: bool,
         tally: &mut Tally,
     ) -> Result<()> {
         let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
         // Or a power cut would have the job erase, and count, the same keys again.
         let sync = matches!(self.spec.task, Task::Erase { .. });
-        let request =
-            WriteRequest { writes, sync, origin: Origin::Job.into(), ..WriteRequest::default() };
+        let (origin, purges) = (Origin::Job.into(), self.spec.task.is_purge());
+        let request = WriteRequest { writes, sync, origin, relay, purges, ..Default::default() };
         for (name, share, response) in self.node.replicas().write_primaries(view, request).await? {
             let response = match response {
                 Ok(response) => response,
@@ -146,10 +170,9 @@ impl Run {
             };
             tally.busy |= response.busy;
             for (at, outcome) in share.into_iter().zip(response.outcomes) {
-                match outcome.into_result().as_ref().map(Outcome::is_changed) {
-                    Ok(changed) => tally.vote(places[at], changed),
-
-                    Err(error) => self.missed(&name, error.clone()),
+                match outcome.into_result() {
+                    Ok(outcome) => tally.take(places[at], outcome),
+                    Err(error) => self.missed(&name, error),
                 }
             }
         }

@@ -68,8 +68,12 @@ fn filter(node: Arc<Node>, rule: Rule, skip_name: bool) -> Removes {
         let key = if skip_name { keys::split_name(key)?.1 } else { key };
         let (bucket_type, bucket, _) = keys::split_bucket(key)?;
         let rules = view.catalog.rules(bucket_type, Some(bucket))?;
-        let nothing_dies = rules.expiry == kv_core::policy::expiry::Expiry::default();
-        Ok(!nothing_dies && rule(rules, &decode_head(value)?, view.agreed()))
+        if rules.expiry == kv_core::policy::expiry::Expiry::default() {
+            return Ok(false);
+        }
+        let head = decode_head(value)?;
+        let is_spared = || rules.may_come_to_be_pinned(bucket, &head);
+        Ok(rule(rules, &head, view.agreed()) && !is_spared())
     };
     Arc::new(move || {
         let view = node.view();

@@ -3,7 +3,7 @@
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Guard, Replica};
 use kv_core::replication::write::{self, Coordinator};
-use kv_core::replication::{context, reap};
+use kv_core::replication::{context, reap, sparing};
 use kv_core::{Object, Result, Rules, Stamp, ensure};
 use proto::internal::outcome::Kind;
 use proto::internal::{self, Origin, Outcome};
@@ -81,10 +81,8 @@ impl Step<'_, '_> {
             });
         kv_cluster::planted!("reused-dot", let actor = Actor { id: 1, ..actor });
         let now = store.node.clock.stamp()?.max(self.closed().next());
-        Ok((
-            Coordinator { rules: self.rules, actor: actor.id, now, agreed: self.txn.view.agreed() },
-            actor,
-        ))
+        let (address, agreed) = (&self.slot.address, self.txn.view.agreed());
+        Ok((Coordinator { address, rules: self.rules, actor: actor.id, now, agreed }, actor))
     }
 
     pub fn put(mut self, put: &write::Put, wants_values: bool) -> Result<Outcome> {
@@ -151,12 +149,11 @@ impl Step<'_, '_> {
             Some(_) => Guard::Fallback { closed: self.closed() },
             None => Guard::Primary { reaped: times.fence, spread: times.spread },
         };
-        replica::accept(self.stored(), copy, guard, self.rules, self.txn.view.agreed()).inspect_err(
-            |_| {
-                // A head is sent in the hope that the values are here, so its refusal is routine.
-                self.txn.store.node.metrics.stale_copies.inc_by(copy.object.has_bodies().into());
-            },
-        )
+        let (address, agreed) = (&self.slot.address, self.txn.view.agreed());
+        replica::accept(self.stored(), copy, guard, address, self.rules, agreed).inspect_err(|_| {
+            // A head is sent in the hope that the values are here, so its refusal is routine.
+            self.txn.store.node.metrics.stale_copies.inc_by(copy.object.has_bodies().into());
+        })
     }
 
     /// Says whether a sibling came or went, and gives the object if it changed at all.
@@ -187,8 +184,30 @@ impl Step<'_, '_> {
         Ok(outcome(is_contested, Kind::Contradicted))
     }
 
+    /// A job's delete, which passes over what is held.
+    pub fn erase(self, tombstone: Object, is_purge: bool) -> Result<Outcome> {
+        let (nothing, address) = (Object::default(), &self.slot.address);
+        let stored = self.stored().unwrap_or(&nothing);
+        kv_cluster::planted!("erase-of-the-held", let stored = &Object { vector: stored.vector.clone(), ..nothing.clone() });
+        let (tombstone, held) = sparing::spare(tombstone, is_purge, stored, address, self.rules)?;
+        let stored = self.stored().unwrap_or(&nothing);
+        let holds = self.rules.hold_names(&held);
+        let mut after = stored.clone();
+        after.merge(&tombstone);
+        // A held value is not rewritten for each erase that meets it.
+        let is_idle = after.siblings == stored.siblings
+            && (!held.is_empty() || tombstone.vector == nothing.vector);
+        let done = if is_idle { outcome(false, Kind::Changed) } else { self.delete(tombstone)? };
+        Ok(Outcome { holds, ..done })
+    }
+
     pub fn delete(mut self, tombstone: Object) -> Result<Outcome> {
-        context::check_growth(self.stored().unwrap_or(&Object::default()), &tombstone)?;
+        let mut known = self.stored().cloned().unwrap_or_default();
+        context::check_growth(&known, &tombstone)?;
+        if self.origin == Origin::Client {
+            self.rules.pin(&self.slot.address, &mut known)?;
+            sparing::check_spares(&tombstone, &known, self.rules)?;
+        }
         // One that was long on its way must not be dated below this store's marks.
         let late = self.closed().max(self.txn.now.minus(self.txn.store.trail()));
         let mut copy = Replica::unproven(tombstone);
@@ -204,14 +223,22 @@ impl Step<'_, '_> {
         Ok(self.reply(outcome, head))
     }
 
+    /// Pins what is held, and lets go what is not and is dead.
     pub fn expire(mut self) -> Result<Outcome> {
-        let agreed = self.txn.view.times.agreed;
-        match self.stored().and_then(|stored| replica::expire(stored, self.rules, agreed)) {
-            Some(after) => self.save(after, None).map(|()| outcome(true, Kind::Changed)),
-            None if self.slot.hint_for.is_some() => Ok(outcome(false, Kind::Changed)),
+        let Some(old) = &self.old else { return Ok(self.relog()) };
+        let (rules, agreed) = (self.rules, self.txn.view.times.agreed);
+        let Some(after) = replica::expire(&old.object, &self.slot.address, rules, agreed)? else {
             // The AAE store that named the key may hold a head that this store does not.
-            None => Ok(self.relog()),
+            return Ok(self.relog());
+        };
+        let has_lost = after.siblings.len() < old.object.siblings.len();
+        let holds = rules.hold_names(&after.siblings);
+        // No reap takes a dropped tombstone, and the drop's compaction may be over.
+        match self.slot.hint_for.is_none() && rules.is_dropped(&after) {
+            true => self.txn.remove_replica(&self.slot, old)?,
+            false => self.save(after, None)?,
         }
+        Ok(Outcome { holds, ..outcome(has_lost, Kind::Changed) })
     }
 
     pub fn check(self, tombstone: &Object) -> Outcome {
@@ -238,7 +265,9 @@ impl Step<'_, '_> {
 
     pub fn relog(self) -> Outcome {
         let head = self.old.map(|old| old.object).unwrap_or_default();
-        self.txn.log(&self.slot.address, &head);
+        if self.slot.hint_for.is_none() {
+            self.txn.log(&self.slot.address, &head);
+        }
         outcome(false, Kind::Changed)
     }
 }

@@ -94,9 +94,17 @@ impl Store {
     /// first family is tried again after the second.
     pub fn peek(&self, slot: &Slot, view: &View, head: bool) -> Result<Option<Object>> {
         let (key, families) = (slot.key(view), slot.families(view)?);
-        let decode = |bytes: &[u8]| match head {
-            true => decode_head(bytes),
-            false => Ok(decode_record(&bytes::Bytes::copy_from_slice(bytes))?.0),
+        let rules = view.catalog.rules_at(&slot.address)?;
+        let may_lack_pins = rules.holds.being_placed_on(slot.address.bucket()).next().is_some();
+        let decode = |bytes: &[u8]| {
+            if head && !may_lack_pins {
+                return decode_head(bytes);
+            }
+            let (mut object, _) = decode_record(&bytes::Bytes::copy_from_slice(bytes))?;
+            if may_lack_pins {
+                rules.pin(&slot.address, &mut object)?;
+            }
+            Ok(if head { object.into_head() } else { object })
         };
         for &family in families.iter().chain(families.first()) {
             if let Some(object) = self.db.get_with(family, &key, decode)? {

@@ -105,7 +105,7 @@ impl Store {
                     )));
                 }
                 let object = decode_object(&Bytes::copy_from_slice(value))?;
-                if !rules.expiry.is_dropped(object.stamps) {
+                if !rules.is_dropped(&object) {
                     let place = page.records.len();
                     targets
                         .into_iter()

@@ -145,7 +145,7 @@ impl Txn<'_> {
         self.state.staged.insert(slot.clone(), None);
     }
 
-    /// Forgets a record whose partition has gone to other nodes.
+    /// Forgets a record that was dropped, or whose partition has gone to other nodes.
     pub fn remove_replica(&mut self, slot: &Slot, old: &Record) -> Result<()> {
         let nothing = Object::default();
         self.reindex(&slot.address, &old.object, &nothing)?;

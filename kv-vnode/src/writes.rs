@@ -168,16 +168,20 @@ fn is_for_peers(
     name: &Name,
 ) -> bool {
     let is_copy = matches!(request.origin(), Origin::Refill | Origin::Transfer | Origin::Vouch);
+    let is_first = || {
+        let partition = view.ring().partition(&slot.address);
+        view.topology.rings().any(|ring| ring.is_primary(name, partition, 1))
+    };
     match action {
         Action::Put(_) | Action::Touch(_) | Action::Delete(_)
             if request.origin() == Origin::Client =>
         {
             true
         }
-        Action::Merge(_) | Action::Propose(_) | Action::Delete(_) if request.relay || !is_copy => {
-            let partition = view.ring().partition(&slot.address);
-            view.topology.rings().any(|ring| ring.is_primary(name, partition, 1))
+        Action::Merge(_) | Action::Propose(_) | Action::Delete(_) => {
+            (request.relay || !is_copy) && is_first()
         }
+        Action::Expire(_) => request.relay && is_first(),
         _ => false,
     }
 }
@@ -222,6 +226,9 @@ fn apply(
             (outcome, _) => Ok(outcome),
         },
         Action::Propose(copy) => step.propose(&copy.try_into()?),
+        Action::Delete(tombstone) if origin == Origin::Job => {
+            step.erase(decode_head(tombstone)?, request.purges)
+        }
         Action::Delete(tombstone) => step.delete(decode_head(tombstone)?),
         Action::Expire(_) => step.expire(),
         Action::Check(tombstone) => Ok(step.check(&decode_head(tombstone)?)),

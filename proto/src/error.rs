@@ -16,13 +16,13 @@ pub fn code(reason: Reason) -> Code {
         InvalidArgument | InvalidProperty | InvalidContext | LimitExceeded | ShortTtl => {
             Code::InvalidArgument
         }
-        UnknownType | UnknownJob | UnknownPeer | UnknownMember => Code::NotFound,
+        UnknownType | UnknownHold | UnknownJob | UnknownPeer | UnknownMember => Code::NotFound,
         Unauthenticated => Code::Unauthenticated,
         PermissionDenied => Code::PermissionDenied,
-        TypeExists | KeyExists | PeerExists => Code::AlreadyExists,
+        TypeExists | HoldExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
-        | NoReceipt | NoUndo | OtherRelease | PeerConflict | PeerRemoved => {
+        | NoReceipt | NoUndo | Held | OtherRelease | PeerConflict | PeerRemoved => {
             Code::FailedPrecondition
         }
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use kv_core::layout::ring::Partition;
+use kv_core::policy::filter::{Filter, Segments};
 use kv_core::policy::scope::Scope;
 use kv_core::records::index::{IndexEntry, Term};
 use kv_core::replication::context;
-use kv_core::scans::filter::{Filter, Segments};
 use kv_core::scans::fold::{Fold, Page, Position};
 use kv_core::scans::stats::{self, Measure, Stats};
 use kv_core::{Address, Error, Object, Reason, Result, Rules, Stamp, ensure};
@@ -29,7 +29,7 @@ impl v1::Filter {
         ensure!(
             !filter.iter().any(is_for_erasing),
             InvalidArgument,
-            "all_types and a list of terms are for EraseKeys only"
+            "all_types is for EraseKeys only, and a list of terms for that and PlaceHold"
         );
         Self::resolve_for_erasing(filter, now, BTreeSet::new)
     }
@@ -80,6 +80,7 @@ impl v1::Filter {
             listed_keys: filter.key_list.into_iter().flat_map(|list| list.any_of).collect(),
             types: BTreeSet::new(),
             purged_since: None,
+            left_by_holds: false,
         };
         resolved.validate()?;
         ensure!(

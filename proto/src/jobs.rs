@@ -18,6 +18,8 @@ impl From<Task> for v1::JobKind {
             Task::Drop => Self::DropBucket,
             Task::Transfer => Self::Transfer,
             Task::Backup => Self::Backup,
+            Task::Pin(_) => Self::PlaceHold,
+            Task::Unpin(_) => Self::ReleaseHold,
         }
     }
 }
@@ -51,6 +53,7 @@ impl From<&Job> for v1::Job {
     fn from(job: &Job) -> Self {
         let Job { spec, progress, .. } = job.clone();
         let clean = progress.clean.into_iter();
+        let (is_erase, left_by_holds) = (spec.task.hold().is_none(), spec.filter.left_by_holds);
         let kind = match spec.decides {
             Some((_, Decision::Undo)) => v1::JobKind::Undo,
             Some(_) => v1::JobKind::Finalize,
@@ -74,6 +77,13 @@ impl From<&Job> for v1::Job {
             matched: progress.counts.matched,
             changed: progress.counts.changed,
             skipped: progress.counts.skipped,
+            held: progress.counts.held,
+            holds: Some(spec.hold)
+                .filter(|name| !name.is_empty() && !is_erase)
+                .into_iter()
+                .chain(progress.holds)
+                .collect(),
+            left_by_holds,
             examined: progress.counts.examined,
             blockers: progress.blockers.into_iter().map(Into::into).collect(),
             rate_limit: spec.rate_limit,

@@ -53,6 +53,7 @@ impl v1::Sibling {
             indexes: content.indexes.into_iter().map(public).collect(),
             last_modified: timestamp(sibling.stamps.renewed_at()),
             expires_at: rules.expires_at(sibling).and_then(timestamp),
+            holds: rules.hold_names([sibling]),
         })
     }
 }

@@ -169,8 +169,9 @@ impl From<v1::UpdateTypeResponse> for v1::UpdateBucketResponse {
             reaches,
             undo_until,
             not_kept,
+            held,
         }: v1::UpdateTypeResponse,
     ) -> Self {
-        Self { props, sources, would_expire, job_id, reaches, undo_until, not_kept }
+        Self { props, sources, would_expire, job_id, reaches, undo_until, not_kept, held }
     }
 }

@@ -72,11 +72,14 @@ fn dead_values(tables: &Tables, view: &View, known: &Values) -> Result<Values> {
             let address = if is_hint { keys::parse_hint(key)?.1 } else { keys::parse_object(key)? };
             let rules = view.catalog.rules_at(&address)?;
             let needs_no_sweep = is_hint || rules.props.backend_object_ttl != OFF;
+            let head = decode_head(record)?;
             let is_dead = |sibling: &&Sibling| match needs_no_sweep {
+                _ if !sibling.pins.is_empty() => false,
+                _ if rules.may_come_to_be_pinned(address.bucket(), &head) => false,
                 true => rules.is_gone(sibling, agreed),
                 false => sibling.is_past_own_ttl(agreed) || rules.expiry.is_dropped(sibling.stamps),
             };
-            for sibling in decode_head(record)?.siblings.iter().filter(is_dead) {
+            for sibling in head.siblings.iter().filter(is_dead) {
                 let value = (family, key.clone(), sibling.dot);
                 dead.insert(value.clone(), known.get(&value).copied().unwrap_or_else(now));
             }

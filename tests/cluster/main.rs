@@ -18,6 +18,7 @@ mod first_write;
 mod folds;
 mod format;
 mod guards;
+mod holding;
 mod importing;
 mod indexes;
 mod key_epochs;
@@ -111,6 +112,14 @@ fn traces<'a>(nodes: impl IntoIterator<Item = &'a Process>, text: &str) -> Vec<P
     let of =
         |node: &Process| [node.files_with(text.as_bytes()), node.files_with(&as_a_term)].concat();
     nodes.into_iter().flat_map(of).collect()
+}
+
+/// A purge's scrubs take any garbage in its bucket with them.
+async fn scrub(bucket: &Bucket) {
+    bucket.put("scrubbed", "v").await;
+    let purge = bucket
+        .erase(|erase, filter| (erase.purge, filter.key_prefix) = (true, Some("scrubbed".into())));
+    bucket.client.await_done(&purge.await).await;
 }
 
 const NO_FILE: [PathBuf; 0] = [];

@@ -108,6 +108,9 @@ fn request(
         };
         let value = match field.name() {
             "bucket_type" => Value::String(bucket_type.to_owned()),
+            "name" if descriptor.name() == "ReleaseHoldRequest" => {
+                Value::String(bucket_type.into())
+            }
             "bucket" | "key" => Value::String("x".to_owned()),
             "job_id" => Value::String(job_id.to_owned()),
             "filter" => nested(),
@@ -123,7 +126,7 @@ fn request(
 async fn every_rpc_needs_a_token_with_its_role_and_type() {
     const READS: &str = "Get BatchGet Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
         MergeTreeRange MergeRootNval MergeBranchNval FetchClocksNval ListBuckets GetJob WaitJob ListJobs ListSweeps \
-        GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents";
+        GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents ListHolds";
     const WRITES: &str = "Put BatchPut Touch Delete BatchDelete";
     let cluster =
         Cluster::of(1).secured_by(&Authority::named("ca")).set("log.level", "trace").start().await;
@@ -133,6 +136,7 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
         let job = bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
         assert_eq!(job.started_by, "operator");
         jobs.push(job.job_id);
+        bucket.hold(name, |_| {}).await;
     }
     let methods = public_methods(&node.client_with(None)).await;
     assert!(methods.len() > 40);
@@ -145,6 +149,9 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
         let [own, other] = [("own", &jobs[0]), ("other", &jobs[1])]
             .map(|(of, job)| request(method.input(), of, job));
         let code = async |token, request: &DynamicMessage| {
+            if name == "ReleaseHold" {
+                cluster.client().bucket("own", "b").try_hold("own", |_, _| {}).await.unwrap();
+            }
             call(&node.client_with(token), &path, request.encode_to_vec()).await
         };
         for token in [None, Some("wrong-token-0123456789")] {
@@ -153,7 +160,7 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
         let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name);
         // A listing is filtered, and the public key is for all who hold a receipt. Any other
         // call that names no type is about the whole cluster.
-        let is_listing = is_in("ListTypes ListJobs ListSweeps GetSigningKey");
+        let is_listing = is_in("ListTypes ListJobs ListSweeps ListHolds GetSigningKey");
         for (token, request, is_allowed) in [
             (READER, &own, is_in(READS)),
             (WRITER, &own, is_in(READS) || is_in(WRITES)),

@@ -7,8 +7,8 @@ use ebb_tests::{
 use proto::v1::{self, ChangeMethod, DeleteMode, JobState, Props, ReplicaState};
 
 use crate::{
-    DAY, NO_FILE, Ttl, aged, at_peer, deleting, for_both_ttls, noise, on_all_replicas, pair, tag,
-    traces,
+    DAY, NO_FILE, Ttl, aged, at_peer, deleting, for_both_ttls, noise, on_all_replicas, pair, scrub,
+    tag, traces,
 };
 
 async fn drop_undoably(bucket: &Bucket) -> String {
@@ -27,14 +27,6 @@ async fn update_undoably(bucket: &Bucket, props: Props) -> v1::UpdateBucketRespo
 
 async fn undo(bucket: &Bucket, job_id: &str) -> v1::Job {
     bucket.client.await_done(&bucket.client.try_undo(job_id).await.unwrap().job_id).await
-}
-
-/// The purge's scrubs would take any garbage with them.
-async fn scrub(bucket: &Bucket) {
-    bucket.put("scrubbed", "v").await;
-    let purge = bucket
-        .erase(|erase, filter| (erase.purge, filter.key_prefix) = (true, Some("scrubbed".into())));
-    bucket.client.await_done(&purge.await).await;
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::audit_client::AuditClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
+use proto::v1::holds_client::HoldsClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
 use proto::v1::peers_client::PeersClient;
@@ -111,6 +112,10 @@ impl Client {
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.0.clone())
+    }
+
+    pub fn holds(&self) -> HoldsClient<Channel> {
+        HoldsClient::new(self.0.clone())
     }
 
     pub fn audit(&self) -> AuditClient<Channel> {

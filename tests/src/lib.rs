@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod disk;
 pub mod faults;
+mod holds;
 mod output;
 mod pki;
 mod process;

@@ -8,7 +8,7 @@ use proto::v1;
 use super::filter::FilterFlags;
 use super::jobs::Follow;
 use super::props::{self, PropFlags};
-use super::undo;
+use super::{holds, undo};
 use crate::client::{Client, confirm};
 use crate::output;
 use crate::pages::Pages;
@@ -110,6 +110,7 @@ impl Update {
                     updated.job_id
                 )),
             }?;
+            holds::print_passed_over(updated.held)?;
             undo::offer(&updated.job_id, updated.undo_until, &updated.not_kept)
         })?;
         self.follow.wait_if_asked(client, &response.job_id, response.would_expire).await
@@ -296,6 +297,7 @@ impl BucketCommand {
                     if validate_only {
                         return client.format.print(&preview, |_| {
                             output::line(output::plain(&format!("This would {what}.")))?;
+                            holds::print_passed_over(preview.held)?;
                             undo::offer("", None, &preview.not_kept)
                         });
                     }
@@ -309,6 +311,7 @@ impl BucketCommand {
                     output::plain(&format!("Dropped {bucket}{reach} (job {}).", dropped.job_id));
                 client.format.print(&dropped, |_| {
                     output::line(told)?;
+                    holds::print_passed_over(dropped.held)?;
                     undo::offer(&dropped.job_id, dropped.undo_until, &dropped.not_kept)
                 })?;
                 follow.wait_if_asked(client, &dropped.job_id, 0).await

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kv_core::records::index::Term;
 use prost_types::Timestamp;
 use proto::v1;
 
 use crate::import::layout::SavedAs;
 use crate::import::list;
 use crate::import::records::FieldFlags;
-use crate::parse::{self, Bucket, Buckets};
+use crate::output;
+use crate::parse::{self, Bucket, Buckets, Index};
 
 #[derive(clap::Args)]
 pub struct FilterFlags {
@@ -30,23 +32,8 @@ pub struct Limits {
     /// Only what was last modified at or after this time
     #[arg(long, value_name = "TIME", value_parser = parse::time)]
     modified_from: Option<Timestamp>,
-    /// Only keys that start with this
-    #[arg(long, value_name = "PREFIX")]
-    key_prefix: Option<String>,
-    /// Only keys from this one on
-    #[arg(long, value_name = "KEY")]
-    start_key: Option<String>,
-    /// Only keys up to and including this one
-    #[arg(long, value_name = "KEY")]
-    end_key: Option<String>,
-    /// Only the keys in a file: one on each line, or in a column named key, id or _id
-    #[arg(long, value_name = "FILE")]
-    keys_from: Option<PathBuf>,
     #[command(flatten)]
-    pub saved: SavedAs,
-    /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
-    #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
-    index: Option<v1::IndexEntry>,
+    pub names: Names,
     /// Only keys in these segments of a tree of --tree-size
     #[arg(long, value_delimiter = ',', requires = "tree_size")]
     segments: Vec<u32>,
@@ -67,11 +54,45 @@ impl FilterFlags {
 
 impl Limits {
     pub fn over(&self, bucket: Bucket) -> Result<v1::Filter> {
+        Ok(v1::Filter {
+            modified_from: self.modified_from,
+            modified_before: self.modified_before,
+            older_than: self.older_than,
+            segments: self.segments.clone(),
+            tree_size: self.tree_size.filter(|_| !self.segments.is_empty()),
+            ..self.names.over(bucket)?
+        })
+    }
+}
+
+/// The limits on keys and terms.
+#[derive(clap::Args)]
+pub struct Names {
+    /// Only keys that start with this
+    #[arg(long, value_name = "PREFIX")]
+    key_prefix: Option<String>,
+    /// Only keys from this one on
+    #[arg(long, value_name = "KEY")]
+    start_key: Option<String>,
+    /// Only keys up to and including this one
+    #[arg(long, value_name = "KEY")]
+    end_key: Option<String>,
+    /// Only the keys in a file: one on each line, or in a column named key, id or _id
+    #[arg(long, value_name = "FILE")]
+    keys_from: Option<PathBuf>,
+    #[command(flatten)]
+    pub saved: SavedAs,
+    /// Only objects with this index entry: NAME=TEXT or NAME:number=NUMBER
+    #[arg(long, value_name = "NAME=TERM", value_parser = parse::index_entry)]
+    index: Option<v1::IndexEntry>,
+}
+
+impl Names {
+    pub fn over(&self, bucket: Bucket) -> Result<v1::Filter> {
         let listed =
             |path: &PathBuf| list::read(path, &self.saved, &FieldFlags::default().key_fields(), Ok);
         let keys = self.keys_from.as_ref().map(listed).transpose()?;
         Ok(v1::Filter {
-            all_types: false,
             key_list: keys.map(|keys| v1::KeyList { any_of: keys.into_iter().collect() }),
             bucket_type: bucket.bucket_type,
             all_buckets: bucket.name.is_empty(),
@@ -79,16 +100,54 @@ impl Limits {
             start_key: self.start_key.clone(),
             end_key: self.end_key.clone(),
             key_prefix: self.key_prefix.clone(),
-            modified_from: self.modified_from,
-            modified_before: self.modified_before,
-            older_than: self.older_than,
-            segments: self.segments.clone(),
-            tree_size: self.tree_size.filter(|_| !self.segments.is_empty()),
             index: self.index.clone().map(|entry| v1::IndexFilter {
                 name: entry.name,
                 equals: entry.term,
                 any_of: Vec::new(),
             }),
+            ..v1::Filter::default()
         })
     }
+}
+
+#[derive(clap::Args)]
+pub struct ListedTerms {
+    /// Only objects with one of a file's terms: one on each line, or in a column named as the
+    /// index. For numbers, NAME:number=FILE
+    #[arg(long, value_name = "NAME=FILE", value_parser = index_and_file, conflicts_with = "index")]
+    index_from: Option<(String, String)>,
+}
+
+fn index_and_file(text: &str) -> Result<(String, String), &'static str> {
+    parse::pair(text).map_err(|_| "write it as NAME=FILE")
+}
+
+impl ListedTerms {
+    pub fn narrow(&self, filter: &mut v1::Filter, saved: &SavedAs) -> Result<()> {
+        let Some((index, path)) = &self.index_from else { return Ok(()) };
+        let index = Index::from(index.as_str());
+        let term = |text: String| Term::try_from(index.term(&text)?).map_err(|it| it.to_string());
+        let terms = list::read(path.as_ref(), saved, &[&index.name], term)?;
+        let any_of = terms.into_iter().map(Into::into).collect();
+        filter.index = Some(v1::IndexFilter { name: index.name, equals: None, any_of });
+        Ok(())
+    }
+}
+
+/// A filter's limits on keys and terms, each with its label.
+pub fn names_of(filter: &v1::Filter) -> [(&'static str, String); 5] {
+    let v1::Filter { index, key_list, key_prefix, start_key, end_key, .. } = filter.clone();
+    let index = index.map(|index| match index.any_of.len() {
+        0 => format!("{}={}", index.name, output::term(index.equals.as_ref())),
+        count => format!("{}, any of {count} terms", index.name),
+    });
+    let keys = key_list.map(|keys| format!("any of {}", keys.any_of.len()));
+    let limits = [
+        ("index", index),
+        ("keys", keys),
+        ("key prefix", key_prefix),
+        ("start key", start_key),
+        ("end key", end_key),
+    ];
+    limits.map(|(label, text)| (label, text.unwrap_or_default()))
 }

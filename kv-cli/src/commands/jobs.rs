@@ -23,6 +23,10 @@ pub struct Follow {
 }
 
 impl Follow {
+    pub fn new(wait: bool) -> Self {
+        Self { wait, request_id: None }
+    }
+
     /// `expected` is the number of keys, or zero if that is unknown.
     pub async fn wait_if_asked(&self, client: &Client, job_id: &str, expected: u64) -> Result<()> {
         if self.wait && !job_id.is_empty() { wait(client, job_id, expected).await } else { Ok(()) }
@@ -120,10 +124,6 @@ async fn wait(client: &Client, job_id: &str, expected: u64) -> Result<()> {
 
 fn print(job: &v1::Job) -> Result<()> {
     let filter = job.filter.clone().unwrap_or_default();
-    let index = filter.index.map(|index| match index.any_of.len() {
-        0 => format!("{}={}", index.name, output::term(index.equals.as_ref())),
-        count => format!("{}, any of {count} terms", index.name),
-    });
     let clean = job
         .purged
         .iter()
@@ -139,14 +139,10 @@ fn print(job: &v1::Job) -> Result<()> {
         ("state", job.state().word()),
         ("error", job.error.clone()),
         ("bucket", job.scope()),
-        ("index", index.unwrap_or_default()),
-        (
-            "keys",
-            filter.key_list.map(|keys| format!("any of {}", keys.any_of.len())).unwrap_or_default(),
-        ),
-        ("key prefix", filter.key_prefix.unwrap_or_default()),
-        ("start key", filter.start_key.unwrap_or_default()),
-        ("end key", filter.end_key.unwrap_or_default()),
+        ("holds", job.holds.join(", ")),
+        ("limited to", if job.left_by_holds { "what holds had kept" } else { "" }.to_owned()),
+    ];
+    let later = [
         ("salt", job.salt.clone()),
         ("modified from", output::time(filter.modified_from)),
         ("modified before", output::time(filter.modified_before)),
@@ -160,11 +156,14 @@ fn print(job: &v1::Job) -> Result<()> {
         ("matched", job.matched.to_string()),
         ("changed", job.changed.to_string()),
         ("skipped", job.skipped.to_string()),
+        ("held", if job.held > 0 { job.held.to_string() } else { String::new() }),
         ("examined", job.examined.to_string()),
         ("written since", written_since.unwrap_or_default()),
         ("counts", counts.unwrap_or_default().to_owned()),
     ];
-    output::fields(fields.into_iter().chain(clean))?;
+    output::fields(
+        fields.into_iter().chain(super::filter::names_of(&filter)).chain(later).chain(clean),
+    )?;
     output::blockers(&job.blockers)
 }
 
@@ -296,15 +295,13 @@ impl Command {
                 client
                     .format
                     .print(undone.get_ref(), |undone| undo::print_undone(&job_id, undone))?;
-                let follow = Follow { wait, request_id: None };
-                return follow.wait_if_asked(client, &undone.get_ref().job_id, 0).await;
+                return Follow::new(wait).wait_if_asked(client, &undone.get_ref().job_id, 0).await;
             }
             Self::Finalize(Change { job_id, reason, wait }) => {
                 let request = v1::FinalizeJobRequest { job_id: job_id.clone(), reason };
                 let finalized = jobs.finalize_job(request).await?.into_inner();
                 client.format.print(&finalized, |it| undo::print_final(&job_id, it))?;
-                let follow = Follow { wait, request_id: None };
-                return follow.wait_if_asked(client, &finalized.job_id, 0).await;
+                return Follow::new(wait).wait_if_asked(client, &finalized.job_id, 0).await;
             }
             Self::Receipt(Id { job_id }) => {
                 let receipt = jobs.get_receipt(v1::GetReceiptRequest { job_id }).await?;

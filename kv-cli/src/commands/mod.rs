@@ -6,6 +6,7 @@ pub mod buckets;
 pub mod cluster;
 pub mod filter;
 pub mod folds;
+pub mod holds;
 pub mod jobs;
 pub mod objects;
 pub mod peers;

@@ -89,11 +89,12 @@ fn print_heads(response: &v1::GetResponse) -> Result<()> {
             sibling.content_type.clone(),
             metadata.collect::<Vec<_>>().join(" "),
             indexes.collect::<Vec<_>>().join(" "),
+            sibling.holds.join(" "),
         ]
     };
     if response.found {
         output::table(
-            &["MODIFIED", "EXPIRES", "CONTENT TYPE", "METADATA", "INDEXES"],
+            &["MODIFIED", "EXPIRES", "CONTENT TYPE", "METADATA", "INDEXES", "HOLDS"],
             response.siblings.iter().map(row),
         )?;
     }

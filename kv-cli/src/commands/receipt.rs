@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kv_core::base::signing::PublicKey;
 use kv_core::cluster::receipt::Receipt;
-use kv_core::scans::filter::Filter;
+use kv_core::policy::filter::Filter;
 use proto::v1;
 
 use crate::exit::{Failure, bad_input};
@@ -65,6 +65,7 @@ fn print(receipt: Receipt) -> Result<()> {
         filter.modified_from.map(|time| format!("modified from {time}")),
         filter.modified_before.map(|time| format!("modified before {time}")),
         filter.tree_size.map(|_| "segments".to_owned()),
+        filter.left_by_holds.then(|| "what holds had kept from earlier purges".to_owned()),
     ];
     let fields = [
         ("signature", "valid".to_owned()),
@@ -78,6 +79,8 @@ fn print(receipt: Receipt) -> Result<()> {
         ("done", receipt.done_at),
         ("erased", receipt.erased.to_string()),
         ("written since", receipt.written_since.to_string()),
+        ("held", if receipt.holds.is_empty() { String::new() } else { receipt.held.to_string() }),
+        ("holds", Vec::from_iter(receipt.holds).join(", ")),
     ];
     let holders = receipt.holders.into_iter();
     let clean = holders.map(|holder| ("clean", format!("{} at {}", holder.name, holder.clean_at)));
@@ -106,7 +109,7 @@ impl Command {
             let verdict = format!("{name} is valid, but its purge was given another term or key");
             return Err(Failure::NotFound(verdict).into());
         }
-        let is_narrower = receipt.filter.is_narrower_than(&asked);
+        let is_narrower = receipt.filter.is_narrower_than(&asked) || receipt.held > 0;
         print(receipt)?;
         match (asked == Filter::default(), is_narrower) {
             (true, _) => Ok(()),
@@ -114,8 +117,7 @@ impl Command {
                 "\nIt is about what you named, in those buckets and up to the request.",
             ),
             (false, true) => {
-                let verdict =
-                    "its purge had further limits, and covers only part of what you named";
+                let verdict = "its purge had further limits or met holds, and covers only part of what you named";
                 Err(Failure::NotFound(format!("{name} is valid, but {verdict}")).into())
             }
         }

@@ -1,16 +1,14 @@
 //! `fold erase` and `fold reap`, which count and ask first.
 
 use anyhow::Result;
-use kv_core::records::index::Term;
 use proto::v1::{self, ChangeMethod};
 
-use super::filter::{FilterFlags, Limits};
+use super::filter::{FilterFlags, Limits, ListedTerms};
+use super::holds;
 use super::jobs::JobFlags;
 use crate::client::{Client, confirm};
-use crate::import::layout::SavedAs;
-use crate::import::list;
 use crate::output;
-use crate::parse::{self, Bucket, Buckets, Index};
+use crate::parse::{Bucket, Buckets};
 
 #[derive(clap::Args)]
 struct Removal {
@@ -37,10 +35,8 @@ pub struct Erase {
     all_types: bool,
     #[command(flatten)]
     limits: Limits,
-    /// Only objects with one of a file's terms: one on each line, or in a column named as the
-    /// index. For numbers, NAME:number=FILE
-    #[arg(long, value_name = "NAME=FILE", value_parser = index_and_file, conflicts_with = "index")]
-    index_from: Option<(String, String)>,
+    #[command(flatten)]
+    terms: ListedTerms,
     #[command(flatten)]
     removal: Removal,
     /// Reap the tombstones too, and be done only when no file of any node holds a trace
@@ -64,15 +60,17 @@ fn is_incomplete(error: &anyhow::Error) -> bool {
     reason == Some(kv_core::Reason::CoverageIncomplete)
 }
 
+/// A count, the keys that it leaves out as held, a job, and the clusters that this reaches.
+type Answer<'a> = (u64, u64, &'a str, &'a [String]);
+
 impl Removal {
-    /// Counts, asks, and starts the job. No bucket means all types. `call` gives a response, and
-    /// `read` its count, its job and the clusters that it reaches.
+    /// Counts, asks, and starts the job. No bucket means all types.
     async fn run<M: prost::Name>(
         &self,
         client: &Client,
         (verb, bucket): (&str, Option<Bucket>),
         call: impl AsyncFn(ChangeMethod) -> Result<M>,
-        read: fn(&M) -> (u64, &str, &[String]),
+        read: fn(&M) -> Answer,
     ) -> Result<()> {
         let counted = match call(ChangeMethod::Count).await {
             // The job itself waits for the replicas that a count cannot do without.
@@ -85,8 +83,10 @@ impl Removal {
         let bucket = bucket.map_or_else(|| "all types".to_owned(), |bucket| bucket.to_string());
         let mut expected = 0;
         if let Some(counted) = &counted {
-            let (count, _, reaches) = read(counted);
-            if count == 0 {
+            let (count, held, _, reaches) = read(counted);
+            if held > 0 {
+                eprintln!("Note: {}", holds::passed_over(held));
+            } else if count == 0 {
                 let nothing = output::plain(&format!("nothing in {bucket} matches"));
                 eprintln!(
                     "Note: {nothing}. Names and terms must be spelled exactly as they were stored."
@@ -106,7 +106,7 @@ impl Removal {
             expected = count;
         }
         let started = call(ChangeMethod::Job).await?;
-        let (_, job_id, reaches) = read(&started);
+        let (.., job_id, reaches) = read(&started);
         if counted.is_none() {
             let reach = output::reach(reaches);
             confirm(&format!("{verb} the keys of {bucket} that match{reach}"), true)?;
@@ -115,26 +115,13 @@ impl Removal {
     }
 }
 
-fn index_and_file(text: &str) -> Result<(String, String), &'static str> {
-    parse::pair(text).map_err(|_| "write it as NAME=FILE")
-}
-
-fn listed_terms((index, path): &(String, String), saved: &SavedAs) -> Result<v1::IndexFilter> {
-    let index = Index::from(index.as_str());
-    let term = |text: String| Term::try_from(index.term(&text)?).map_err(|error| error.to_string());
-    let terms = list::read(path.as_ref(), saved, &[&index.name], term)?;
-    let any_of = terms.into_iter().map(Into::into).collect();
-    Ok(v1::IndexFilter { name: index.name, equals: None, any_of })
-}
-
 impl Erase {
     pub async fn run(self, client: &Client) -> Result<()> {
         let buckets = self.name.map(|name| Buckets { name, all_buckets: self.all_buckets });
         let bucket = buckets.map(|buckets| buckets.resolve()).transpose()?;
         let mut filter = self.limits.over(bucket.clone().unwrap_or_default())?;
         filter.all_types = self.all_types;
-        let listed = self.index_from.as_ref().map(|it| listed_terms(it, &self.limits.saved));
-        filter.index = listed.transpose()?.or(filter.index);
+        self.terms.narrow(&mut filter, &self.limits.names.saved)?;
         let call = async |method: ChangeMethod| {
             let (rate_limit, reason, request_id) = self.removal.job.fields();
             let request = v1::EraseKeysRequest {
@@ -149,7 +136,9 @@ impl Erase {
             Ok(client.folds().erase_keys(request).await?.into_inner())
         };
         let deed = (if self.purge { "purge" } else { "erase" }, bucket);
-        self.removal.run(client, deed, call, |it| (it.count, &it.job_id, &it.reaches)).await
+        self.removal
+            .run(client, deed, call, |it| (it.count, it.held, &it.job_id, &it.reaches))
+            .await
     }
 }
 
@@ -168,6 +157,6 @@ impl Reap {
             Ok(client.folds().reap_tombs(request).await?.into_inner())
         };
         let deed = ("reap the tombstones of", Some(self.filter.buckets.resolve()?));
-        self.removal.run(client, deed, call, |it| (it.count, &it.job_id, &it.reaches)).await
+        self.removal.run(client, deed, call, |it| (it.count, 0, &it.job_id, &it.reaches)).await
     }
 }

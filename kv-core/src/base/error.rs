@@ -34,6 +34,7 @@ reasons! {
     LimitExceeded = "LIMIT_EXCEEDED",
     UnknownType = "UNKNOWN_TYPE",
     UnknownJob = "UNKNOWN_JOB",
+    UnknownHold = "UNKNOWN_HOLD",
     UnknownPeer = "UNKNOWN_PEER",
     UnknownMember = "UNKNOWN_MEMBER",
     Unauthenticated = "UNAUTHENTICATED",
@@ -43,6 +44,7 @@ reasons! {
     PeerRemoved = "PEER_REMOVED",
     PeerUnreachable = "PEER_UNREACHABLE",
     TypeExists = "TYPE_EXISTS",
+    HoldExists = "HOLD_EXISTS",
     KeyExists = "KEY_EXISTS",
     Modified = "MODIFIED",
     ShortTtl = "SHORT_TTL",
@@ -53,6 +55,7 @@ reasons! {
     JobEnded = "JOB_ENDED",
     NoReceipt = "NO_RECEIPT",
     NoUndo = "NO_UNDO",
+    Held = "HELD",
     /// Something changed while the call ran; it did nothing and can be repeated.
     Conflict = "CONFLICT",
     /// A copy is too old to be sure that it was not deleted since; it must be read again.

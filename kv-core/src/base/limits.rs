@@ -29,6 +29,9 @@ pub const TYPES: usize = 1000;
 pub const CONFIGURED_BUCKETS: usize = 10_000;
 /// The changes of one bucket that can be undone at a time.
 pub const WINDOWS: usize = 100;
+/// The holds of a cluster, and their texts in all.
+pub const HOLDS: usize = 10_000;
+pub const HOLD_BYTES: usize = 8 * MIB;
 pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;

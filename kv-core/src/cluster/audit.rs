@@ -16,6 +16,7 @@ const KINDS: &[(&str, &[&str])] = &[
     ("properties", &["CreateType", "UpdateType", "UpdateBucket"]),
     ("drop", &["DropBucket"]),
     ("undo", &["UndoJob", "FinalizeJob"]),
+    ("hold", &["PlaceHold", "ReleaseHold"]),
     ("erase", &["EraseKeys"]),
     ("reap", &["ReapTombs"]),
     ("repair", &["RepairKeysRange"]),

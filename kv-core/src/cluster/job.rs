@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::blocker::Blocker;
+use crate::policy::filter::Filter;
 use crate::policy::scope::Scope;
 use crate::policy::window::Decision;
-use crate::records::index::Term;
-use crate::scans::filter::Filter;
+use crate::records::pins::HoldId;
 use crate::scans::fold::Position;
 use crate::{Address, Name, Object, Result, Stamp};
 
@@ -36,12 +36,20 @@ pub enum Task {
     /// Moves partitions to their new owners.
     Transfer,
     Backup,
+    /// Has every record pinned that a hold covers.
+    Pin(HoldId),
+    /// Takes a released hold's pins out, and with them what is overdue.
+    Unpin(HoldId),
 }
 
 impl Task {
     /// Whether it is about the stores, not about a type.
     pub fn is_of_whole_cluster(self) -> bool {
         matches!(self, Self::Transfer | Self::Backup)
+    }
+
+    pub fn hold(self) -> Option<HoldId> {
+        if let Self::Pin(hold) | Self::Unpin(hold) = self { Some(hold) } else { None }
     }
 
     pub fn is_purge(self) -> bool {
@@ -103,6 +111,9 @@ pub struct JobSpec {
     /// The job of an earlier change, if this one sees its end through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decides: Option<(JobId, Decision)>,
+    /// The name of the hold that it places or releases, or whose release it follows.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hold: String,
 }
 
 impl JobSpec {
@@ -123,15 +134,7 @@ impl JobSpec {
             && filter.has_key(address.key())
             && filter.has_segment_of(address)
             && before.siblings.iter().any(|sibling| sibling.stamps.written_at <= self.start);
-        match &filter.index {
-            Some(entry) if is_about_it => {
-                let is_listed =
-                    |term: &Term| *term == entry.term || filter.more_terms.contains(term);
-                let carried = crate::records::content::carriers(before)?;
-                Ok(carried.keys().any(|it| it.name == entry.name && is_listed(&it.term)))
-            }
-            _ => Ok(is_about_it),
-        }
+        Ok(is_about_it && filter.has_any_of(crate::records::content::carriers(before)?.keys()))
     }
 
     /// The type that it is about, unless it is about the whole cluster.
@@ -154,6 +157,7 @@ impl JobSpec {
             directory: String::new(),
             started_by: String::new(),
             decides: None,
+            hold: String::new(),
         }
     }
 }
@@ -164,6 +168,8 @@ pub struct Counts {
     pub matched: u64,
     pub changed: u64,
     pub skipped: u64,
+    #[serde(default)]
+    pub held: u64,
 }
 
 /// How far a round has come. A round reads each part of the scope from every primary: first
@@ -197,6 +203,9 @@ pub struct Progress {
     /// For a purge or a sweep: what it has removed in each of the first buckets that it came to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub by_bucket: BTreeMap<String, u64>,
+    /// For an erase: the first of the holds that it has passed over.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub holds: BTreeSet<String>,
     /// For a purge: its filter has done its work, and only the control stores are left to scrub.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sealed: bool,
@@ -206,6 +215,14 @@ pub struct Progress {
 
 impl Progress {
     const BUCKETS_MAX: usize = 100;
+    const HOLDS_MAX: usize = 1000;
+
+    pub fn note_holds(&mut self, names: impl IntoIterator<Item = String>) {
+        self.holds.extend(names);
+        while self.holds.len() > Self::HOLDS_MAX {
+            self.holds.pop_last();
+        }
+    }
 
     pub fn count_in(&mut self, bucket: &str) {
         if self.by_bucket.len() < Self::BUCKETS_MAX || self.by_bucket.contains_key(bucket) {

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod backup;
 pub mod blocker;
 pub mod clock_guard;
+mod hold_jobs;
 pub mod job;
 pub mod links;
 pub mod member;

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::blocker::Blocker;
 use crate::policy::bucket_type::BucketType;
 use crate::policy::catalog::Catalog;
+use crate::policy::filter::Filter;
 use crate::policy::lifecycle::lifecycle;
 use crate::policy::props::Props;
 use crate::policy::scope::Scope;
 use crate::records::address::DEFAULT_TYPE;
-use crate::scans::filter::Filter;
 use crate::{Name, Result, Rules, Stamp, ensure};
 
 pub type ClusterId = String;
@@ -141,3 +141,14 @@ pub struct Outgoing {
 
 /// Clusters pass these on, so each learns of the links beyond its own peers.
 pub type Links = BTreeMap<ClusterId, Outgoing>;
+
+/// Refuses to have a type follow another cluster's, whose deletes would know nothing of its holds.
+pub fn check_may_follow(name: &str, ours: &BucketType) -> Result<()> {
+    ensure!(
+        ours.is_followed() || ours.record.holds.standing().next().is_none(),
+        PeerConflict,
+        "the receiving cluster has holds of its own in the type {name}; release them, link the \
+         clusters the other way first, or leave the type out of bucket_types"
+    );
+    Ok(())
+}

@@ -7,9 +7,10 @@ use crate::cluster::blocker::Blocker;
 use crate::cluster::job::{JobId, JobSpec};
 use crate::cluster::peer::{ClusterId, Links, Peer, Types};
 use crate::policy::bucket_type::BucketType;
+use crate::policy::filter::Filter;
 use crate::policy::scope::Scope;
+use crate::records::pins::HoldId;
 use crate::replication::reap::{Answer, Fence};
-use crate::scans::filter::Filter;
 
 /// What a cluster tells its peers of itself.
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub struct Standing {
     pub peers: Vec<Peer>,
     pub removed: BTreeSet<ClusterId>,
     pub digests: BTreeMap<String, u64>,
+    /// The holds whose records it has yet to pin.
+    pub placing: BTreeSet<HoldId>,
     pub has_aae: bool,
     pub links: Links,
     pub settled: Stamp,

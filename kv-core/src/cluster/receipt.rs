@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::signing::{PublicKey, SigningKey};
 use crate::base::stamp::time_text;
 use crate::cluster::job::{Job, JobState};
-use crate::scans::filter::{Filter, Segments};
+use crate::policy::filter::{Filter, Segments};
 use crate::{Reason, Result, ensure};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Receipt {
     pub buckets: Vec<Erased>,
     pub erased_in_other_buckets: u64,
     pub written_since: u64,
+    pub held: u64,
+    pub holds: BTreeSet<String>,
     pub holders: Vec<Holder>,
 }
 
@@ -48,6 +50,7 @@ pub struct HashedFilter {
     pub modified_before: Option<String>,
     pub tree_size: Option<u32>,
     pub segments: Vec<u32>,
+    pub left_by_holds: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +94,7 @@ impl HashedFilter {
             modified_before: hashed.modified_before.map(time_text),
             tree_size,
             segments: segments.into_iter().flatten().collect(),
+            left_by_holds: hashed.left_by_holds,
         }
     }
 
@@ -118,6 +122,7 @@ impl HashedFilter {
             self.end_key.is_some() && asked.end_key.is_none(),
             self.modified_from.is_some() || self.modified_before.is_some(),
             self.tree_size.is_some(),
+            self.left_by_holds,
         ];
         unasked.contains(&true)
     }
@@ -150,6 +155,8 @@ impl Receipt {
             buckets: buckets.map(|(bucket, erased)| Erased { bucket, erased }).collect(),
             erased_in_other_buckets: progress.counts.changed.saturating_sub(listed),
             written_since: progress.written_since,
+            held: progress.counts.held,
+            holds: progress.holds,
             holders: holders
                 .map(|(name, at)| Holder { name: name.to_string(), clean_at: time_text(at) })
                 .collect(),

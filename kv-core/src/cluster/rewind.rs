@@ -14,15 +14,15 @@ use crate::{Object, Reason, Result, Rules, Stamp, View, ensure};
 
 /// What is to be stored in place of a record, under the rules from before the rewind.
 pub fn redate(stored: &Object, rules: &Rules, to: Stamp) -> Option<Object> {
-    if rules.expiry.is_dropped(stored.stamps) {
+    if rules.is_dropped(stored) {
         return None;
     }
     let mut object = stored.clone();
-    object.retain(|sibling| !rules.expiry.is_cut(sibling.stamps));
+    object.retain(|sibling| !sibling.pins.is_empty() || !rules.expiry.is_cut(sibling.stamps));
     if !rules.props.allow_mult && stored.stamps.written_at > to {
         // Equal dates could not keep the order of concurrent writes.
         let winner = rules.visible(stored, Stamp::MIN).next().map(|sibling| sibling.dot);
-        object.retain(|sibling| Some(sibling.dot) == winner);
+        object.retain(|sibling| !sibling.pins.is_empty() || Some(sibling.dot) == winner);
     }
     let set_back = |stamps: &mut Stamps| {
         *stamps = Stamps {

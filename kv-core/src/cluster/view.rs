@@ -12,9 +12,9 @@ use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
 use crate::policy::erasure::Deadline;
 use crate::policy::expiry::Agreed;
+use crate::policy::filter::Filter;
 use crate::policy::journal::{Journal, Step};
 use crate::replication::reap::{Fence, Marks};
-use crate::scans::filter::Filter;
 use crate::{Address, Name, Result, Stamp};
 
 /// The part of the view that moves every second.

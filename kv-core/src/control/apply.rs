@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::command::{Applied, CatalogChange, Command, Founding, Proposal};
+use super::command::{Applied, CatalogChange, Command, Counted, Founding, Proposal};
 use super::events::{Deed, job_end};
 use super::state::State;
 use crate::cluster::audit::Event;
-use crate::cluster::job::{Job, JobId};
+use crate::cluster::job::{Job, JobId, JobSpec};
 use crate::cluster::topology::{Store, Topology};
 use crate::cluster::view::Section;
 use crate::layout::ring::Ring;
@@ -113,6 +113,9 @@ impl State {
             }
             Command::ChangeCatalog(change) => return self.change_catalog(*change),
             Command::ChangePeers(change) => self.change_peers(change)?,
+            Command::StartJob(spec) if spec.task.hold().is_some() => {
+                return self.start_hold_job(*spec).map(Applied::Job);
+            }
             Command::StartJob(spec) => return self.start_job(*spec).map(Applied::Job),
             Command::ClaimJob { id, lease, holder } => self.claim_job(id, lease, holder)?,
             Command::SaveJob { id, lease, state, progress, at } => {
@@ -182,9 +185,17 @@ impl State {
                 "the TTLs of {scope} changed while this change was checked; try again"
             );
         }
+        let job = match change.edit {
+            Edit::Hold(_) => job.and_then(|asked| {
+                let holds = &next.bucket_type(&change.bucket_type).ok()?.record.holds.holds;
+                let its = holds.iter().max_by_key(|hold| hold.since)?.job()?;
+                Some(JobSpec { reason: asked.reason, started_by: asked.started_by, ..its })
+            }),
+            _ => job,
+        };
         let job = job.map(|spec| self.start_job(spec)).transpose()?;
-        if let (Edit::Drop, Some(id), Some(counted)) = (&change.edit, job, counted) {
-            self.count_dropped(id, counted.objects);
+        if let Some((id, Counted { objects, held, .. })) = job.zip(counted) {
+            self.set_counts(id, if change.edit == Edit::Drop { objects } else { 0 }, held);
         }
         let View { catalog, journal, version, .. } = &mut self.view;
         if change.is_quick_to_repeat(catalog) {

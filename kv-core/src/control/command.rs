@@ -10,8 +10,9 @@ use crate::cluster::audit::{Event, Link};
 use crate::cluster::backup::Manifest;
 use crate::cluster::job::{JobId, JobSpec, JobState, Progress};
 use crate::cluster::member::Member;
+use crate::cluster::peer::PeerChange;
 use crate::cluster::plan::Plan;
-use crate::policy::catalog::Change;
+use crate::policy::catalog::{Change, Edit};
 use crate::policy::scope::Scope;
 use crate::replication::reap::{Answer, Fence, Marks};
 use crate::{Name, Stamp};
@@ -34,6 +35,7 @@ pub struct CatalogChange {
     pub at: Stamp,
     /// The shorter TTLs whose effect the caller has confirmed.
     pub confirmed: Vec<(Scope, Duration)>,
+    /// For a hold, only its reason and its caller count.
     pub job: Option<JobSpec>,
     /// The live objects that it drops or expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,6 +55,9 @@ impl CatalogChange {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counted {
     pub objects: u64,
+    /// Those that it passes over.
+    #[serde(default)]
+    pub held: u64,
     /// Otherwise there may be more.
     pub is_whole: bool,
 }
@@ -124,7 +129,7 @@ pub enum Command {
     StoreFilled { node: Name, epoch: u64 },
     CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
     ChangeCatalog(Box<CatalogChange>),
-    ChangePeers(crate::cluster::peer::PeerChange),
+    ChangePeers(PeerChange),
     StartJob(Box<JobSpec>),
     ClaimJob { id: JobId, lease: u64, holder: Name },
     SaveJob { id: JobId, lease: u64, state: JobState, progress: Box<Progress>, at: Stamp },
@@ -137,7 +142,14 @@ pub enum Command {
 impl Command {
     /// Whether it can hold a user's key or term, in a filter or a cursor.
     pub fn may_name_keys(&self) -> bool {
-        matches!(self, Self::StartJob(_) | Self::SaveJob { .. })
+        match self {
+            Self::StartJob(_) | Self::SaveJob { .. } => true,
+            Self::ChangeCatalog(request) => matches!(request.change.edit, Edit::Hold(_)),
+            Self::ChangePeers(
+                PeerChange::Adopt { theirs, .. } | PeerChange::Follow { theirs, .. },
+            ) => !theirs.record.holds.is_unused(),
+            _ => false,
+        }
     }
 }
 

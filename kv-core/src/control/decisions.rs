@@ -3,9 +3,9 @@
 use super::command::CatalogChange;
 use crate::cluster::job::{JobSpec, Task};
 use crate::policy::catalog::{Change, Edit};
+use crate::policy::filter::Filter;
 use crate::policy::scope::Scope;
 use crate::policy::window::{Decision, Ticket};
-use crate::scans::filter::Filter;
 use crate::{Result, Stamp, View};
 
 impl Decision {

@@ -72,6 +72,8 @@ fn call_of(spec: &JobSpec) -> &'static str {
         Task::Drop => "DropBucket",
         Task::Transfer => "Commit",
         Task::Backup => "Backup",
+        Task::Pin(_) => "PlaceHold",
+        Task::Unpin(_) => "ReleaseHold",
     }
 }
 
@@ -93,6 +95,7 @@ fn job_details(spec: &JobSpec, salt: String) -> Texts {
     let terms = count(filter.terms().count()).filter(|_| !filter.more_terms.is_empty());
     let (index, term) = filter.index.map(|entry| (entry.name, entry.term.to_string())).unzip();
     texts([
+        ("hold", Some(spec.hold.clone()).filter(|name| !name.is_empty())),
         ("salt", salt),
         ("index", index),
         ("term", term.filter(|_| terms.is_none())),
@@ -117,6 +120,7 @@ pub(super) fn job_end(job: &Job) -> Event {
     let Job { spec, progress, .. } = job;
     let mut counts = vec![("changed", progress.counts.changed)];
     counts.extend((progress.counts.skipped > 0).then_some(("skipped", progress.counts.skipped)));
+    counts.extend((progress.counts.held > 0).then_some(("held", progress.counts.held)));
     counts.extend(spec.task.is_purge().then_some(("written_since", progress.written_since)));
     let has_counts = !matches!(spec.task, Task::Backup | Task::Drop);
     let counts = counts.into_iter().filter(|_| has_counts);
@@ -125,7 +129,10 @@ pub(super) fn job_end(job: &Job) -> Event {
         actor: spec.started_by.clone(),
         outcome: state_text(job.state).to_owned(),
         reason: spec.reason.clone(),
-        details: texts([("error", progress.error.as_ref().map(|text| format!("{text:.1024}")))]),
+        details: texts([
+            ("error", progress.error.as_ref().map(|text| format!("{text:.1024}"))),
+            ("hold", Some(spec.hold.clone()).filter(|name| !name.is_empty())),
+        ]),
         counts: counts.map(|(name, count)| (name.to_owned(), count)).collect(),
         ..accepted(call_of(spec))
     };
@@ -231,10 +238,13 @@ impl State {
         let CatalogChange { change: Change { bucket_type, bucket, edit }, counted, .. } = request;
         let scope = Scope::new(&bucket_type, bucket.as_deref());
         let counts = |name: &str| {
-            let named = |Counted { objects, is_whole }| {
-                (if is_whole { name.to_owned() } else { format!("{name}_at_least") }, objects)
+            let named = |Counted { objects, held, is_whole }| {
+                let each =
+                    [(name, objects)].into_iter().chain((held > 0).then_some(("held", held)));
+                let bound = if is_whole { "" } else { "_at_least" };
+                each.map(move |(name, count)| (format!("{name}{bound}"), count))
             };
-            counted.map(named).into_iter().collect()
+            counted.into_iter().flat_map(named).collect()
         };
         let call =
             if let Edit::Decide { decision, .. } = edit { call_to(decision) } else { "CreateType" };
@@ -256,6 +266,7 @@ impl State {
                 event.details.extend(texts([("of_job", of_job), ("lapsed", has_lapsed)]));
                 changing(props_in(old, &scope), props_in(&self.view, &scope), &[], event)
             }
+            Edit::Hold(_) => event,
             Edit::Create(props) => Event { after: props.texts(), ..event },
             Edit::Drop => Event { counts: counts("dropped"), ..event },
             Edit::Update { set, reset } => {

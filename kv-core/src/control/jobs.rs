@@ -8,7 +8,7 @@ use super::command::Steer;
 
 use super::state::State;
 use crate::base::limits;
-use crate::cluster::job::{Job, JobId, JobQuery, JobSpec, JobState, Progress, Task};
+use crate::cluster::job::{Counts, Job, JobId, JobQuery, JobSpec, JobState, Progress, Task};
 use crate::{Name, Reason, Result, Stamp, ensure};
 
 /// Ended jobs are kept by class, so that routine sweeps never push out a purge's receipt.
@@ -118,9 +118,20 @@ impl State {
         id
     }
 
-    pub(super) fn count_dropped(&mut self, id: JobId, objects: u64) {
+    /// Whoever proposes it may have an old view.
+    pub(super) fn start_hold_job(&mut self, spec: JobSpec) -> Result<JobId> {
+        let is_due = self
+            .view
+            .holds_without_a_job()
+            .any(|hold| (Some(hold.id), hold.since) == (spec.task.hold(), spec.start));
+        ensure!(is_due, Conflict, "the hold {:?} needs no job", spec.hold);
+        self.start_job(spec)
+    }
+
+    pub(super) fn set_counts(&mut self, id: JobId, changed: u64, held: u64) {
         if let Some(mut job) = self.view.jobs.get(&id).map(|job| Job::clone(job)) {
-            (job.progress.counts.matched, job.progress.counts.changed) = (objects, objects);
+            job.progress.counts =
+                Counts { matched: changed + held, changed, held, ..Counts::default() };
             self.store_job(job);
         }
     }
@@ -159,6 +170,11 @@ impl State {
             (job.spec.task, steer) != (Task::Transfer, Steer::Cancel),
             InvalidArgument,
             "a transfer cannot be left half done; pause it, or commit another plan in its place"
+        );
+        ensure!(
+            steer != Steer::Cancel || job.spec.hold.is_empty(),
+            InvalidArgument,
+            "the work of a hold cannot be left half done; pause it, or release the hold"
         );
         let state = match steer {
             Steer::Pause => JobState::Paused,

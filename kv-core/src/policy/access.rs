@@ -39,14 +39,16 @@ impl Need {
         let (role, every_type) = match method {
             "Get" | "BatchGet" | "Query" | "InspectKey" | "GetType" | "GetBucket" | "ListTypes"
             | "ListBuckets" | "ObjectStats" | "FindKeys" | "FindTombs" | "FetchClocksRange"
-            | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps"
+            | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps" | "ListHolds"
             | "GetReceipt" | "GetSigningKey" => (Role::Reader, false),
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
             | "FetchClocksNval" | "ListEvents" => (Role::Reader, true),
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
             "CreateType" | "UpdateType" | "UpdateBucket" | "DropBucket" | "EraseKeys"
             | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob" | "ResumeJob"
-            | "CancelJob" | "UndoJob" | "FinalizeJob" => (Role::Admin, false),
+            | "CancelJob" | "PlaceHold" | "ReleaseHold" | "UndoJob" | "FinalizeJob" => {
+                (Role::Admin, false)
+            }
             _ => (Role::Admin, true),
         };
         Self { role, every_type }

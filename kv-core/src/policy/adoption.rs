@@ -1,4 +1,4 @@
-//! What peer clusters share of a type: its lifecycle properties, its cuts and its windows.
+//! What peer clusters share of a type: its lifecycle properties, its cuts, windows and holds.
 //!
 //! Properties that could contradict each other change as a group, and the later change wins.
 //! Cuts only add up. So clusters that adopt each other's types end with the same rules. A cluster
@@ -49,14 +49,14 @@ impl Catalog {
         // What the old TTL went on expiring here must stay dead. What was written since the change
         // is spared: its writer was promised the new TTL.
         let cut = |ttl, changed| Some(Cut { written_before: changed, ..Cut::replacing(ttl, at) });
-        self.with_type(name, theirs, None, |ours| {
+        self.with_type(name, theirs, None, at, |ours| {
             combined(ours, &theirs.record, Level::merge, cut, at)
         })
     }
 
     /// The catalog after taking over, at `at`, a type that arrives one way.
     pub fn following(&self, name: &str, theirs: &BucketType, at: Stamp) -> Result<Self> {
-        self.with_type(name, theirs, Some(theirs.digest()), |ours| {
+        self.with_type(name, theirs, Some(theirs.digest()), at, |ours| {
             // A TTL that was this cluster's own leaves a cut. Any other has left one upstream.
             let cut = |ttl, _| Some(Cut::replacing(ttl, at)).filter(|_| !ours.is_followed());
             let expired_until = if ours.is_followed() { Stamp::MIN } else { at };
@@ -70,19 +70,24 @@ impl Catalog {
         name: &str,
         theirs: &BucketType,
         follows: Option<u64>,
+        at: Stamp,
         combine: impl FnOnce(&BucketType) -> TypeRecord,
     ) -> Result<Self> {
-        let record = match self.types.get(name) {
+        let ours = self.types.get(name);
+        let mut record = match ours {
             Some(ours) => combine(ours),
             None => {
                 limits::at_most("the number of types", self.types.len() + 1, limits::TYPES)?;
-                let mut record = theirs.record.shared();
+                let mut record = TypeRecord { holds: Arc::default(), ..theirs.record.shared() };
                 record.own.props.n_val = theirs.record.own.props.n_val;
                 record
             }
         };
+        Arc::make_mut(&mut record.holds).merge(&theirs.record.holds, at);
+        let new = BucketType::from(TypeRecord { follows, ..record });
+        let new = ours.into_iter().fold(new, |new, old| new.following_undos(old, at));
         let mut next = self.clone();
-        next.types.insert(name.to_owned(), Arc::new(TypeRecord { follows, ..record }.into()));
+        next.types.insert(name.to_owned(), Arc::new(new));
         Ok(next)
     }
 }
@@ -126,7 +131,7 @@ fn combined(
         settle(Some(name), &mut level, &other);
         (name.clone(), level)
     };
-    let mut log = ours.record.log.clone();
-    log.merge(&theirs.log);
-    TypeRecord::of(own, names.into_iter().map(bucket), log)
+    let mut record = ours.record.with_levels(own, names.into_iter().map(bucket));
+    record.log.merge(&theirs.log);
+    record
 }

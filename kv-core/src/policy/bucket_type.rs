@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::limits::{self, check_name};
 use crate::policy::expiry::Cuts;
+use crate::policy::hold_index::Holds;
+use crate::policy::holds::HoldSet;
 use crate::policy::lifecycle::{GROUPS, lifecycle, only};
 use crate::policy::props::{OFF, Props};
 use crate::policy::window::{Window, WindowLog};
@@ -42,8 +44,9 @@ impl Level {
         Self { cuts: self.cuts.clone(), windows: self.windows.clone(), ..Self::default() }
     }
 
-    fn rules_under(&self, of_type: &Props) -> Arc<Rules> {
-        Arc::new(Rules::new(of_type, &self.props, self.cuts.clone()).keeping(&self.windows))
+    fn rules_under(&self, of_type: &Props, holds: &Arc<Holds>) -> Arc<Rules> {
+        let rules = Rules::new(of_type, &self.props, self.cuts.clone()).keeping(&self.windows);
+        Arc::new(Rules { holds: holds.clone(), ..rules })
     }
 
     /// Dates each group that differs from `before`.
@@ -69,6 +72,8 @@ pub struct TypeRecord {
     pub follows: Option<u64>,
     #[serde(default, skip_serializing_if = "WindowLog::is_empty")]
     pub log: WindowLog,
+    #[serde(default, skip_serializing_if = "HoldSet::is_unused")]
+    pub holds: Arc<HoldSet>,
 }
 
 impl TypeRecord {
@@ -79,8 +84,7 @@ impl TypeRecord {
             edit(name, &mut level);
             (name.clone(), level)
         };
-        let levels = self.buckets.iter().map(edited);
-        Self { follows: self.follows, ..Self::of(own, levels, self.log.clone()) }
+        self.with_levels(own, self.buckets.iter().map(edited))
     }
 
     pub(crate) fn with_each_level(&self, edit: impl Fn(&mut Level)) -> Self {
@@ -89,14 +93,14 @@ impl TypeRecord {
         self.remade(own, |_, level| edit(level))
     }
 
-    pub(crate) fn of(
+    pub(crate) fn with_levels(
+        &self,
         own: Level,
         buckets: impl Iterator<Item = (Name, Level)>,
-        log: WindowLog,
     ) -> Self {
         let inheriting = own.inheriting();
         let buckets = buckets.filter(|(_, level)| *level != inheriting).collect();
-        Self { own, buckets, follows: None, log }
+        Self { own, buckets, ..self.clone() }
     }
 
     pub(crate) fn level_of(&self, bucket: &str) -> Level {
@@ -105,7 +109,8 @@ impl TypeRecord {
 
     pub(crate) fn shared(&self) -> Self {
         let buckets = self.buckets.iter().map(|(name, level)| (name.clone(), level.shared()));
-        Self::of(self.own.shared(), buckets, self.log.clone())
+        let holds = Arc::new(self.holds.shared());
+        Self { follows: None, holds, ..self.with_levels(self.own.shared(), buckets) }
     }
 }
 
@@ -130,7 +135,8 @@ impl Eq for BucketType {}
 
 impl From<TypeRecord> for BucketType {
     fn from(record: TypeRecord) -> Self {
-        let rules = |level: &Level| level.rules_under(&record.own.props);
+        let holds = Arc::new(Holds::new(record.holds.clone()));
+        let rules = |level: &Level| level.rules_under(&record.own.props, &holds);
         let of_buckets = record.buckets.iter();
         Self {
             digest: OnceLock::new(),
@@ -173,7 +179,8 @@ impl BucketType {
             next.bucket_rules.remove_mut(bucket);
             next.record.buckets.remove_mut(bucket);
         } else {
-            next.bucket_rules.insert_mut(bucket.into(), level.rules_under(&own.props));
+            let rules = level.rules_under(&own.props, &self.rules.holds);
+            next.bucket_rules.insert_mut(bucket.into(), rules);
             next.record.buckets.insert_mut(bucket.into(), level);
         }
         Ok(next)
@@ -202,6 +209,7 @@ impl BucketType {
         let is_alike = |name| ours.level_of(name).shared() == theirs.level_of(name).shared();
         ours.own.shared() == theirs.own.shared()
             && ours.log == theirs.log
+            && (ours.holds == theirs.holds || ours.holds.shared() == theirs.holds.shared())
             && self.buckets_apart(other).into_iter().all(is_alike)
     }
 

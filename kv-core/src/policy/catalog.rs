@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::limits::{self, check_name};
 use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
 use crate::policy::edits::Editing;
+use crate::policy::holds::HoldEdit;
 use crate::policy::props::{OFF, Props};
 use crate::policy::scope::Scope;
 use crate::policy::window::{Decision, Ticket};
@@ -21,6 +22,7 @@ pub enum Edit {
     Update { set: Props, reset: Vec<String> },
     Drop,
     Decide { ticket: Ticket, decision: Decision },
+    Hold(HoldEdit),
 }
 
 /// An edit of one bucket or, with none, of a type.
@@ -130,7 +132,11 @@ impl Catalog {
             Edit::Create(props) => self.created(name, props, at)?.into(),
             Edit::Update { set, reset } => editing()?.updated(|props| props.update(set, reset))?,
             Edit::Drop => editing()?.dropped()?,
-            Edit::Decide { ticket, decision } => editing()?.decided(ticket, *decision)?,
+            Edit::Decide { ticket, decision } => {
+                let editing = editing()?;
+                editing.decided(ticket, *decision)?.following_undos(editing.old, at)
+            }
+            Edit::Hold(edit) => self.with_holds(name, edit, at)?,
         };
         let is_ending =
             matches!(change.edit, Edit::Decide { decision, .. } if decision != Decision::Undo);
@@ -140,7 +146,7 @@ impl Catalog {
         }
         let mut next = self.clone();
         next.types.insert(name.clone(), Arc::new(new));
-        Ok(next)
+        self.check_no_hold_is_blurred(name, &next).map(|()| next)
     }
 
     fn created(&self, name: &str, props: &Props, at: Stamp) -> Result<TypeRecord> {
@@ -161,11 +167,21 @@ impl Catalog {
     pub(crate) fn set_back(&self, to: Stamp) -> Self {
         let mut next = self.clone();
         for bucket_type in next.types.values_mut() {
-            let record = bucket_type.record.with_each_level(|level| {
+            let mut record = bucket_type.record.with_each_level(|level| {
                 level.cuts.forget_after(to);
                 level.changed = level.changed.map(|changed| changed.min(to));
             });
+            Arc::make_mut(&mut record.holds).set_back(to);
             *bucket_type = Arc::new(record.into());
+        }
+        next
+    }
+
+    /// For a store that keeps a copy, and must not keep the names in the holds' filters.
+    pub fn without_holds(&self) -> Self {
+        let mut next = self.clone();
+        for used in next.types.values_mut().filter(|it| !it.record.holds.is_unused()) {
+            *used = Arc::new(TypeRecord { holds: Arc::default(), ..used.record.clone() }.into());
         }
         next
     }

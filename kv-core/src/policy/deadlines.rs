@@ -4,7 +4,6 @@
 //! rules, so a change of TTL rewrites none.
 
 use crate::policy::garbage::oldest_rival;
-use crate::records::object::Stamps;
 use crate::{Object, Rules, Sibling, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +19,10 @@ impl Listing {
 
     pub fn time_of(self, head: &Object) -> Option<Stamp> {
         match self {
-            Self::Own => head.siblings.iter().filter_map(Sibling::own_deadline).min(),
+            Self::Own => {
+                let unpinned = head.siblings.iter().filter(|sibling| sibling.pins.is_empty());
+                unpinned.filter_map(Sibling::own_deadline).min()
+            }
             Self::Rival => Some(oldest_rival(head)).filter(|date| *date != Stamp::MAX),
         }
     }
@@ -35,11 +37,13 @@ impl Listing {
 
 /// What a listing keeps of its record: enough to tell when all of that is gone.
 pub fn summary(head: &Object) -> Object {
+    if head.is_pinned() {
+        return head.clone();
+    }
     Object { stamps: head.stamps, deleted_before: head.deleted_before, ..Object::default() }
 }
 
 /// Whether the bucket's own means take the whole record, which is cheaper than rewriting it.
 pub fn is_left_to_the_bucket(summary: &Object, rules: &Rules, agreed: Stamp) -> bool {
-    let is_gone = |stamps: Stamps| rules.expiry.is_gone(stamps, agreed);
-    rules.expiry.is_dropped(summary.stamps) || is_gone(summary.reach())
+    rules.is_dropped(summary) || rules.is_all_gone(summary, agreed)
 }

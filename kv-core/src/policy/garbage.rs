@@ -122,9 +122,10 @@ fn cuts_or_the_latest<'a, D: serde::Deserializer<'a>>(from: D) -> Result<Cuts, D
     })
 }
 
-/// The earliest date of an object's siblings, if it has several.
+/// The earliest date of the siblings that can expire, if the object has several.
 pub fn oldest_rival(object: &Object) -> Stamp {
-    let dates = object.siblings.iter().map(|sibling| sibling.stamps.renewed_at());
+    let unpinned = object.siblings.iter().filter(|sibling| sibling.pins.is_empty());
+    let dates = unpinned.map(|sibling| sibling.stamps.renewed_at());
     dates.min().filter(|_| object.siblings.len() > 1).unwrap_or(Stamp::MAX)
 }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::Stamp;
-use crate::policy::catalog::{Catalog, Change};
+use crate::policy::catalog::{Catalog, Change, Edit};
 use crate::policy::window::Ticket;
 
 const STEPS_MAX: usize = 128;
@@ -44,6 +44,7 @@ impl Change {
     /// One that reaches many buckets is cheaper to send the result of.
     pub(crate) fn is_quick_to_repeat(&self, on: &Catalog) -> bool {
         self.bucket.is_some()
+            || matches!(self.edit, Edit::Hold(_))
             || on.types.get(&self.bucket_type).is_none_or(|it| it.record.buckets.is_empty())
     }
 }

@@ -6,4 +6,5 @@ pub mod encoding;
 pub mod format1;
 pub mod index;
 pub mod object;
+pub mod pins;
 pub mod vector;

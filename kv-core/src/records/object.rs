@@ -11,6 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Stamp;
+use crate::records::pins::Pins;
 use crate::records::vector::{Dot, VersionVector};
 
 /// The times of a version. The first two never change.
@@ -50,6 +51,7 @@ pub struct Sibling {
     pub value_bytes: u32,
     /// Equal for a Put and its repeats. Format 1 had none.
     pub digest: Option<u64>,
+    pub pins: Pins,
     /// The encoded [`crate::records::content::Content`]. A head leaves it out.
     #[serde(skip)]
     pub body: Option<Bytes>,
@@ -72,7 +74,15 @@ impl Sibling {
         self.digest.is_some() && self.digest == other.digest
     }
 
-    fn take_touch(&mut self, other: &Self) {
+    /// A Delete that did not see a held version takes it only on release.
+    fn is_deleted_by(&self, deleted_before: Stamp) -> bool {
+        self.stamps.written_at < deleted_before
+            && self.pins.holds.first().is_none_or(|hold| hold.placed_at > deleted_before)
+    }
+
+    /// Takes in another copy's Touch and pins.
+    fn join(&mut self, other: &Self) {
+        self.pins.join(&other.pins);
         self.stamps.touched_at = self.stamps.touched_at.max(other.stamps.touched_at);
     }
 }
@@ -104,7 +114,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// Commutative, associative and idempotent.
+    /// Commutative, associative and idempotent, but that a Delete may overtake a pin.
     pub fn merge(&mut self, other: &Self) {
         let held: Vec<_> = other.siblings.iter().filter(|s| !self.removes(s.dot)).collect();
         let hollows: Vec<_> =
@@ -116,9 +126,32 @@ impl Object {
         self.vector.join(&other.vector);
         self.stamps.raise(other.stamps);
         self.purged_at = self.purged_at.max(other.purged_at);
-        let deleted_before = self.deleted_before.max(other.deleted_before);
-        self.deleted_before = deleted_before;
-        self.retain(|sibling| sibling.stamps.written_at >= deleted_before);
+        self.deleted_before = self.deleted_before.max(other.deleted_before);
+        self.remove_the_deleted();
+    }
+
+    pub(crate) fn remove_the_deleted(&mut self) {
+        let deleted_before = self.deleted_before;
+        self.retain(|sibling| !sibling.is_deleted_by(deleted_before));
+    }
+
+    /// The siblings and the hollows.
+    pub fn versions(&self) -> impl Iterator<Item = &Sibling> {
+        self.siblings.iter().chain(self.hollows.iter().map(|hollow| &hollow.sibling))
+    }
+
+    pub(crate) fn versions_mut(&mut self) -> impl Iterator<Item = &mut Sibling> {
+        self.siblings.iter_mut().chain(self.hollows.iter_mut().map(|hollow| &mut hollow.sibling))
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.siblings.iter().any(|sibling| !sibling.pins.is_empty())
+    }
+
+    /// Forgets the versions that `other` has not seen, so that it removes none of them.
+    pub fn narrow_to(&mut self, other: &Self) {
+        self.vector.meet(&other.vector);
+        self.retain(|version| other.vector.covers(version.dot));
     }
 
     fn place(&self, dot: Dot) -> Result<usize, usize> {
@@ -131,12 +164,12 @@ impl Object {
 
     pub(crate) fn hold(&mut self, mut sibling: Sibling) {
         if let Ok(at) = self.hollow_place(sibling.dot) {
-            sibling.take_touch(&self.hollows.remove(at).sibling);
+            sibling.join(&self.hollows.remove(at).sibling);
         }
         match self.place(sibling.dot) {
             Ok(at) => {
                 let ours = &mut self.siblings[at];
-                ours.take_touch(&sibling);
+                ours.join(&sibling);
                 ours.body = ours.body.take().or(sibling.body);
             }
             Err(at) => self.siblings.insert(at, sibling),
@@ -145,10 +178,10 @@ impl Object {
 
     fn add_hollow(&mut self, hollow: Hollow) {
         match (self.place(hollow.sibling.dot), self.hollow_place(hollow.sibling.dot)) {
-            (Ok(at), _) => self.siblings[at].take_touch(&hollow.sibling),
+            (Ok(at), _) => self.siblings[at].join(&hollow.sibling),
             (_, Ok(at)) => {
                 let ours = &mut self.hollows[at];
-                ours.sibling.take_touch(&hollow.sibling);
+                ours.sibling.join(&hollow.sibling);
                 ours.expired_at = ours.expired_at.max(hollow.expired_at);
             }
             (_, Err(at)) => self.hollows.insert(at, hollow),
@@ -180,7 +213,7 @@ impl Object {
 
     /// The same, by its dot or by its date.
     pub fn takes_away(&self, sibling: &Sibling) -> bool {
-        self.removes(sibling.dot) || sibling.stamps.written_at < self.deleted_before
+        self.removes(sibling.dot) || sibling.is_deleted_by(self.deleted_before)
     }
 
     /// The siblings that this object holds and `other` does not.

@@ -55,6 +55,11 @@ impl VersionVector {
         }
     }
 
+    pub(crate) fn meet(&mut self, other: &Self) {
+        let lower = |(dot, theirs): (Dot, u64)| Dot { counter: dot.counter.min(theirs), ..dot };
+        self.0 = self.beside(other).map(lower).filter(|dot| dot.counter > 0).collect();
+    }
+
     /// The latest dot of each actor.
     pub fn dots(&self) -> impl Iterator<Item = Dot> {
         self.0.iter().copied()

@@ -25,8 +25,10 @@ pub fn encode(address: &Address, seen: &Object, rules: &Rules, now: Stamp) -> By
 fn parse(sealed: &[u8]) -> Option<Object> {
     let ((vector, written_at, last_modified), rest) =
         encoding::take::<(VersionVector, Stamp, Stamp)>(sealed).ok()?;
-    let hollows: Vec<Hollow> =
+    let mut hollows: Vec<Hollow> =
         if rest.is_empty() { Vec::new() } else { encoding::take(rest).ok()?.0 };
+    // A client could forge them.
+    hollows.iter_mut().for_each(|hollow| hollow.sibling.pins = Default::default());
     let mut stamps = Stamps { written_at, last_modified, touched_at: None };
     hollows.iter().for_each(|hollow| stamps.raise(hollow.sibling.stamps));
     let seen = Object { vector, stamps, hollows, ..Object::default() };

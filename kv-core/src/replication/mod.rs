@@ -5,5 +5,6 @@ pub mod debt;
 pub mod reap;
 pub mod repair;
 pub mod replica;
+pub mod sparing;
 pub mod spread;
 pub mod write;

@@ -1,14 +1,14 @@
 //! What a store does with a copy from elsewhere: replication, repair, handoff, refill or erasure.
 //!
-//! 1. Merge it, and shed what is dead by agreement.
+//! 1. Merge it, pin what is held, and shed what is dead by agreement.
 //! 2. A primary refuses it if it would add a sibling that may have been deleted and forgotten
-//!    meanwhile. A fallback leaves such a sibling hollow.
+//!    meanwhile, or pinned. A fallback leaves such a sibling hollow.
 //!
 //! Invariant: no stamp changes, and nothing that a reaped tombstone covered gets back in.
 
 use crate::policy::expiry::Agreed;
 use crate::replication::reap::Fence;
-use crate::{Object, Result, Rules, Sibling, Stamp, ensure};
+use crate::{Address, Object, Reason, Result, Rules, Sibling, Stamp, ensure};
 
 /// An object in flight.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,6 +56,7 @@ pub fn accept(
     stored: Option<&Object>,
     copy: &Replica,
     guard: Guard,
+    address: &Address,
     rules: &Rules,
     agreed: Agreed,
 ) -> Result<Option<Object>> {
@@ -64,15 +65,18 @@ pub fn accept(
     let mut after = if rules.expiry.is_dropped(copy.object.stamps) {
         before.clone()
     } else {
-        rules.as_base(before)
+        rules.as_base(before.clone())
     };
     after.merge(&copy.object);
+    rules.pin(address, &mut after)?;
+    check_pins_are_known(&after, before, copy, guard, address, rules)?;
     rules.shed(&mut after, agreed.time);
     match guard {
         Guard::Primary { reaped, spread } => {
             for gained in after.beyond(before) {
                 let refuses = |fence: Fence| fence.refuses(copy.read_at, gained.stamps.written_at);
                 let may_outlive_its_successor = gained.stamps.touched_at.is_some()
+                    || !gained.pins.is_empty()
                     || gained.stamps.written_at < rules.expiry.spared_before();
                 let is_stale = refuses(reaped) || (may_outlive_its_successor && refuses(spread));
                 ensure!(
@@ -101,16 +105,44 @@ pub fn accept(
         }
     }
     // No reap takes a dropped tombstone, and the drop's compaction may be over.
-    let dead_on_arrival = rules.expiry.is_dropped(after.stamps)
+    let dead_on_arrival = rules.is_dropped(&after)
         || (stored.is_none() && !copy.object.is_tombstone() && rules.is_spent(&after, agreed));
     Ok((after != *before && !dead_on_arrival).then_some(after))
 }
 
-/// The record to store when the sweeper names a key: the store itself tests what is dead.
-pub fn expire(stored: &Object, rules: &Rules, agreed: Stamp) -> Option<Object> {
+fn check_pins_are_known(
+    after: &Object,
+    before: &Object,
+    Replica { object, read_at }: &Replica,
+    guard: Guard,
+    address: &Address,
+    rules: &Rules,
+) -> Result<()> {
+    // A write's copy is made as it is dated. A hint's hollows are no reason to give its value up.
+    let made_at = object.stamps.written_at.max(object.stamps.renewed_at()).max(*read_at);
+    let (reason, count) = match guard {
+        Guard::Primary { .. } => (Reason::StaleCopy, after.siblings.len()),
+        Guard::Fallback { .. } => (Reason::TooLate, usize::MAX),
+    };
+    for new in after.versions().take(count).filter(|it| before.sibling(it.dot).is_none()) {
+        if rules.may_lack_a_pin(address, new, made_at)? {
+            return Err(reason.because("the copy is older than a hold that may cover it"));
+        }
+    }
+    Ok(())
+}
+
+/// The record to store when a job names a key: the store itself tests what is held and what is dead.
+pub fn expire(
+    stored: &Object,
+    address: &Address,
+    rules: &Rules,
+    agreed: Stamp,
+) -> Result<Option<Object>> {
     let mut after = stored.clone();
+    rules.pin(address, &mut after)?;
     rules.shed(&mut after, agreed);
-    (after.siblings.len() < stored.siblings.len()).then_some(after)
+    Ok((after.siblings != stored.siblings).then_some(after))
 }
 
 /// What a hint is to merge, if the key's primaries have removed one of its values. A write that

@@ -2,7 +2,7 @@
 //!
 //! A record that replaced or deleted a value must outlast it, and a Touch can keep that value
 //! alive for as long as some replica has not heard of the record. So can the undo of a shorter
-//! TTL, and what that spares counts as touched here.
+//! TTL, and a hold; what those spare counts as touched here.
 //!
 //! 1. Each store publishes a shared time: all that it took before then is at the other replicas.
 //! 2. A round ends when the least of those, in all connected clusters, has passed the end of the

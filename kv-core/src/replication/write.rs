@@ -2,7 +2,7 @@
 //!
 //! 1. Take in what the client and any quorum read have seen.
 //! 2. Check the condition, and for an import its date.
-//! 3. Drop what the write supersedes or repeats, and add a sibling with a new dot.
+//! 3. Drop what the write supersedes or repeats, unless it is held, and add a sibling with a new dot.
 //!
 //! A Touch mints no dot. It dates the siblings that are there, so whatever removes them still does.
 //!
@@ -19,7 +19,8 @@ use crate::policy::props::TtlFrom;
 use crate::records::content;
 use crate::records::object::{Hollow, Stamps};
 use crate::records::vector::Dot;
-use crate::{Object, Result, Rules, Sibling, Stamp, ensure};
+use crate::replication::sparing;
+use crate::{Address, Object, Result, Rules, Sibling, Stamp, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -39,7 +40,7 @@ pub struct Put {
     /// In place of `ttl`.
     pub expires_at: Option<Stamp>,
     pub condition: Condition,
-    /// The head that a quorum read gave, for a condition.
+    /// The head that a quorum read gave, for a condition or a hold.
     pub seen: Object,
     /// [`Put::date_to_keep`] of a quorum read, as the coordinator may lack what is replaced.
     pub kept_date: Option<Stamp>,
@@ -108,6 +109,7 @@ pub enum Outcome {
 /// The circumstances of a coordinated write.
 #[derive(Clone, Copy, Debug)]
 pub struct Coordinator<'a> {
+    pub address: &'a Address,
     pub rules: &'a Rules,
     pub actor: u64,
     /// From the hybrid clock.
@@ -161,9 +163,12 @@ impl Lifetime {
 
 impl Coordinator<'_> {
     pub fn put(&self, stored: &Object, put: &Put) -> Result<Outcome> {
-        let mut object = self.rules.as_base(stored);
+        let mut object = stored.clone();
+        self.rules.pin(self.address, &mut object)?;
+        let mut object = self.rules.as_base(object);
         object.merge(&put.seen);
         self.check_condition(&object, put)?;
+        sparing::check_inspected(&put.context, &object, self.address, self.rules)?;
         self.rules.shed(&mut object, self.agreed.time);
 
         let written_at = self.stamp_after(&object).max(put.context.stamps.written_at.next());
@@ -196,6 +201,8 @@ impl Coordinator<'_> {
         {
             return Ok(Outcome::NewerExists);
         }
+        let has_pins = object.versions().any(|version| !version.pins.is_empty());
+        let before = has_pins.then(|| object.clone());
         object.retain(|old| !put.has_stored(old) && !differs_only_in_date(old));
 
         crate::replication::context::check_growth(&object, &put.context)?;
@@ -206,6 +213,7 @@ impl Coordinator<'_> {
             ttl,
             value_bytes: put.value_bytes,
             digest: Some(put.digest()),
+            pins: Default::default(),
             body: Some(put.body.clone()),
         };
         self.make_way(&mut object, &new, put.replaces_all(self.rules));
@@ -217,6 +225,8 @@ impl Coordinator<'_> {
         );
         object.stamps.raise(stamps);
         object.hold(new);
+        before.map_or(Ok(()), |before| sparing::check_spares(&object, &before, self.rules))?;
+        self.rules.pin(self.address, &mut object)?;
         self.check_size(&object)?;
         Ok(Outcome::Stored(object, dot))
     }
@@ -230,8 +240,8 @@ impl Coordinator<'_> {
                 || (self.rules.keeps(old, spread) && spread > self.rules.expiry.spared_before())
         };
         object.retain(|old| {
-            let goes = old.is_repeat_of(new) || old.is_past_own_ttl(spread) || is_kept(old);
-            self.rules.props.allow_mult && !goes
+            let is_over = old.pins.is_empty() && (old.is_past_own_ttl(spread) || is_kept(old));
+            self.rules.props.allow_mult && !is_over && !old.is_repeat_of(new)
         });
         object.siblings.retain(|_| !replaces_all);
         let is_dead = |hollow: &Hollow| self.rules.is_dead(&hollow.sibling, self.now);

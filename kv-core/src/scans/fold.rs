@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::limits;
 use crate::layout::tree;
 use crate::policy::expiry::Agreed;
+use crate::policy::filter::Filter;
 use crate::policy::rules::State;
+use crate::records::pins::HoldId;
 use crate::records::vector::Dot;
-use crate::scans::filter::Filter;
 use crate::scans::stats::{Measure, Stats};
-use crate::{Address, Object, Result, Rules, Stamp};
+use crate::{Address, Object, Result, Rules, Sibling, Stamp};
 
 /// Which of the heads that match the filter a fold takes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +46,16 @@ pub enum Select {
     },
     /// Objects that show a value which was written after this.
     WrittenAfter(Stamp),
+    /// Objects that show a held value.
+    Held,
+    /// Objects that show a value without this hold's pin.
+    Unpinned(HoldId),
+    /// Objects that have its pin, void or not.
+    Pinned(HoldId),
+    /// Objects that show a value only because of this hold or, with none, of any.
+    Overdue {
+        without: Option<HoldId>,
+    },
 }
 
 impl Select {
@@ -78,6 +89,18 @@ pub enum Order {
     Key,
     /// A vnode's secondary index.
     Index,
+}
+
+/// The LMD index lists pinned heads from this time on, where no sweep looks.
+const PINNED_FROM: i64 = 1 << 61;
+
+fn among_the_pinned(time: Stamp) -> Stamp {
+    Stamp(time.0.clamp(-PINNED_FROM, PINNED_FROM) + 2 * PINNED_FROM)
+}
+
+/// A head's place in the LMD index.
+pub fn listed_time(head: &Object) -> Stamp {
+    if head.is_pinned() { among_the_pinned(head.fold_time()) } else { head.fold_time() }
 }
 
 /// Where a scan goes on. It holds on any replica of the same partitions.
@@ -120,7 +143,7 @@ impl Fold {
         }
     }
 
-    /// The times, in order, outside which nothing in a bucket with these rules is taken.
+    /// The listed times, in order, outside which nothing in a bucket with these rules is taken.
     pub fn times(&self, rules: &Rules, agreed: Stamp) -> Vec<Range<Stamp>> {
         let Range { start, end } = self.filter.times();
         let expiry = &rules.expiry;
@@ -134,7 +157,8 @@ impl Fold {
             }
             _ => Stamp::MAX,
         };
-        let (mut times, mut rest) = (Vec::new(), start..end.min(due_before));
+        let (mut times, mut rest) =
+            (Vec::new(), start..end.min(due_before).min(Stamp(PINNED_FROM)));
         let is_sweep = matches!(self.select, Select::Expired { .. });
         let mut kept =
             Vec::from_iter(expiry.kept_dates(agreed).filter(|it| is_sweep && !it.is_empty()));
@@ -144,6 +168,9 @@ impl Fold {
             rest.start = rest.start.max(dates.end);
         }
         times.push(rest);
+        if !is_sweep && !self.select.is_of_tombstones() && !rules.holds.is_unused() {
+            times.push(among_the_pinned(start)..among_the_pinned(end));
+        }
         times.retain(|range| !range.is_empty());
         times
     }
@@ -155,10 +182,17 @@ impl Fold {
         rules: &Rules,
         agreed: Agreed,
     ) -> bool {
-        let carries = |s: &crate::Sibling| carriers.is_none_or(|dots| dots.contains(&s.dot));
-        let is_live = || rules.visible(head, self.now).any(carries);
+        let carries = |s: &Sibling| {
+            carriers.is_none_or(|dots| dots.contains(&s.dot))
+                && (!self.filter.left_by_holds || rules.is_left_by_holds(s))
+        };
+        let shown = || rules.visible(head, self.now).filter(|s| carries(s));
+        let is_live = || shown().next().is_some();
         let state = rules.state(head, self.now);
-        if state == State::Absent || head.is_tombstone() != self.select.is_of_tombstones() {
+        if state == State::Absent
+            || head.is_tombstone() != self.select.is_of_tombstones()
+            || (self.filter.left_by_holds && head.is_tombstone())
+        {
             return false;
         }
         match self.select {
@@ -178,11 +212,13 @@ impl Fold {
                     && head.siblings.iter().any(|s| carries(s) && s.stamps.written_at <= start)
             }
             Select::Expired { .. } => {
-                head.siblings.iter().all(|s| rules.expiry.is_gone(s.stamps, agreed.time))
+                head.siblings.iter().all(|s| rules.is_gone_with_the_bucket(s, agreed.time))
             }
-            Select::WrittenAfter(time) => {
-                rules.visible(head, self.now).any(|s| carries(s) && s.stamps.written_at > time)
-            }
+            Select::WrittenAfter(time) => shown().any(|s| s.stamps.written_at > time),
+            Select::Held => shown().any(|s| rules.is_held(s)),
+            Select::Unpinned(hold) => shown().any(|s| !s.pins.holds.contains(&hold)),
+            Select::Pinned(hold) => head.siblings.iter().any(|s| s.pins.holds.contains(&hold)),
+            Select::Overdue { without } => shown().any(|s| rules.is_overdue(s, without, self.now)),
             Select::Reapable { settled } => {
                 crate::replication::reap::is_settled(head, settled) || rules.is_spent(head, agreed)
             }
@@ -247,7 +283,8 @@ impl Page {
                     .push((tree::segment(&address, size), tree::hash(&address, &head, salt)));
             }
             Output::Heads(_) | Output::Buckets(_) => {
-                self.head_bytes += bucket.len() + key.len() + 64 * (2 + head.siblings.len());
+                let parts = head.siblings.iter().map(|sibling| 1 + sibling.pins.holds.len());
+                self.head_bytes += bucket.len() + key.len() + 64 * (2 + parts.sum::<usize>());
                 self.heads.push((address()?, head));
             }
         }

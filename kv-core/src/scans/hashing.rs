@@ -2,8 +2,8 @@
 
 use ring::digest::{SHA256, digest};
 
+use crate::policy::filter::Filter;
 use crate::records::index::{IndexEntry, Term};
-use crate::scans::filter::Filter;
 
 fn hash(salt: &str, kind: &str, value: impl std::fmt::Display) -> String {
     format!("sha256:{}", hex::encode(digest(&SHA256, format!("{salt}:{kind}:{value}").as_bytes())))

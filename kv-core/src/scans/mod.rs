@@ -1,6 +1,5 @@
 //! Reads of many keys: folds and queries.
 
-pub mod filter;
 pub mod fold;
 mod hashing;
 pub mod posting;

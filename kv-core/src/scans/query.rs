@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::limits;
 use crate::layout::keys::{self, KeyRange, kind_range, starting_with, with_term};
+use crate::policy::filter::Filter;
 use crate::records::index::{IndexEntry, KEY_INDEX, Match, Term};
-use crate::scans::filter::Filter;
 use crate::{Object, Result, Rules, Stamp, ensure};
 
 /// A range of one index of one bucket; both ends are included.

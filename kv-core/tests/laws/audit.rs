@@ -9,9 +9,9 @@ use kv_core::cluster::job::{JobSpec, JobState, Progress, Task};
 use kv_core::cluster::member::{Member, Role};
 use kv_core::control::{Asked, CatalogChange, Command, Counted, Proposal, State, Steer, Tick};
 use kv_core::policy::catalog::{Change, Edit};
+use kv_core::policy::filter::Filter;
 use kv_core::policy::props::Props;
 use kv_core::policy::scope::Scope;
-use kv_core::scans::filter::Filter;
 
 use crate::receipts::{formed, has_name, named};
 
@@ -75,10 +75,14 @@ fn busy_day() -> Run {
     let mut run = Run::new();
     let set = Props { backend_object_ttl: Some(DAY), ..Props::default() };
     let (update, counted) =
-        (Edit::Update { set, reset: Vec::new() }, Counted { objects: 7, is_whole: true });
+        (Edit::Update { set, reset: Vec::new() }, Counted { objects: 7, held: 0, is_whole: true });
     run.ask(change(Task::Apply { sweep: false }, update, counted));
     for _repeat in 0..2 {
-        run.ask(change(Task::Drop, Edit::Drop, Counted { objects: 40_403, is_whole: false }));
+        run.ask(change(
+            Task::Drop,
+            Edit::Drop,
+            Counted { objects: 40_403, held: 0, is_whole: false },
+        ));
     }
     let purge = run.ask(start(Task::Erase { purge: true }, named()));
     run.end(purge, &["b"]);

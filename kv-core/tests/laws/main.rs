@@ -4,6 +4,7 @@
 mod audit;
 mod catalog;
 mod formats;
+mod holds;
 mod objects;
 mod placement;
 mod props;
@@ -15,4 +16,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) }
+}
+
+fn address() -> kv_core::Address {
+    kv_core::Address::new("t", "b", "k").unwrap()
 }

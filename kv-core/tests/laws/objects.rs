@@ -58,8 +58,13 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
     let (mut replicas, mut written) = (<[Object; 3]>::default(), BTreeMap::new());
     for (step, &(ref action, own, other, now)) in history.iter().enumerate() {
         let (before, now) = (replicas[own].clone(), Stamp(now));
-        let coordinator =
-            Coordinator { rules: &rules, actor: own as u64, now, agreed: Default::default() };
+        let coordinator = Coordinator {
+            address: &crate::address(),
+            rules: &rules,
+            actor: own as u64,
+            now,
+            agreed: Default::default(),
+        };
         let mut superseded = Object::default();
         let after = match *action {
             Action::Put { with_context, date } => {

@@ -9,9 +9,9 @@ use kv_core::cluster::job::{JobSpec, JobState, Progress, Task};
 use kv_core::cluster::member::{Member, Role};
 use kv_core::cluster::receipt::{Forgery, Receipt};
 use kv_core::control::{Command, Founding, Proposal, State, Tick};
+use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
 use kv_core::records::index::{IndexEntry, Term};
-use kv_core::scans::filter::Filter;
 use kv_core::{Reason, Stamp};
 
 const KEY: SigningKey = SigningKey { seed: [1, 2, 3, 4] };

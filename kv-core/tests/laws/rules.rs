@@ -190,7 +190,9 @@ fn a_tombstone_from_before_a_drop_is_not_stored_again() {
     let is_stored = |stored: Option<&Object>, copy| {
         let guard = Guard::Primary { reaped: Default::default(), spread: Default::default() };
         let agreed = Agreed { time: Stamp(200), spread: Stamp(200) };
-        accept(stored, &Replica::unproven(copy), guard, &rules, agreed).unwrap().is_some()
+        accept(stored, &Replica::unproven(copy), guard, &crate::address(), &rules, agreed)
+            .unwrap()
+            .is_some()
     };
     assert!(!is_stored(None, tombstone(99, 1)));
     assert!(!is_stored(Some(&tombstone(98, 2)), tombstone(99, 1)));
@@ -206,7 +208,13 @@ fn under_first_write_a_coordinator_that_lacks_the_value_keeps_the_date_that_was_
     let props = Props { ttl_from, allow_mult: Some(false), ..Props::default() };
     let rules = &Rules::new(&props, &Props::default(), Cuts::default());
     let write = |put: &Put, actor, now| {
-        let coordinator = Coordinator { rules, actor, now, agreed: Agreed::default() };
+        let coordinator = Coordinator {
+            address: &crate::address(),
+            rules,
+            actor,
+            now,
+            agreed: Agreed::default(),
+        };
         match coordinator.put(&Object::default(), put).unwrap() {
             Outcome::Stored(object, _) => object,
             other => panic!("{other:?}"),

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use kv_core::policy::catalog::{Catalog, Change, Edit};
 use kv_core::policy::expiry::Expiry;
+use kv_core::policy::filter::Filter;
 use kv_core::policy::props::Props;
 use kv_core::policy::scope::Scope;
 use kv_core::policy::window::{Decision, Ticket};
 use kv_core::records::object::Stamps;
-use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Fold, Output, Select};
 use kv_core::{Reason, Stamp};
 use proptest::prelude::*;

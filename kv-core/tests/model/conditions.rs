@@ -36,7 +36,9 @@ fn race(seed: u64, has_rival: fn(&Object, &Object) -> bool) -> usize {
     let mut rng = StdRng::seed_from_u64(seed);
     let props = Props { allow_mult: Some(rng.random()), ..Props::default() };
     let rules = Rules::new(&props, &Props::default(), Default::default());
+    let address = crate::world::address();
     let at = |node: usize, now| Coordinator {
+        address: &address,
         rules: &rules,
         actor: node as u64,
         now: Stamp(now),

@@ -8,7 +8,7 @@ use crate::schedule::Schedule;
 use crate::world::{At, Checked, FALLBACK, MAX_OFFSET, Store, Violation};
 
 impl Schedule {
-    fn all_primaries(&self) -> Vec<At> {
+    pub fn all_primaries(&self) -> Vec<At> {
         self.world.stores.keys().copied().filter(|at| at.1 != FALLBACK).collect()
     }
 
@@ -73,6 +73,9 @@ impl Schedule {
             let (source, target) = (self.world.read(from).object, self.world.read(to).object);
             self.world.check_kept(to.0, source.beyond(&target))?;
         }
+        self.check_held_everywhere()?;
+        self.release();
+        self.settle(true)?;
         for at in self.all_primaries() {
             let tombstone = self.world.read(at).object.erased(self.world.wall(at));
             self.world.doom(at.0, &tombstone);

@@ -4,13 +4,14 @@
 //! There is one key, in up to three clusters of two primaries and a fallback. Messages are late,
 //! lost and repeated; two reapers run at once and crash; stores restart, are wiped and are
 //! restored from old copies; clocks differ; the key is touched as it expires; the bucket is dropped
-//! and its TTL changed, and either is undone or made final.
+//! and its TTL changed, and either is undone or made final; holds are placed and released.
 //! Then everything heals. `MODEL_SEEDS` sets the number of schedules.
 #![expect(clippy::unwrap_used, reason = "helpers of tests may fail them too")]
 
 mod conditions;
 mod debts;
 mod healing;
+mod holding;
 mod reaper;
 mod schedule;
 mod world;
@@ -29,10 +30,12 @@ fn holds(links: &'static [(usize, usize)]) {
                 .unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}")),
         );
     }
-    let Seen { reaps, refusals, set_asides, compactions, rescues, undos } = seen;
+    let Seen { reaps, refusals, set_asides, compactions, rescues, undos, overdue } = seen;
     assert!(
         reaps > 500
-            && [refusals, set_asides, compactions, rescues, undos].iter().all(|&count| count > 20),
+            && [refusals, set_asides, compactions, rescues, undos, overdue]
+                .iter()
+                .all(|&count| count > 20),
         "{seen:?}"
     );
 }
@@ -102,6 +105,11 @@ fn a_reap_that_merges_upstream_costs_the_source_its_data() {
 #[test]
 fn without_notes_a_replica_stays_behind() {
     assert_eq!(first_violation(&[], Flaw::NoNotes), Violation::Behind);
+}
+
+#[test]
+fn a_removal_that_reaches_past_what_its_store_has_seen_takes_a_held_value() {
+    assert!(matches!(first_violation(&[], Flaw::NoInspection), Violation::NotHeld(_)));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use kv_core::policy::scope::Scope;
 use kv_core::policy::window::Decision;
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Replica};
+use kv_core::replication::sparing;
 use kv_core::replication::write::{self, Condition, Coordinator, Outcome, Put};
 use kv_core::{Object, Stamp};
 use rand::rngs::StdRng;
@@ -32,7 +33,7 @@ enum Sender {
 pub struct Message {
     to: At,
     hint_for: Option<usize>,
-    copy: Replica,
+    pub copy: Replica,
     sender: Sender,
 }
 
@@ -47,6 +48,8 @@ enum Kind {
     Undoing,
     /// Half of the values have one, in a bucket that has none.
     OwnTtls,
+    /// Own TTLs, changes of the rules and undos, under holds that come and go.
+    Holding,
 }
 
 pub struct Schedule {
@@ -65,6 +68,8 @@ pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> C
         [seed as usize % 5];
     let kind =
         if kind == Kind::ChangingRules && seed.is_multiple_of(2) { Kind::Undoing } else { kind };
+    let kind = if seed % 7 == 6 { Kind::Holding } else { kind };
+    world.mirrors_write &= kind != Kind::Holding;
     let mut schedule =
         Schedule { world, kind, network: Vec::new(), contexts: Vec::new(), reapers: [None, None] };
     let ttl = Duration::from_secs((kind == Kind::Expiring).into());
@@ -76,6 +81,7 @@ pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> C
     schedule.edit_rules(Edit::Update { set, reset: Vec::new() }, ttl);
     for _ in 0..STEPS {
         schedule.step()?;
+        schedule.check_held()?;
     }
     let seen = schedule.world.seen;
     schedule.heal().map(|()| seen)
@@ -83,6 +89,7 @@ pub fn run(seed: u64, links: &'static [(usize, usize)], flaw: Option<Flaw>) -> C
 
 impl Schedule {
     fn step(&mut self) -> Checked {
+        let has_windows = self.has_windows();
         let world = &mut self.world;
         world.time = world.time.plus(Duration::from_micros(world.rng.random_range(1..2000)));
         let cluster = world.rng.random_range(0..world.controls.len());
@@ -106,8 +113,11 @@ impl Schedule {
             200..204 => world.store(any).old_copy = Some(world.stores[&any].disk.clone()),
             204 => self.restart(any)?,
             205..208 if self.kind == Kind::ChangingRules => self.change_rules(),
-            205..208 | 305..308 if self.kind == Kind::Undoing => self.change_rules(),
-            308..310 | 395..400 if self.kind == Kind::Undoing => self.decide(),
+            205..208 | 305..308 if has_windows => self.change_rules(),
+            308..310 | 395..400 if has_windows => self.decide(),
+            280..284 if self.kind == Kind::Holding => self.place(),
+            284..285 if self.kind == Kind::Holding => self.release(),
+            285..300 if self.kind == Kind::Holding => self.see_holds_through()?,
             208..211 | 340..350 => self.compact(primary)?,
             211 => self.reapers[any.1 % 2] = None,
             300..305 => world.carry_note(primary)?,
@@ -117,6 +127,10 @@ impl Schedule {
             _ => self.reap(any.1 % 2, primary)?,
         }
         Ok(())
+    }
+
+    fn has_windows(&self) -> bool {
+        matches!(self.kind, Kind::Undoing | Kind::Holding)
     }
 
     /// A good part of a TTL goes by, in which some of what is owed gets through.
@@ -166,6 +180,7 @@ impl Schedule {
     fn coordinate(
         &mut self,
         at: At,
+        doomed: &[Object],
         write: impl FnOnce(&Coordinator, &Object) -> Option<Object>,
     ) -> Checked {
         let world = &mut self.world;
@@ -173,11 +188,14 @@ impl Schedule {
         let (rules, actor) =
             (World::rules(&store.view), Actor::current(store.disk.actor, store.epoch, || id));
         let before = store.disk.record.clone().unwrap_or_default();
+        let address = &address();
         let coordinator =
-            Coordinator { rules: &rules, actor: actor.id, now, agreed: world.agreed(at) };
+            Coordinator { address, rules: &rules, actor: actor.id, now, agreed: world.agreed(at) };
         let Some(object) = write(&coordinator, &before) else { return Ok(()) };
+        doomed.iter().for_each(|seen| world.doom(at.0, seen));
         for new in object.beyond(&before) {
             assert!(world.written.insert(new.dot, new.clone()).is_none(), "a dot was used twice");
+            world.held.iter_mut().for_each(|held| _ = held.insert(new.dot));
         }
         world.replace(at, Some(object.clone()))?;
         world.store(at).disk.actor = Some(actor);
@@ -193,9 +211,9 @@ impl Schedule {
     }
 
     fn put(&mut self, at: At, context: Object) -> Checked {
-        self.world.doom(at.0, &context);
+        let mut doomed = vec![context.clone()];
         if !World::rules(&self.world.stores[&at].view).props.allow_mult {
-            self.world.doom(at.0, &self.world.read(at).object.history());
+            doomed.push(self.world.read(at).object.history());
         }
         // A write wins over what it could not see.
         let (rules, mut hidden) =
@@ -204,15 +222,15 @@ impl Schedule {
             let is_dropped = sibling.stamps.written_at < rules.expiry.hidden_before;
             !is_dropped && !rules.keeps(sibling, self.world.wall(at))
         });
-        if self.kind == Kind::Undoing {
-            self.world.doom(at.0, &Object { deleted_before: Stamp::MIN, ..hidden });
+        if self.has_windows() {
+            doomed.push(Object { deleted_before: Stamp::MIN, ..hidden });
         }
         let (condition, seen) = (Condition::None, Object::default());
         let body = {
             let value = self.world.written.len().to_string().into();
             kv_core::records::content::Content { value, ..Default::default() }.encode()
         };
-        let has_ttl = self.kind == Kind::OwnTtls && self.world.rng.random();
+        let has_ttl = matches!(self.kind, Kind::OwnTtls | Kind::Holding) && self.world.rng.random();
         let ttl = has_ttl.then_some(Duration::from_secs(1));
         let put = Put {
             body,
@@ -225,22 +243,32 @@ impl Schedule {
             seen,
             kept_date: None,
         };
-        self.coordinate(at, |coordinator, stored| match coordinator.put(stored, &put) {
+        self.coordinate(at, &doomed, |coordinator, stored| match coordinator.put(stored, &put) {
             Ok(Outcome::Stored(object, _)) => Some(object),
             _ => None,
         })
     }
 
     fn touch(&mut self, at: At) -> Checked {
-        self.coordinate(at, |coordinator, stored| coordinator.touch(stored))
+        self.coordinate(at, &[], |coordinator, stored| coordinator.touch(stored))
     }
 
     fn delete(&mut self, at: At, context: Option<Object>) -> Checked {
         let now = self.world.wall(at);
-        let tombstone = context.map_or_else(
-            || write::delete_all(&self.world.read(at).object, now, MAX_OFFSET),
-            |seen| seen.erased(now),
-        );
+        let (rules, mut known) =
+            (World::rules(&self.world.stores[&at].view), self.world.read(at).object);
+        rules.pin(&address(), &mut known).unwrap();
+        let tombstone = context
+            .map_or_else(|| write::delete_all(&known, now, MAX_OFFSET), |seen| seen.erased(now));
+        let is_inspected = self.world.flaw == Some(Flaw::NoInspection)
+            || sparing::check_inspected(&tombstone, &known, &address(), &rules).is_ok();
+        if is_inspected && sparing::check_spares(&tombstone, &known, &rules).is_ok() {
+            self.remove(at, tombstone)?;
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, at: At, tombstone: Object) -> Checked {
         self.world.doom(at.0, &tombstone);
         let copy = Replica::unproven(tombstone);
         self.world.offer_news(at, &copy)?;
@@ -251,13 +279,19 @@ impl Schedule {
 
     fn erase(&mut self, at: At) -> Checked {
         let inspected = self.world.read(at).object;
-        if inspected.is_tombstone() { Ok(()) } else { self.delete(at, Some(inspected)) }
+        if inspected.is_tombstone() {
+            return Ok(());
+        }
+        let (rules, now) = (World::rules(&self.world.stores[&at].view), self.world.wall(at));
+        let spared = sparing::spare(inspected.erased(now), false, &inspected, &address(), &rules);
+        self.remove(at, spared.unwrap().0)
     }
 
     /// What the sweeper and the janitor ask of a store.
-    fn expire(&mut self, at: At) -> Checked {
+    pub fn expire(&mut self, at: At) -> Checked {
         let (view, stored) = (&self.world.stores[&at].view, self.world.read(at).object);
-        let Some(mut after) = replica::expire(&stored, &World::rules(view), view.times.agreed)
+        let Some(mut after) =
+            replica::expire(&stored, &address(), &World::rules(view), view.times.agreed).unwrap()
         else {
             return Ok(());
         };
@@ -378,9 +412,13 @@ impl Schedule {
     }
 
     fn edit_rules(&mut self, edit: Edit, ttl: Duration) {
+        let is_undoable = self.has_windows();
         let world = &mut self.world;
         let change = Change { bucket_type: "default".to_owned(), bucket: None, edit };
         let (at, confirmed) = (world.time.plus(MAX_OFFSET), vec![(Scope::new("", None), ttl)]);
+        if world.is_placing() {
+            return;
+        }
         for cluster in 0..world.controls.len() {
             let change = CatalogChange {
                 counted: None,
@@ -388,7 +426,7 @@ impl Schedule {
                 at,
                 confirmed: confirmed.clone(),
                 job: None,
-                is_undoable: self.kind == Kind::Undoing,
+                is_undoable,
             };
             world.commit(cluster, Command::ChangeCatalog(Box::new(change))).unwrap();
         }
@@ -421,8 +459,10 @@ impl Schedule {
 
     fn compact(&mut self, at: At) -> Checked {
         let store = &self.world.stores[&at];
-        let is_removed =
-            |record| World::rules(&store.view).compaction_removes(record, self.world.agreed(at));
+        let (rules, agreed) = (World::rules(&store.view), self.world.agreed(at));
+        let is_removed = |record| {
+            rules.compaction_removes(record, agreed) && !rules.may_come_to_be_pinned("b", record)
+        };
         if !store.disk.record.as_ref().is_some_and(is_removed) {
             return Ok(());
         }

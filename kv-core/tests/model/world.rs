@@ -14,7 +14,7 @@ use kv_core::records::vector::{Actor, Dot};
 use kv_core::replication::reap::{self, Fence, Marks};
 use kv_core::replication::replica::{self, Guard, Replica};
 use kv_core::replication::spread::Rounds;
-use kv_core::{Name, Object, Rules, Sibling, Stamp, View};
+use kv_core::{Address, Name, Object, Rules, Sibling, Stamp, View};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
@@ -36,6 +36,7 @@ pub enum Flaw {
     NoSpread,
     MergesUpstream,
     NoNotes,
+    NoInspection,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,6 +46,8 @@ pub enum Violation {
     Lost(Dot),
     /// P3: a live value, after a record that removed it was forgotten.
     Returned(Dot),
+    /// P12: a value under a hold that is in force has been removed, or does not show.
+    NotHeld(Dot),
     /// A replica lacks a change, and nobody owes it anything.
     Behind,
     TombstoneStays,
@@ -63,6 +66,8 @@ pub struct Seen {
     pub rescues: u64,
     /// Undos after which a store showed a value again.
     pub undos: u64,
+    /// Releases of a hold in force that kept something overdue.
+    pub overdue: u64,
 }
 
 impl Seen {
@@ -73,6 +78,7 @@ impl Seen {
         self.compactions += other.compactions;
         self.rescues += other.rescues;
         self.undos += other.undos;
+        self.overdue += other.overdue;
     }
 }
 
@@ -118,6 +124,8 @@ pub struct World {
     pub stores: BTreeMap<At, Store>,
     pub seen: Seen,
     pub written: BTreeMap<Dot, Sibling>,
+    /// While a hold is in force: what is under it.
+    pub held: Option<BTreeSet<Dot>>,
     pub rounds: Vec<Rounds>,
     pub links: &'static [(usize, usize)],
     flow: Flow,
@@ -128,6 +136,12 @@ pub struct World {
     /// By cluster.
     doomed: Vec<Doomed>,
     reaped: BTreeSet<Dot>,
+    /// The source may still need its own record against these, once it has lost a disk.
+    reaped_at_a_mirror: BTreeSet<Dot>,
+}
+
+pub fn address() -> Address {
+    Address::new("", "b", "k").unwrap()
 }
 
 pub fn name(node: usize) -> Name {
@@ -147,6 +161,7 @@ impl World {
             stores: BTreeMap::new(),
             seen: Seen::default(),
             written: BTreeMap::new(),
+            held: None,
             rounds: vec![Rounds::default(); clusters],
             links,
             flow,
@@ -154,6 +169,7 @@ impl World {
             mirrors_write: false,
             doomed: vec![Doomed::default(); clusters],
             reaped: BTreeSet::new(),
+            reaped_at_a_mirror: BTreeSet::new(),
         };
         for cluster in 0..clusters {
             let founding = Founding {
@@ -316,9 +332,14 @@ impl World {
                 (store.disk.record.as_ref(), Guard::Primary { reaped, spread: times.spread })
             }
         };
-        let Ok(after) =
-            replica::accept(stored, copy, guard, &Self::rules(&store.view), self.agreed(at))
-        else {
+        let Ok(after) = replica::accept(
+            stored,
+            copy,
+            guard,
+            &address(),
+            &Self::rules(&store.view),
+            self.agreed(at),
+        ) else {
             self.seen.refusals += 1;
             return Ok(false);
         };
@@ -366,20 +387,30 @@ impl World {
     pub fn forget(&mut self, at: At, has_evidence: bool) -> Checked {
         let record = self.stores[&at].disk.record.clone().unwrap_or_default();
         let is_removed = |(dot, written): &(&Dot, &Sibling)| {
-            record.removes(**dot) || written.stamps.written_at < record.deleted_before
+            // A Delete that did not see a held value leaves it for the time being.
+            let may_be_held =
+                !self.controls[0].view.catalog.rules_at(&address()).unwrap().holds.is_unused();
+            record.removes(**dot)
+                || (written.stamps.written_at < record.deleted_before && !may_be_held)
         };
         let is_final = match self.is_source(at.0) {
             true => has_evidence || !self.has_lost_a_disk,
             false => !self.mirrors_write && !self.has_lost_a_disk,
         };
         if is_final {
-            self.reaped.extend(self.written.iter().filter(is_removed).map(|(dot, _)| *dot));
+            let dots = Vec::from_iter(self.written.iter().filter(is_removed).map(|(dot, _)| *dot));
+            match self.is_source(at.0) {
+                true => self.reaped.extend(dots),
+                false => self.reaped_at_a_mirror.extend(dots),
+            }
         }
         self.replace(at, None)
     }
 
     /// And past any undo.
     pub fn is_dead(&self, sibling: &Sibling) -> bool {
+        // What a hold must keep is checked apart.
+        let sibling = &Sibling { pins: Default::default(), ..sibling.clone() };
         let latest = self.time.plus(MAX_OFFSET);
         let mut rules = self.controls.iter().map(|control| Self::rules(&control.view));
         rules.any(|rules| rules.is_dead(sibling, latest) && !rules.keeps(sibling, latest))
@@ -409,14 +440,23 @@ impl World {
             .map_or(Ok(()), |lost| Err(Violation::Lost(lost.dot)))
     }
 
+    pub fn is_doomed(&self, sibling: &Sibling) -> bool {
+        let (dot, written_at) = (sibling.dot, sibling.stamps.written_at);
+        self.doomed.iter().any(|doomed| doomed.dots.contains(&dot) || written_at < doomed.before)
+    }
+
     fn check_nothing_returned(&self) -> Checked {
         let mut held = self
             .stores
             .values()
             .flat_map(|store| &store.disk.record)
             .flat_map(|record| &record.siblings);
-        let returned =
-            held.find(|sibling| self.reaped.contains(&sibling.dot) && !self.is_dead(sibling));
+        let is_held = |it: &Sibling| self.held.as_ref().is_some_and(|held| held.contains(&it.dot));
+        let returned = held.find(|sibling| {
+            let is_reaped = self.reaped.contains(&sibling.dot)
+                || (self.reaped_at_a_mirror.contains(&sibling.dot) && !self.has_lost_a_disk);
+            is_reaped && (!self.is_dead(sibling) || is_held(sibling))
+        });
         returned.map_or(Ok(()), |sibling| Err(Violation::Returned(sibling.dot)))
     }
 }

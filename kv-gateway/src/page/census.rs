@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::layout::tree;
+use kv_core::policy::filter::{Filter, Segments};
 use kv_core::policy::scope::Scope;
-use kv_core::scans::filter::{Filter, Segments};
 use kv_core::scans::fold::Select;
 use kv_core::scans::stats::Stats;
 use kv_core::{Reason, Result, Rules, View};

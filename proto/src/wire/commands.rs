@@ -20,7 +20,7 @@ messages! {
     Founding => Founding { cluster_id, ring_size, max_clock_offset, members, store_ids, restored }
     (Scope, Duration) => ConfirmedTtl { scope, ttl } as [(scope, ttl)]
     CatalogChange => CatalogChange { change, at, confirmed, job, counted, is_undoable }
-    Counted => Counted { objects, is_whole }
+    Counted => Counted { objects, held, is_whole }
     (Option<Plan>, JobSpec) => PlanCommit { plan, spec } as [(plan, spec)]
     (u64, Marks) => StoreMarks { epoch, marks } as [(epoch, marks)]
     Tick => Tick { agreed, marks, applied, voters, spread, rewind_version }

@@ -12,13 +12,14 @@ messages! {
     Blocker => Blocker { holder, reason, since, remedy }
     JobSpec => JobSpec {
         task, filter, start, rate_limit, reason, request_id, fingerprint, peer, is_part, directory,
-        started_by, decides,
+        started_by, decides, hold,
     }
-    Counts => Counts { examined, matched, changed, skipped }
+    Counts => Counts { examined, matched, changed, skipped, held }
     Option<Position> => Lane { next } as [next]
     Cursor => Cursor { layout, partial, part, rank, lanes }
     Progress => Progress {
-        counts, cursor, rounds, covered, clean, written_since, by_bucket, is_sealed, blockers, error,
+        counts, cursor, rounds, covered, clean, written_since, by_bucket, holds, is_sealed,
+        blockers, error,
     }
     Job => Job { id, spec, state, updated_at, holder, lease, progress, changed_at, salt }
     JobQuery => JobQuery { id, request_id, before, active_only, limit }
@@ -28,7 +29,7 @@ messages! {
 choices! {
     Task in task {
         Erase { purge }, Reap {}, Repair {}, Replicate {}, Apply { sweep }, Drop {},
-        SweepExpired {}, SweepTombstones {}, Transfer {}, Backup {},
+        SweepExpired {}, SweepTombstones {}, Transfer {}, Backup {}, Pin(it), Unpin(it),
     }
 }
 

@@ -6,9 +6,11 @@ use kv_core::Stamp;
 use kv_core::policy::bucket_type::{Level, TypeRecord};
 use kv_core::policy::catalog::{Catalog, Change, Edit};
 use kv_core::policy::expiry::{Cut, Cuts};
+use kv_core::policy::holds::{Hold, HoldEdit, HoldSet, Phase as HoldPhase};
 use kv_core::policy::journal::{Journal, Step};
 use kv_core::policy::scope::Scope;
 use kv_core::policy::window::{Decision, Shortening, Ticket, Window, WindowLog};
+use kv_core::records::pins::HoldId;
 
 use super::mirror::{choices, enums, messages};
 
@@ -23,7 +25,10 @@ messages! {
     WindowLog => WindowLog { opened, finals }
     (u64, Decision) => Decides { job, decision } as [(job, decision)]
     Level => Level { props, cuts, changed, windows }
-    TypeRecord => BucketType { own, buckets, follows, log }
+    TypeRecord => BucketType { own, buckets, follows, log, holds }
+    HoldId => HoldId { placed_at, origin }
+    Hold => Hold { id, name, filter, reason, placed_by, phase, since }
+    HoldSet => HoldSet { holds, met }
     Catalog => Catalog { types }
     Change => Change { bucket_type, bucket, edit }
     Step => Step { after, version, change, at, ticket }
@@ -32,7 +37,9 @@ messages! {
 }
 
 choices! {
-    Edit in edit { Create(it), Update { set, reset }, Drop {}, Decide { ticket, decision } }
+    Edit in edit { Create(it), Update { set, reset }, Drop {}, Decide { ticket, decision }, Hold(it) }
+    HoldEdit in hold_edit { Place(it), Release(it), Settle { hold, since } }
+    HoldPhase in hold_phase { Placing {}, Pinned(it), Releasing {} }
 }
 
 enums! {

@@ -5,10 +5,10 @@ use kv_core::cluster::job::{Cursor, JobSpec, JobState, Progress, Task};
 use kv_core::cluster::member::{Member, Role};
 use kv_core::control::{CatalogChange, Command, Founding, Proposal, State};
 use kv_core::policy::catalog::{Change, Edit};
+use kv_core::policy::filter::Filter;
 use kv_core::policy::props::Props;
 use kv_core::policy::scope::Scope;
 use kv_core::records::index::{IndexEntry, Term};
-use kv_core::scans::filter::Filter;
 use kv_core::scans::fold::{Order, Position};
 use prost::Message;
 

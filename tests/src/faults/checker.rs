@@ -1,16 +1,17 @@
-//! Judges a history against P1, P2, P3 and P8 to P10. It knows nothing of how Ebb works.
+//! Judges a history against P1, P2, P3 and P8 to P12. It knows nothing of how Ebb works.
 //!
 //! A value must be shown once its write is acknowledged, unless something may have removed it; and
 //! must not be shown once something has removed it for certain. A call whose outcome is unknown
 //! counts as possible for ever, and never as certain.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kv_core::Stamp;
 
 use super::gateway::CALL_LIMIT;
-use super::history::{Event, Op, Outcome, Place, Quorum, Site, Value, time};
+use super::history::{Cover, Event, Op, Outcome, Place, Quorum, Site, Value, time};
 use super::kinds::{kind_of, own_ttl};
 
 /// The default `max_clock_offset`.
@@ -119,6 +120,31 @@ impl Key<'_> {
         self.events.iter().copied().filter(|event| matches!(event.op, Op::Touch { .. }))
     }
 
+    /// Each hold that covers a value, with the time of its release.
+    fn holds_on(&self, value: Value) -> impl Iterator<Item = (&Event, &RangeInclusive<Stamp>)> {
+        self.events.iter().filter_map(move |&event| {
+            let Op::Hold { cover, release } = &event.op else { return None };
+            let covers = match cover {
+                Cover::Keys(keys) => (&**keys.start()..=&**keys.end()).contains(&self.name),
+                Cover::Values(values) => values.contains(&value),
+            };
+            covers.then_some((event, release))
+        })
+    }
+
+    /// Whether a hold may have kept a value from a removal, for as long as until a read.
+    fn may_have_spared(&self, value: Value, removal: &Event, read: &Event) -> bool {
+        self.holds_on(value).any(|(hold, release)| {
+            let until = release.end().plus(SLACK);
+            let is_meanwhile = hold.began < removal.over_by().plus(SLACK) && removal.began < until;
+            match removal.op {
+                Op::Clear { is_erase, .. } => is_meanwhile && (is_erase || read.began < until),
+                Op::Delete { over: None } => is_meanwhile && read.began < until,
+                _ => false,
+            }
+        })
+    }
+
     fn check_found(&self, is_found: bool, fold: &Event) -> Result<(), String> {
         if !is_found {
             return self.check_none_missing(&[], fold);
@@ -147,9 +173,13 @@ impl Key<'_> {
         }
         let last_written = writes().map(Event::over_by).max().unwrap_or_default();
         let modified = modified.unwrap_or(last_written.plus(SLACK));
-        let is_past = |ttl| modified.plus(ttl + SLACK) < read.began;
+        // A hold stops the clock.
+        let holds =
+            self.holds_on(value).filter(|(_, release)| read.began < release.end().plus(SLACK));
+        let stopped_at = holds.map(|(hold, _)| hold.began).fold(read.began, Stamp::min);
+        let is_past = |ttl| modified.plus(ttl + SLACK) < stopped_at;
         if own_ttl(self.name, value).is_some_and(is_past)
-            || self.must_have_expired(modified, read.began)
+            || self.must_have_expired(modified, stopped_at)
         {
             return Err(format!("P2: value {value} was shown past its TTL"));
         }
@@ -162,7 +192,10 @@ impl Key<'_> {
             }
             _ => false,
         };
-        match self.events.iter().find(|event| event.is_seen_by(read) && removes(event)) {
+        let is_final = |event: &&&Event| {
+            event.is_seen_by(read) && removes(event) && !self.may_have_spared(value, event, read)
+        };
+        match self.events.iter().find(is_final) {
             Some(removal) => Err(format!(
                 "P3: value {value} is back after its removal at {}",
                 time(removal.began)
@@ -172,11 +205,28 @@ impl Key<'_> {
     }
 
     fn check_none_missing(&self, shown: &[(Value, Stamp)], read: &Event) -> Result<(), String> {
-        for put in self.events.iter().filter(|event| event.is_seen_by(read)) {
+        for put in &self.events {
             let Some(value) =
                 put.written().filter(|value| shown.iter().all(|(shown, _)| shown != value))
             else {
                 continue;
+            };
+            let in_force = self.holds_on(value).find(|(hold, release)| {
+                hold.over_by() < read.began && read.ended < *release.start()
+            });
+            // The peers have one node each, and all earlier writes once a hold is in force.
+            let is_at_a_peer = |(hold, _): (&Event, _)| {
+                read.site != Site::Main && put.over_by().plus(2 * SLACK) < hold.began
+            };
+            if !put.is_seen_by(read) && !in_force.is_some_and(is_at_a_peer) {
+                continue;
+            }
+            // From then on, nothing may take it.
+            let until = in_force.map_or(read.ended, |(hold, _)| hold.ended);
+            let may_be_held = |(shown, _): &(Value, Stamp)| {
+                self.holds_on(*shown).any(|(hold, release)| {
+                    hold.began < read.ended && read.began < release.end().plus(SLACK)
+                })
             };
             let may_remove = |event: &Event| match &event.op {
                 Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) }
@@ -185,7 +235,7 @@ impl Key<'_> {
                     true
                 }
                 Op::Delete { over: None } => put.began < event.over_by(),
-                Op::Clear { up_to } => put.began < up_to.plus(SLACK),
+                Op::Clear { up_to, .. } => put.began < up_to.plus(SLACK),
                 Op::Undone { ttl } => self.may_be_hidden(put, event, *ttl, read),
                 Op::Put { value: other, .. } if *other == value => false,
                 Op::Put { .. } => !self.has_siblings && put.began < event.over_by().plus(SLACK),
@@ -197,13 +247,15 @@ impl Key<'_> {
             };
             let renewed =
                 self.touches().filter(renews).map(|touch| touch.began).fold(put.began, Stamp::max);
-            let may_be_past = |ttl| renewed.plus(ttl) < read.ended.plus(2 * SLACK);
+            let may_be_past = |ttl| renewed.plus(ttl) < until.plus(2 * SLACK);
             let is_excused = own_ttl(self.name, value).is_some_and(may_be_past)
-                || self.may_have_expired(renewed, read.ended)
-                || self.events.iter().any(|event| event.began < read.ended && may_remove(event));
+                || self.may_have_expired(renewed, until)
+                || (!self.has_siblings && shown.iter().any(may_be_held))
+                || self.events.iter().any(|event| event.began < until && may_remove(event));
             if !is_excused {
+                let promise = if in_force.is_some() { "P12" } else { "P1" };
                 return Err(format!(
-                    "P1: the acknowledged value {value} is lost, or was hidden early"
+                    "{promise}: the acknowledged value {value} is lost, or was hidden early"
                 ));
             }
         }

@@ -1,6 +1,7 @@
 //! What clients did and saw, by the harness's clock.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use kv_core::Stamp;
@@ -59,6 +60,14 @@ pub struct Basis {
     pub values: Vec<Value>,
 }
 
+/// What a hold is on, in all buckets of a type.
+#[derive(Clone, Debug)]
+pub enum Cover {
+    Keys(RangeInclusive<String>),
+    /// By their index entries.
+    Values(RangeInclusive<Value>),
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     Put {
@@ -91,10 +100,18 @@ pub enum Op {
     /// An erase, a purge or a drop, which takes nothing written after `up_to`. It ends when its job is done.
     Clear {
         up_to: Stamp,
+        /// Whether what it passes over stays after the hold's release.
+        is_erase: bool,
     },
     /// A drop or a shorter TTL that was undone. It ends when the undo's job is done.
     Undone {
         ttl: Option<u64>,
+    },
+    /// It ends when the hold is in force.
+    Hold {
+        cover: Cover,
+        /// From the call that releases it until its job is done.
+        release: RangeInclusive<Stamp>,
     },
     /// It ends when its job is done.
     SetTtl {

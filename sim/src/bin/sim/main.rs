@@ -17,7 +17,9 @@ use nix::sys::time::TimeValLike;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLANTED: [&str; 12] = [
+const PLANTED: [&str; 14] = [
+    "erase-of-the-held",
+    "hold-without-a-round",
     "final-at-a-peer",
     "no-deadline",
     "unsuspected-overwrite",

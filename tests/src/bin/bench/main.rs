@@ -6,6 +6,7 @@ mod crowds;
 mod deadline;
 mod etcd;
 mod figures;
+mod holds;
 mod limits;
 mod replication;
 mod rig;
@@ -29,6 +30,8 @@ enum Part {
     Disk,
     /// What scrubs write
     Deadline,
+    /// Calls beside a thousand of them
+    Holds,
     Memory,
     Soak,
     Replication,
@@ -65,6 +68,7 @@ async fn main() {
                 Part::Tombstones => cleaning::tombstones(figures).await,
                 Part::Disk => space::disk(figures).await,
                 Part::Deadline => deadline::cost(figures).await,
+                Part::Holds => holds::a_thousand(figures).await,
                 Part::Memory => space::memory(figures).await,
                 Part::Soak => space::soak(figures).await,
                 Part::Replication => replication::lag_and_full_sync(figures).await,

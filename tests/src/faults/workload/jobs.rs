@@ -23,7 +23,7 @@ const MISTAKEN_TTL: (u64, bool) = (4, false);
 
 impl Actor {
     /// Repeats a call that is safe to repeat until some gateway of the main cluster answers it.
-    async fn insist<T, F: Future<Output = Result<T, Status>>>(
+    pub(super) async fn insist<T, F: Future<Output = Result<T, Status>>>(
         &mut self,
         call: impl Fn(Client) -> F,
     ) -> T {
@@ -39,7 +39,7 @@ impl Actor {
         }
     }
 
-    async fn await_done(&mut self, job_id: &str) -> v1::Job {
+    pub(super) async fn await_done(&mut self, job_id: &str) -> v1::Job {
         loop {
             let request = || v1::WaitJobRequest { job_id: job_id.to_owned(), timeout: seconds(2) };
             let job = self
@@ -74,14 +74,14 @@ impl Actor {
         }
     }
 
-    fn begin(&self, place: &Place, op: Op) -> usize {
+    pub(super) fn begin(&self, place: &Place, op: Op) -> usize {
         self.shared.history.record(Event {
             gateway: "job".to_owned(),
             ..self.shared.gateways[0].event(place, op, Quorum::Sloppy)
         })
     }
 
-    fn finish(&self, number: usize, op: Op) {
+    pub(super) fn finish(&self, number: usize, op: Op) {
         self.shared.history.amend(number, |event| {
             (event.op, event.ended, event.outcome) = (op, now(), Outcome::Done)
         });
@@ -89,7 +89,8 @@ impl Actor {
 
     /// Sees a change through, or says that it has been undone instead.
     async fn undo_or_not(&mut self, job_id: &str) -> bool {
-        tokio::time::sleep(UNDO_WINDOW.mul_f64(self.rng.random_range(0.0..1.1))).await;
+        let share = self.rng.random_range(0.0..1.2f64).sqrt();
+        tokio::time::sleep(UNDO_WINDOW.mul_f64(share)).await;
         let roll = self.rng.random_range(0..5);
         let decide = |client: Client| async move {
             let decided = match roll {
@@ -110,8 +111,13 @@ impl Actor {
     }
 
     async fn clear(&mut self, place: &Place, drops: bool, request_id: Option<String>) {
+        // These are surely written before it, and read after it.
+        let witnesses =
+            [(); 2].map(|()| Place { key: format!("e{}", self.next_value()), ..place.clone() });
+        self.visit(&witnesses, true).await;
+        let purge: bool = self.rng.random();
         let (number, filter) = (
-            self.begin(place, Op::Clear { up_to: Stamp::MAX }),
+            self.begin(place, Op::Clear { up_to: Stamp::MAX, is_erase: !drops && !purge }),
             self.shared.gateways[0].bucket(place).filter(),
         );
         let up_to = if drops {
@@ -129,19 +135,17 @@ impl Actor {
                 .await;
             let acknowledged = now();
             if self.undo_or_not(&dropped.get_ref().job_id).await {
-                return self.finish(number, Op::Undone { ttl: None });
+                self.finish(number, Op::Undone { ttl: None });
+                return self.visit(&witnesses, false).await;
             }
             acknowledged
         } else {
-            // Slow, so that keys are written again and touched while it runs. These surely are.
-            let racing =
-                [(); 2].map(|()| Place { key: format!("e{}", self.next_value()), ..place.clone() });
-            self.race_an_erase(&racing, true).await;
+            // Slow, so that keys are written again and touched while it runs.
             let request = &v1::EraseKeysRequest {
                 filter: Some(filter),
                 change_method: ChangeMethod::Job.into(),
                 rate_limit: Some(2),
-                purge: self.rng.random(),
+                purge,
                 request_id,
                 ..Default::default()
             };
@@ -149,15 +153,15 @@ impl Actor {
                 .insist(|client| async move { client.folds().erase_keys(request.clone()).await })
                 .await;
             tokio::time::sleep(AFTER_ANY_START).await;
-            self.race_an_erase(&racing, true).await;
+            self.visit(&witnesses, true).await;
             let job = self.await_done(&started.get_ref().job_id).await;
-            self.race_an_erase(&racing, false).await;
             at(job.started_at)
         };
-        self.finish(number, Op::Clear { up_to });
+        self.finish(number, Op::Clear { up_to, is_erase: !drops && !purge });
+        self.visit(&witnesses, false).await;
     }
 
-    async fn race_an_erase(&mut self, places: &[Place], writes: bool) {
+    pub(super) async fn visit(&mut self, places: &[Place], writes: bool) {
         let shared = self.shared.clone();
         let gateway = &shared.gateways[self.rng.random_range(0..AAE)];
         for place in places.iter().filter(|_| !shared.is_held.load(Ordering::Relaxed)) {

@@ -1,5 +1,6 @@
 //! Clients that use every kind of call, through every gateway, and record what happens.
 
+mod holds;
 mod jobs;
 
 use std::sync::Arc;
@@ -80,6 +81,14 @@ struct Shared {
     faults_passed: Notify,
 }
 
+impl Shared {
+    /// The first three groups are in use.
+    fn key(&self, group: u64, number: u32) -> String {
+        let first = self.began.elapsed().as_secs() / self.pace.keys_move_every.as_secs();
+        format!("k{:04}-{number}", first + group)
+    }
+}
+
 pub struct Workload {
     shared: Arc<Shared>,
     actors: JoinSet<()>,
@@ -129,6 +138,7 @@ impl Workload {
         }
         for kind in &KINDS {
             actors.spawn(actor().run_jobs(kind));
+            actors.spawn(actor().place_holds(kind));
         }
         actors.spawn(actor().race());
         actors.spawn(actor().fold_after_faults());
@@ -189,9 +199,8 @@ impl Actor {
             let (rng, shared) = (&mut self.rng, self.shared.clone());
             let (kind, gateway) =
                 (KINDS.choose(rng).unwrap(), shared.gateways.choose(rng).unwrap());
-            let group = shared.began.elapsed().as_secs() / shared.pace.keys_move_every.as_secs()
-                + rng.random_range(0..3);
-            let key = format!("k{group:04}-{}", rng.random_range(0..shared.pace.keys_in_group));
+            let key =
+                shared.key(rng.random_range(0..3), rng.random_range(0..shared.pace.keys_in_group));
             let place = Place { bucket_type: kind.name, bucket: BUCKETS.choose(rng).unwrap(), key };
             let quorum = if gateway.site == Site::Main && rng.random() {
                 Quorum::Strict
@@ -303,7 +312,13 @@ impl Actor {
                 key: String::new(),
             };
             let (bucket_type, bucket) = (place.bucket_type.to_owned(), place.bucket.to_owned());
-            let event = || mirror.event(&place, Op::Clear { up_to: Stamp::MAX }, Quorum::Sloppy);
+            let event = || {
+                mirror.event(
+                    &place,
+                    Op::Clear { up_to: Stamp::MAX, is_erase: true },
+                    Quorum::Sloppy,
+                )
+            };
             let (filter, change_method) =
                 (Some(mirror.bucket(&place).filter()), ChangeMethod::Job.into());
             let erase = v1::EraseKeysRequest { filter, change_method, ..Default::default() };

@@ -1,4 +1,4 @@
-//! Which objects a fold or job is about.
+//! Which objects a fold, job or hold is about.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -44,6 +44,9 @@ pub struct Filter {
     /// Only what a purge has erased that began at this time or later.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub purged_since: Option<Stamp>,
+    /// Only what a purge had to leave to holds, all of which have been released.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_by_holds: bool,
 }
 
 impl Filter {
@@ -175,6 +178,14 @@ impl Filter {
             && self.end_key.as_deref().is_none_or(|end| key <= end)
             && self.key_prefix.as_deref().is_none_or(|prefix| key.starts_with(prefix))
             && (self.listed_keys.is_empty() || self.listed_keys.contains(key))
+    }
+
+    /// Whether one of these entries will do, if it asks for any.
+    pub fn has_any_of<'a>(&self, entries: impl IntoIterator<Item = &'a IndexEntry>) -> bool {
+        self.index.as_ref().is_none_or(|own| {
+            let is_listed = |term: &Term| *term == own.term || self.more_terms.contains(term);
+            entries.into_iter().any(|it| it.name == own.name && is_listed(&it.term))
+        })
     }
 
     pub fn has_segment_of(&self, address: &Address) -> bool {
