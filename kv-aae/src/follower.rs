@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use kv_cluster::Worker;
 use kv_core::base::stamp::micros;
+use kv_core::policy::bucket_type::BucketType;
 use kv_core::policy::catalog::Catalog;
 use kv_core::policy::scope::Scope;
 use kv_core::{Result, Stamp, View};
@@ -210,6 +211,16 @@ impl Follower {
             return Ok(());
         }
         let (mut saved, mut exclusions) = (self.saved.clone(), self.exclusions.clone());
+        // A head is filed under its type's `n_val`, which a new type of that name need not have.
+        let has_another_n_val = |(name, old): (&str, &BucketType)| {
+            view.catalog.bucket_type(name).is_ok_and(|new| new.n_val() != old.n_val())
+        };
+        let must_rebuild = self.catalog.iter().any(|(_, old)| old.types().any(has_another_n_val));
+        if must_rebuild {
+            let position = saved.position.map(|(epoch, sequence)| LogPosition { epoch, sequence });
+            self.begin_rebuild(position).await?;
+            saved = self.saved.clone();
+        }
         // Each scope, whether it was excluded, and whether it has been dropped.
         let differences = self.catalog.iter().flat_map(|(_, old)| old.differences(&view.catalog));
         let mut changes = Vec::from_iter(differences.map(|(scope, old, new)| {
@@ -232,7 +243,8 @@ impl Follower {
             exclusions.extend((was_excluded != is_excluded).then_some((scope, is_excluded)));
         }
         let knows_each_type = |(_, old): &(_, Catalog)| old.types.len() == view.catalog.types.len();
-        let must_store = self.unstored_changes.max(exclusions.len()) >= UNSTORED_CHANGES_MAX
+        let must_store = must_rebuild
+            || self.unstored_changes.max(exclusions.len()) >= UNSTORED_CHANGES_MAX
             || !self.catalog.as_ref().is_some_and(knows_each_type);
         exclusions.retain(|_| !must_store);
         let catalog = (view.catalog.changed_at, Catalog::clone(&view.catalog));

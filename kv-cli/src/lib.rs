@@ -73,7 +73,7 @@ enum Command {
     Import(import::Args),
     /// Write a bucket as JSON Lines that `ebb import` reads, with siblings, indexes and dates
     Export(export::Args),
-    /// Create, change and show bucket types
+    /// Create, change, show and delete bucket types
     #[command(subcommand)]
     Type(buckets::TypeCommand),
     /// Change, show, list and drop buckets

@@ -63,11 +63,15 @@ impl Gateway {
     fn rules(&self, bucket_type: &str, bucket: Option<&str>) -> Result<Arc<Rules>> {
         check_type(Some(bucket_type))?;
         bucket.map_or(Ok(()), |bucket| limits::check_name("bucket", bucket))?;
-        self.node.serving()?.0.catalog.rules(type_or_default(bucket_type), bucket).cloned()
+        let (view, _) = self.node.serving()?;
+        Ok(view.catalog.existing(type_or_default(bucket_type))?.rules(bucket).clone())
     }
 
     /// Returns the id of the change's job, if it has one, and until when it can be undone.
-    async fn commit(&self, mut change: CatalogChange) -> Result<(String, Option<Stamp>)> {
+    pub(crate) async fn commit(
+        &self,
+        mut change: CatalogChange,
+    ) -> Result<(String, Option<Stamp>)> {
         change
             .job
             .iter_mut()
@@ -99,7 +103,14 @@ impl Gateway {
             edit: Edit::Create(props),
         };
         view.catalog.changed(&change, now)?;
-        self.commit(CatalogChange::new(change, now)).await?;
+        let mut at = now;
+        if view.catalog.types.contains_key(&request.bucket_type) {
+            // It begins with a drop, which would take what a peer has put in a new one of its own.
+            view.check_writable(&request.bucket_type)?;
+            self.peers_in_step(&view, &request.bucket_type).await?;
+            at = self.node.clock.now()?.plus(view.topology.max_clock_offset);
+        }
+        self.commit(CatalogChange::new(change, at)).await?;
         let rules = self.rules(&request.bucket_type, None)?;
         Ok(v1::CreateTypeResponse { props: Some((&*rules).into()), sources: sources(&rules) })
     }
@@ -283,7 +294,7 @@ impl Gateway {
         let after: Option<String> = tokens.read(&request.page_token)?;
         let later = view
             .catalog
-            .types()
+            .existing_types()
             .filter(|(name, _)| Some(*name) > after.as_deref() && check_type(Some(name)).is_ok());
         let mut types: Vec<_> = later
             .map(|(name, bucket_type)| (name.to_owned(), &**bucket_type.rules(None)))
@@ -307,6 +318,13 @@ impl buckets_server::Buckets for Gateway {
         request: Request<v1::CreateTypeRequest>,
     ) -> Reply<v1::CreateTypeResponse> {
         respond(self.create(request.into_inner()).await)
+    }
+
+    async fn delete_type(
+        &self,
+        request: Request<v1::DeleteTypeRequest>,
+    ) -> Reply<v1::DeleteTypeResponse> {
+        respond(self.delete_empty_type(request.into_inner().bucket_type).await)
     }
 
     async fn update_type(

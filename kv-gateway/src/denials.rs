@@ -68,6 +68,7 @@ fn subject(call: &str, message: &[u8]) -> Option<Event> {
         "PlaceHold" as PlaceHoldRequest: |it| hold(&it.name, over(it.filter, &it.reason)),
         "ReleaseHold" as ReleaseHoldRequest: |it| hold(&it.name, because(&it.reason)),
         "CreateType" as CreateTypeRequest: |it| about(&it.bucket_type, "", ""),
+        "DeleteType" as DeleteTypeRequest: |it| about(&it.bucket_type, "", ""),
         "UpdateType" as UpdateTypeRequest: |it| about(&it.bucket_type, "", &it.reason),
         "UpdateBucket" as UpdateBucketRequest: |it| about(&it.bucket_type, &it.bucket, &it.reason),
         "DropBucket" as DropBucketRequest: |it| about(&it.bucket_type, &it.bucket, &it.reason),

@@ -42,6 +42,7 @@ impl Gateway {
         mut take: impl FnMut(&Page) -> bool,
     ) -> Result<u64> {
         let (view, now) = self.node.serving()?;
+        view.catalog.existing(&filter.scope.bucket_type)?;
         let mut examined = 0;
         let count_and_take = |page: Page| {
             examined += page.examined;

@@ -99,7 +99,7 @@ impl Gateway {
         let hold = Hold { id, name, filter, reason, placed_by: caller_name(), ..Hold::default() };
         hold.validate()?;
         let bucket_type = type_of(&hold).to_owned();
-        view.catalog.bucket_type(&bucket_type)?;
+        view.catalog.existing(&bucket_type)?;
         view.check_writable(&bucket_type)?;
         let reaches = view.topology.reach(&bucket_type);
         let mut response = v1::PlaceHoldResponse { reaches, ..Default::default() };

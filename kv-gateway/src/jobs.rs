@@ -81,7 +81,7 @@ impl Gateway {
         let digest = |_| kv_core::records::encoding::subject(&asked);
         let fingerprint = options.request_id.as_ref().map_or(0, digest);
         let (view, now) = self.node.serving()?;
-        view.catalog.bucket_type(&filter.scope.bucket_type)?;
+        view.catalog.existing(&filter.scope.bucket_type)?;
         self.start_job(JobSpec { fingerprint, peer, ..options.spec(task, filter, now)? }).await
     }
 

@@ -188,7 +188,7 @@ impl Gateway {
             Conflict,
             "the type's buckets were reconfigured; start the fold again"
         );
-        let n_val = view.catalog.bucket_type(&filter.scope.bucket_type)?.n_val();
+        let n_val = view.catalog.existing(&filter.scope.bucket_type)?.n_val();
         let fold = Arc::new(RangeFold {
             behind: self.node.replicas().exclusions(&view, n_val).await?,
             node: self.node.clone(),

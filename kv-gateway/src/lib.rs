@@ -5,6 +5,7 @@ mod buckets;
 mod budget;
 mod deadline;
 mod delete;
+mod delete_type;
 mod delivery;
 mod denials;
 mod door;

@@ -91,7 +91,9 @@ impl Gateway {
                 theirs_after = theirs_after.adopted(name, own, now)?;
                 ours_after = ours_after.adopted(name, theirs_after.bucket_type(name)?, now)?;
             } else {
-                theirs.bucket_type(name).map_or(Ok(()), |it| peer::check_may_follow(name, it))?;
+                theirs
+                    .bucket_type(name)
+                    .map_or(Ok(()), |it| peer::check_may_follow(name, it, own))?;
                 theirs_after = theirs_after.following(name, own, now)?;
             }
             let merged = theirs_after.bucket_type(name)?;
@@ -137,7 +139,7 @@ impl Gateway {
         addresses.iter().try_for_each(|address| kv_rpc::endpoint(address).map(drop))?;
         let types =
             Types(bucket_types.iter().map(|name| type_or_default(name).to_owned()).collect());
-        types.0.iter().try_for_each(|name| view.catalog.bucket_type(name).map(drop))?;
+        types.0.iter().try_for_each(|name| view.catalog.existing(name).map(drop))?;
 
         let stranger = Peer { addresses: addresses.clone(), ..Peer::default() };
         let (ours, theirs): (_, Standing) = (

@@ -64,7 +64,7 @@ impl Gateway {
         let behind = self
             .node
             .replicas()
-            .exclusions(&view, view.catalog.bucket_type(&query.bucket_type)?.n_val())
+            .exclusions(&view, view.catalog.existing(&query.bucket_type)?.n_val())
             .await?;
         // One match beyond the page tells whether there is another page.
         while matches.len() <= size
@@ -152,7 +152,7 @@ impl Gateway {
         after: Option<&Match>,
         wanted: usize,
     ) -> Result<BTreeMap<Name, QueryPage>> {
-        let (ring, n_val) = (view.ring(), view.catalog.bucket_type(&query.bucket_type)?.n_val());
+        let (ring, n_val) = (view.ring(), view.catalog.existing(&query.bucket_type)?.n_val());
         // Each node holds only its share of the matches.
         let limit = wanted.min(16 + 3 * wanted * ring.replicas(n_val) / (2 * ring.nodes().len()));
         let request = internal::QueryRequest {

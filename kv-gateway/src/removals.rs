@@ -32,6 +32,7 @@ impl Gateway {
     /// The filter, and the other clusters that its job would reach.
     async fn removal(&self, mut filter: Filter, starts_job: bool) -> Result<(Filter, Vec<String>)> {
         let view = self.node.view();
+        view.catalog.existing(&filter.scope.bucket_type)?;
         filter.check_for_removal()?;
         let mut read_only = BTreeSet::new();
         for scope in filter.scopes().filter(|_| starts_job).collect::<Vec<_>>() {
@@ -61,7 +62,6 @@ impl Gateway {
     ) -> Result<()> {
         let Some(entry) = &filter.index else { return Ok(()) };
         let (view, wanted) = (self.node.view(), index::label(&entry.name, &entry.term));
-        view.catalog.bucket_type(&filter.scope.bucket_type)?;
         kv_core::ensure!(
             entry.term != index::Term::Text(String::new()),
             UnknownIndex,
@@ -118,7 +118,7 @@ impl Gateway {
         check_named(&asked)?;
         crate::tokens::check_type(asked.as_ref().and_then(v1::Filter::only_type))?;
         let (view, now) = self.node.serving()?;
-        let all_types = || view.catalog.types().map(|(name, _)| name.to_owned()).collect();
+        let all_types = || view.catalog.existing_types().map(|(name, _)| name.to_owned()).collect();
         let filter = v1::Filter::resolve_for_erasing(asked.clone(), now, all_types)?;
         let (filter, reaches) = self.removal(filter, starts_job).await?;
         let mut response = v1::EraseKeysResponse { reaches, ..Default::default() };

@@ -103,7 +103,7 @@ impl Key {
         crate::tokens::check_type(Some(bucket_type))?;
         let address = Address::new(bucket_type, bucket, key)?;
         let (view, now) = lanes.node.serving()?;
-        let rules = view.catalog.rules_at(&address)?.clone();
+        let rules = view.catalog.existing(address.bucket_type())?.rules(Some(bucket)).clone();
         Ok(Self { lanes: lanes.clone(), view, rules, address, now })
     }
 

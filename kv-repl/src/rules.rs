@@ -45,7 +45,9 @@ pub async fn take(node: &Arc<Node>, from: &str, name: &str, theirs: &BucketType)
     if view.topology.flow(&name).is_source(view.topology.own_id()) {
         return change(node, from, PeerChange::Adopt { name, theirs, at }).await;
     }
-    view.catalog.bucket_type(&name).map_or(Ok(()), |ours| peer::check_may_follow(&name, ours))?;
+    view.catalog
+        .bucket_type(&name)
+        .map_or(Ok(()), |ours| peer::check_may_follow(&name, ours, &theirs))?;
     // A type of the same name may have been made upstream since the link was checked.
     if view.catalog.bucket_type(&name).is_ok_and(|ours| !ours.is_followed()) {
         for filter in peer::affected(&view.catalog, &view.catalog.following(&name, &theirs, at)?) {

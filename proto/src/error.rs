@@ -22,7 +22,7 @@ pub fn code(reason: Reason) -> Code {
         TypeExists | HoldExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
-        | NoReceipt | NoUndo | Held | OtherRelease | PeerConflict | PeerRemoved => {
+        | NoReceipt | NoUndo | Held | TypeNotEmpty | OtherRelease | PeerConflict | PeerRemoved => {
             Code::FailedPrecondition
         }
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,

@@ -9,6 +9,7 @@ mod clocks;
 mod command_line;
 mod deadline;
 mod debts;
+mod deleting_types;
 mod deploy;
 mod disk;
 mod erasing;

@@ -11,6 +11,7 @@ const RUN: &[&str] = &[
     "docs/expiry.md",
     "docs/deletion.md",
     "docs/undo.md",
+    "docs/holds.md",
     "docs/erasure.md",
     "docs/audit.md",
     "docs/consistency.md",
@@ -117,6 +118,8 @@ async fn the_tutorial_does_its_jobs() {
         "Imported 3 rows.",
         "This would expire 1 object.",
         "Undid job",
+        "It passes over 2 held objects",
+        "and remove 1 overdue object",
         "west/n1 at",
         "sending to it is paused",
     ] {

@@ -145,6 +145,12 @@ pub enum TypeCommand {
         /// The type
         name: String,
     },
+    /// Remove a type that holds nothing, and free its name
+    Delete {
+        /// The type
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        name: String,
+    },
     /// List the types
     List,
 }
@@ -175,6 +181,14 @@ impl TypeCommand {
                 client.format.print(found.get_ref(), |found| {
                     props::print(&found.props, &found.sources)?;
                     undo::print_windows(&found.undo_windows)
+                })
+            }
+            Self::Delete { name } => {
+                let request = v1::DeleteTypeRequest { bucket_type: name.clone() };
+                let deleted = client.buckets().delete_type(request).await?;
+                client.format.print(deleted.get_ref(), |deleted| {
+                    let reach = output::reach(&deleted.reaches);
+                    output::line(output::plain(&format!("Deleted the type {name}{reach}.")))
                 })
             }
             Self::List => {

@@ -62,7 +62,7 @@ pub enum Command {
         after_help = "Example:\n  ebb hold place case-17 records --all-buckets --index customer=4711 --wait"
     )]
     Place(Box<Place>),
-    /// End a hold; what is overdue and under no other goes, for good
+    /// End a hold; what is overdue and under no other then goes
     Release {
         #[command(flatten)]
         call: Call,
@@ -118,7 +118,7 @@ async fn release(client: &Client, call: Call, yes: bool) -> Result<()> {
         let preview = ask(true).await?.into_inner();
         let overdue = output::count(preview.would_expire, "overdue object");
         let reach = output::reach(&preview.reaches);
-        let what = format!("release {name}, and remove {overdue} for good{reach}");
+        let what = format!("release {name}, and remove {overdue}{reach}");
         if validate_only {
             let told = output::plain(&format!("This would {what}."));
             return client.format.print(&preview, |_| output::line(told));

@@ -44,6 +44,7 @@ reasons! {
     PeerRemoved = "PEER_REMOVED",
     PeerUnreachable = "PEER_UNREACHABLE",
     TypeExists = "TYPE_EXISTS",
+    TypeNotEmpty = "TYPE_NOT_EMPTY",
     HoldExists = "HOLD_EXISTS",
     KeyExists = "KEY_EXISTS",
     Modified = "MODIFIED",

@@ -25,6 +25,8 @@ pub const PAGE_SIZE: usize = 10_000;
 pub const PAGE_BYTES: usize = 2 * MIB;
 pub const N_VAL: u32 = 16;
 pub const TYPES: usize = 1000;
+/// Their names, unless they have been used again.
+pub const DELETED_TYPES: usize = 10_000;
 /// Buckets of one type that have properties of their own or were dropped.
 pub const CONFIGURED_BUCKETS: usize = 10_000;
 /// The changes of one bucket that can be undone at a time.

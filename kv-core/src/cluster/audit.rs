@@ -13,7 +13,7 @@ use crate::{Reason, Result, Stamp, ensure};
 
 /// Each kind of event, with the calls that are of it.
 const KINDS: &[(&str, &[&str])] = &[
-    ("properties", &["CreateType", "UpdateType", "UpdateBucket"]),
+    ("properties", &["CreateType", "DeleteType", "UpdateType", "UpdateBucket"]),
     ("drop", &["DropBucket"]),
     ("undo", &["UndoJob", "FinalizeJob"]),
     ("hold", &["PlaceHold", "ReleaseHold"]),

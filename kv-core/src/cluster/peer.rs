@@ -97,8 +97,20 @@ pub struct Backlog {
     pub is_resending: bool,
 }
 
+/// The later life would replace the earlier, with all that is stored in it.
+fn check_same_life(name: &str, ours: &BucketType, theirs: &BucketType) -> Result<()> {
+    ensure!(
+        ours.record.life == theirs.record.life,
+        PeerConflict,
+        "a type named {name} has been deleted in one of the two clusters, and not alike in the \
+         other; leave it out of bucket_types"
+    );
+    Ok(())
+}
+
 /// Refuses to link two clusters that have set different rules for a type or bucket.
 pub fn check_compatible(name: &str, ours: &BucketType, theirs: &BucketType) -> Result<()> {
+    check_same_life(name, ours, theirs)?;
     let buckets: BTreeSet<_> = ours.special_buckets().chain(theirs.special_buckets()).collect();
     for bucket in std::iter::once(None).chain(buckets.into_iter().map(Some)) {
         let rules = |of: &BucketType| lifecycle(&Props::from(&of.rules(bucket).props));
@@ -143,9 +155,13 @@ pub struct Outgoing {
 pub type Links = BTreeMap<ClusterId, Outgoing>;
 
 /// Refuses to have a type follow another cluster's, whose deletes would know nothing of its holds.
-pub fn check_may_follow(name: &str, ours: &BucketType) -> Result<()> {
+pub fn check_may_follow(name: &str, ours: &BucketType, theirs: &BucketType) -> Result<()> {
+    if ours.is_followed() {
+        return Ok(());
+    }
+    check_same_life(name, ours, theirs)?;
     ensure!(
-        ours.is_followed() || ours.record.holds.standing().next().is_none(),
+        ours.record.holds.standing().next().is_none(),
         PeerConflict,
         "the receiving cluster has holds of its own in the type {name}; release them, link the \
          clusters the other way first, or leave the type out of bucket_types"

@@ -246,8 +246,11 @@ impl State {
             };
             counted.into_iter().flat_map(named).collect()
         };
-        let call =
-            if let Edit::Decide { decision, .. } = edit { call_to(decision) } else { "CreateType" };
+        let call = match edit {
+            Edit::Decide { decision, .. } => call_to(decision),
+            Edit::Delete => "DeleteType",
+            _ => "CreateType",
+        };
         let mut event = started.unwrap_or_else(|| about(&scope, accepted(call)));
         let undo_until = self.view.undo_until(self.view.version, &scope);
         let (mut ended, open) = (old.catalog.open_in(&scope), self.view.catalog.open_in(&scope));
@@ -266,7 +269,7 @@ impl State {
                 event.details.extend(texts([("of_job", of_job), ("lapsed", has_lapsed)]));
                 changing(props_in(old, &scope), props_in(&self.view, &scope), &[], event)
             }
-            Edit::Hold(_) => event,
+            Edit::Hold(_) | Edit::Delete => event,
             Edit::Create(props) => Event { after: props.texts(), ..event },
             Edit::Drop => Event { counts: counts("dropped"), ..event },
             Edit::Update { set, reset } => {
@@ -304,11 +307,15 @@ impl State {
     fn shared_rule_events(&self, name: &str, old: &View) -> Vec<Event> {
         let Ok(new) = self.view.catalog.bucket_type(name) else { return Vec::new() };
         let (whole, mut events) = (Scope::new(name, None), Vec::new());
-        let buckets = match old.catalog.bucket_type(name) {
+        if new.record.is_deleted() {
+            let event = about(&whole, accepted("DeleteType"));
+            return Vec::from_iter(old.catalog.existing(name).is_ok().then_some(event));
+        }
+        let buckets = match old.catalog.existing(name) {
             Ok(old) => Vec::from_iter(old.buckets_apart(new)),
             Err(_) => new.special_buckets().collect(),
         };
-        let call = if old.catalog.bucket_type(name).is_ok() { "UpdateType" } else { "CreateType" };
+        let call = if old.catalog.existing(name).is_ok() { "UpdateType" } else { "CreateType" };
         let of_buckets = buckets.into_iter().map(|it| ("UpdateBucket", Scope::new(name, Some(it))));
         let mut unlisted = 0;
         for (call, scope) in std::iter::once((call, whole)).chain(of_buckets) {

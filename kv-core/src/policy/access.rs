@@ -44,11 +44,10 @@ impl Need {
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
             | "FetchClocksNval" | "ListEvents" => (Role::Reader, true),
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
-            "CreateType" | "UpdateType" | "UpdateBucket" | "DropBucket" | "EraseKeys"
-            | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob" | "ResumeJob"
-            | "CancelJob" | "PlaceHold" | "ReleaseHold" | "UndoJob" | "FinalizeJob" => {
-                (Role::Admin, false)
-            }
+            "CreateType" | "DeleteType" | "UpdateType" | "UpdateBucket" | "DropBucket"
+            | "EraseKeys" | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob"
+            | "ResumeJob" | "CancelJob" | "PlaceHold" | "ReleaseHold" | "UndoJob"
+            | "FinalizeJob" => (Role::Admin, false),
             _ => (Role::Admin, true),
         };
         Self { role, every_type }

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::limits;
 use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
 use crate::policy::catalog::Catalog;
 use crate::policy::expiry::Cut;
@@ -64,7 +63,7 @@ impl Catalog {
         })
     }
 
-    /// A new type starts with the peer's `n_val`.
+    /// A new type starts with the peer's `n_val`. A later life of a name replaces an earlier one.
     fn with_type(
         &self,
         name: &str,
@@ -75,10 +74,12 @@ impl Catalog {
     ) -> Result<Self> {
         let ours = self.types.get(name);
         let mut record = match ours {
-            Some(ours) => combine(ours),
-            None => {
-                limits::at_most("the number of types", self.types.len() + 1, limits::TYPES)?;
-                let mut record = TypeRecord { holds: Arc::default(), ..theirs.record.shared() };
+            Some(ours) if ours.record.life == theirs.record.life => combine(ours),
+            Some(ours) if ours.record.life > theirs.record.life => return Ok(self.clone()),
+            _ => {
+                self.check_room_for(name, &theirs.record)?;
+                let holds = ours.map(|ours| ours.record.holds.clone()).unwrap_or_default();
+                let mut record = TypeRecord { holds, ..theirs.record.shared() };
                 record.own.props.n_val = theirs.record.own.props.n_val;
                 record
             }

@@ -74,6 +74,13 @@ pub struct TypeRecord {
     pub log: WindowLog,
     #[serde(default, skip_serializing_if = "HoldSet::is_unused")]
     pub holds: Arc<HoldSet>,
+    /// How often a type of this name has been deleted, or created again.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub life: u64,
+}
+
+fn is_first(life: &u64) -> bool {
+    *life == 0
 }
 
 impl TypeRecord {
@@ -208,7 +215,7 @@ impl BucketType {
         let (ours, theirs) = (&self.record, &other.record);
         let is_alike = |name| ours.level_of(name).shared() == theirs.level_of(name).shared();
         ours.own.shared() == theirs.own.shared()
-            && ours.log == theirs.log
+            && (ours.life, &ours.log) == (theirs.life, &theirs.log)
             && (ours.holds == theirs.holds || ours.holds.shared() == theirs.holds.shared())
             && self.buckets_apart(other).into_iter().all(is_alike)
     }

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::limits::{self, check_name};
-use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
+use crate::policy::bucket_type::{BucketType, TypeRecord};
 use crate::policy::edits::Editing;
 use crate::policy::holds::HoldEdit;
 use crate::policy::props::{OFF, Props};
 use crate::policy::scope::Scope;
 use crate::policy::window::{Decision, Ticket};
 use crate::records::address::DEFAULT_TYPE;
-use crate::{Address, Error, Reason, Result, Rules, Stamp, ensure};
+use crate::{Address, Error, Reason, Result, Rules, Stamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
@@ -23,6 +22,7 @@ pub enum Edit {
     Drop,
     Decide { ticket: Ticket, decision: Decision },
     Hold(HoldEdit),
+    Delete,
 }
 
 /// An edit of one bucket or, with none, of a type.
@@ -46,7 +46,7 @@ impl Default for Catalog {
     }
 }
 
-fn unknown_type(name: &str) -> Error {
+pub(crate) fn unknown_type(name: &str) -> Error {
     Reason::UnknownType.because(format!(
         "there is no bucket type \"{name:.255}\"; create it with CreateType or `ebb type create`"
     ))
@@ -57,6 +57,7 @@ impl Catalog {
         self.types.iter().map(|(name, bucket_type)| (name.as_str(), &**bucket_type))
     }
 
+    /// Deleted or not.
     pub fn bucket_type(&self, name: &str) -> Result<&BucketType> {
         self.types.get(name).map(Arc::as_ref).ok_or_else(|| unknown_type(name))
     }
@@ -75,7 +76,7 @@ impl Catalog {
     }
 
     pub fn n_vals(&self) -> BTreeSet<u32> {
-        self.types.values().map(|bucket_type| bucket_type.n_val()).collect()
+        self.existing_types().map(|(_, bucket_type)| bucket_type.n_val()).collect()
     }
 
     pub fn widest_n_val(&self) -> u32 {
@@ -127,10 +128,11 @@ impl Catalog {
         at: Stamp,
     ) -> Result<Self> {
         let (name, bucket) = (&change.bucket_type, change.bucket.as_deref());
-        let editing = || self.bucket_type(name).map(|old| Editing { old, bucket, at, ticket });
+        let editing = || self.existing(name).map(|old| Editing { old, bucket, at, ticket });
         let mut new = match &change.edit {
             Edit::Create(props) => self.created(name, props, at)?.into(),
             Edit::Update { set, reset } => editing()?.updated(|props| props.update(set, reset))?,
+            Edit::Delete => self.deleted(name, at)?.into(),
             Edit::Drop => editing()?.dropped()?,
             Edit::Decide { ticket, decision } => {
                 let editing = editing()?;
@@ -147,20 +149,6 @@ impl Catalog {
         let mut next = self.clone();
         next.types.insert(name.clone(), Arc::new(new));
         self.check_no_hold_is_blurred(name, &next).map(|()| next)
-    }
-
-    fn created(&self, name: &str, props: &Props, at: Stamp) -> Result<TypeRecord> {
-        check_name("bucket_type", name)?;
-        ensure!(
-            !self.types.contains_key(name),
-            TypeExists,
-            "the bucket type {name:?} exists; change it with UpdateType or `ebb type update`"
-        );
-        limits::at_most("the number of types", self.types.len() + 1, limits::TYPES)?;
-        props.validate_as_type()?;
-        let mut own = Level { props: props.clone(), ..Level::default() };
-        own.date_changes(&Props::default(), at);
-        Ok(TypeRecord { own, ..TypeRecord::default() })
     }
 
     /// Without anything that is dated after a time; see [`crate::cluster::rewind`].

@@ -14,6 +14,7 @@ pub mod hold_index;
 pub mod holds;
 pub mod journal;
 pub mod lifecycle;
+mod lives;
 mod pinning;
 mod placing;
 pub mod props;

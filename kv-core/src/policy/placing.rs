@@ -31,7 +31,7 @@ impl Catalog {
     pub(crate) fn with_holds(&self, name: &str, edit: &HoldEdit, at: Stamp) -> Result<BucketType> {
         let mut record = self.bucket_type(name)?.record.clone();
         match edit {
-            HoldEdit::Place(new) => self.check_new(new)?,
+            HoldEdit::Place(new) => self.existing(name).and_then(|_| self.check_new(new))?,
             HoldEdit::Release(name) => {
                 let is_known = record.holds.standing().any(|hold| hold.name == *name);
                 is_known.then_some(()).ok_or_else(|| Hold::unknown(name))?;

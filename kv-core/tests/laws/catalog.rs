@@ -86,3 +86,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_deleted_type_frees_its_place() {
+    let edit = |catalog: &Catalog, name: usize, edit| {
+        catalog.changed(&Change { bucket_type: name.to_string(), bucket: None, edit }, Stamp(1))
+    };
+    let create = |catalog: &Catalog, name| edit(catalog, name, Edit::Create(Props::default()));
+    let names = 1..kv_core::base::limits::TYPES;
+    let full = names.fold(Catalog::default(), |so_far, name| create(&so_far, name).unwrap());
+    assert!(create(&full, 0).is_err());
+    let full_again = create(&edit(&full, 1, Edit::Delete).unwrap(), 0).unwrap();
+    assert!(create(&full_again, 1).is_err());
+}

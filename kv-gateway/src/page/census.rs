@@ -67,7 +67,9 @@ impl Gateway {
             (self.node.view(), Instant::now() + PATIENCE, Vec::new());
         let rest =
             |name: &str, after| Cursor::tokens().issue(Some(&Cursor(name.to_owned(), after)));
-        for (name, bucket_type) in view.catalog.types().filter(|(name, _)| *name >= &*first_type) {
+        for (name, bucket_type) in
+            view.catalog.existing_types().filter(|(name, _)| *name >= &*first_type)
+        {
             let mut after = after.take();
             if Instant::now() > deadline {
                 return Census { buckets, next: rest(name, after) };

@@ -25,7 +25,7 @@ messages! {
     WindowLog => WindowLog { opened, finals }
     (u64, Decision) => Decides { job, decision } as [(job, decision)]
     Level => Level { props, cuts, changed, windows }
-    TypeRecord => BucketType { own, buckets, follows, log, holds }
+    TypeRecord => BucketType { own, buckets, follows, log, holds, life }
     HoldId => HoldId { placed_at, origin }
     Hold => Hold { id, name, filter, reason, placed_by, phase, since }
     HoldSet => HoldSet { holds, met }
@@ -37,7 +37,9 @@ messages! {
 }
 
 choices! {
-    Edit in edit { Create(it), Update { set, reset }, Drop {}, Decide { ticket, decision }, Hold(it) }
+    Edit in edit {
+        Create(it), Update { set, reset }, Drop {}, Decide { ticket, decision }, Hold(it), Delete {},
+    }
     HoldEdit in hold_edit { Place(it), Release(it), Settle { hold, since } }
     HoldPhase in hold_phase { Placing {}, Pinned(it), Releasing {} }
 }
