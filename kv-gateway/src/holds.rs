@@ -7,6 +7,7 @@ use kv_core::control::{Applied, CatalogChange, Command};
 use kv_core::policy::catalog::{Change, Edit};
 use kv_core::policy::filter::Filter;
 use kv_core::policy::holds::{Hold, HoldEdit, Phase};
+use kv_core::records::address::type_or_default;
 use kv_core::records::pins::HoldId;
 use kv_core::scans::fold::Select;
 use kv_core::{Reason, Result, View, ensure};
@@ -123,32 +124,38 @@ impl Gateway {
         Ok(response)
     }
 
-    /// Two linked clusters may each have placed a hold of the name. It means both.
+    /// Two linked clusters may each have placed a hold of the name. In one type, it means both.
     async fn release(&self, request: v1::ReleaseHoldRequest) -> Result<v1::ReleaseHoldResponse> {
-        let v1::ReleaseHoldRequest { name, reason, validate_only } = request;
-        let view = self.latest_view().await?;
-        let mut holds = Vec::from_iter(view.catalog.holds().filter(|hold| hold.name == name));
-        let latest =
-            holds.iter().max_by_key(|hold| hold.since).ok_or_else(|| Hold::unknown(&name))?;
-        let mut response = v1::ReleaseHoldResponse {
-            job_id: if validate_only { String::new() } else { job_id(&view, latest) },
-            reaches: view.topology.reach(type_of(latest)),
-            would_expire: 0,
-        };
-        for hold in &holds {
-            check_type(Some(type_of(hold)))?;
-            view.check_writable(type_of(hold))?;
-        }
+        let v1::ReleaseHoldRequest { name, reason, validate_only, bucket_type } = request;
+        let (view, asked) =
+            (self.latest_view().await?, bucket_type.as_deref().map(type_or_default));
+        let mut holds =
+            Vec::from_iter(view.catalog.holds().filter(|hold| {
+                hold.name == name && asked.is_none_or(|asked| asked == type_of(hold))
+            }));
+        let latest = holds.iter().copied().max_by_key(|hold| (hold.stands(), hold.since));
+        let latest = latest.ok_or_else(|| Hold::unknown(&name))?;
         holds.retain(|hold| hold.stands());
-        holds.dedup_by(|a, b| !validate_only && type_of(a) == type_of(b));
-        for hold in holds {
-            if validate_only {
+        let bucket_type = type_of(latest);
+        ensure!(
+            holds.iter().all(|hold| type_of(hold) == bucket_type),
+            InvalidArgument,
+            "there are holds named {name:?} on several types; say which, with bucket_type"
+        );
+        check_type(Some(bucket_type))?;
+        view.check_writable(bucket_type)?;
+        let reaches = view.topology.reach(bucket_type);
+        let mut response = v1::ReleaseHoldResponse { reaches, ..Default::default() };
+        if validate_only {
+            for hold in holds {
                 let overdue = Select::Overdue { without: Some(hold.id) };
                 response.would_expire += self.count_under(hold, overdue).await?;
-            } else {
-                let edit = HoldEdit::Release(name.clone());
-                response.job_id = self.edit_holds(type_of(hold), edit, &reason).await?;
             }
+        } else if holds.is_empty() {
+            response.job_id = job_id(&view, latest);
+        } else {
+            response.job_id =
+                self.edit_holds(bucket_type, HoldEdit::Release(name), &reason).await?;
         }
         Ok(response)
     }

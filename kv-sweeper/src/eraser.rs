@@ -16,11 +16,16 @@ use crate::run::Run;
 use crate::turn::{Heads, Tally};
 
 impl Run {
+    /// Whether it is a purge's second scan of an index.
+    pub fn is_for_hidden_terms(&self, select: &Select) -> bool {
+        self.spec.filter.index.is_some()
+            && matches!(select, Select::Erasable { hidden_too: true, .. })
+    }
+
     pub async fn erase(&self, view: &View, select: &Select, heads: &Heads) -> Result<Tally> {
         let start = self.spec.start;
         // A term that only a hidden sibling carries says nothing of those that show.
-        let spares_the_shown = self.spec.filter.index.is_some()
-            && matches!(select, Select::Erasable { hidden_too: true, .. });
+        let spares_the_shown = self.is_for_hidden_terms(select);
         let tally = self.send_each(view, select, heads, |address, head, now| {
             let rules = view.catalog.rules_at(address)?;
             let shown = rules.visible(head, start).filter(|it| !it.pins.awaits_purge);

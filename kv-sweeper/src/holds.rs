@@ -77,8 +77,7 @@ impl Run {
         let is_running = view.jobs.values().any(|job| job.spec.filter == filter);
         if left > 0 && !is_running && view.check_writable(&filter.scope.bucket_type).is_ok() {
             let JobSpec { hold, started_by, .. } = self.spec.clone();
-            let reason =
-                format!("what purges had to leave to the hold that job {} released", self.id);
+            let reason = format!("what purges had to leave to the hold {hold}");
             let asked = self.node.asked_by(started_by.clone());
             let purge = JobSpec::new(Task::Erase { purge: true }, filter, now);
             self.node.start_job(Some(asked), JobSpec { hold, started_by, reason, ..purge }).await?;

@@ -59,10 +59,15 @@ impl Run {
             let (progress, view) = (&mut *self.progress.lock(), self.node.view());
             // A hold keeps the names in its filter, even if it covers nothing.
             let names = BTreeSet::from_iter(self.spec.filter.names());
-            let holds = view.catalog.holds().filter(|hold| hold.stands());
+            let holds = view.catalog.holds().filter(|hold| {
+                let has_its_type = |name| name == hold.filter.scope.bucket_type;
+                hold.stands() && self.spec.filter.bucket_types().any(has_its_type)
+            });
             let namesakes = holds.filter(|hold| hold.filter.names().any(|it| names.contains(&it)));
             progress.note_holds(namesakes.map(|hold| hold.name.clone()));
-            (progress.written_since, progress.counts.held) = (written_since, held);
+            // The count misses the objects that it has taken the term from; a blocked round, others.
+            progress.counts.held = progress.counts.held.max(held);
+            progress.written_since = written_since;
             progress.is_sealed = true;
         }
         self.forget_names().await;

@@ -79,7 +79,7 @@ impl Run {
             let only_held = tally.held.keys().filter(|&&at| tally.votes[at].1 == 0).count();
             self.found.fetch_add(heads.len() - only_held, Ordering::Relaxed);
             if !matches!(select, Select::Overdue { .. }) {
-                self.count(heads, tally, rank);
+                self.count(select, heads, tally, rank);
             }
         } else {
             // A purge's counts are of what it erases.
@@ -112,10 +112,12 @@ impl Run {
 
     /// Counts each key once. After the first scan of a partition, a key counts only if it was
     /// still untouched at every primary that answered: otherwise it is a straggling replica.
-    fn count(&self, heads: &Heads, tally: Tally, rank: usize) {
+    fn count(&self, select: &Select, heads: &Heads, tally: Tally, rank: usize) {
         let mut progress = self.progress.lock();
         let is_first_scan = rank == 0 && progress.rounds == 0;
-        let (mut changed, mut skipped, mut held) = (0, 0, 0);
+        let (mut changed, mut skipped, mut passed) = (0, 0, 0);
+        let held =
+            if is_first_scan && !self.is_for_hidden_terms(select) { tally.held.len() } else { 0 };
         for (at, ((address, _), (answered, changed_at))) in
             heads.iter().zip(tally.votes).enumerate()
         {
@@ -127,8 +129,8 @@ impl Run {
                         None => proto::words::scope(address.bucket_type(), address.bucket()),
                     });
                 }
-            } else if is_first_scan && tally.held.contains_key(&at) {
-                held += 1;
+            } else if tally.held.contains_key(&at) {
+                passed += u64::from(held > 0);
             } else if is_first_scan && answered > 0 {
                 skipped += 1;
             }
@@ -136,8 +138,8 @@ impl Run {
         if let Task::Erase { .. } = self.spec.task {
             progress.note_holds(tally.held.into_values().flatten());
         }
-        progress.counts.matched += changed + skipped + held;
-        progress.counts.held += held;
+        progress.counts.matched += changed + skipped + passed;
+        progress.counts.held += held as u64;
         progress.counts.changed += changed;
         progress.counts.skipped += skipped;
         match self.spec.task {

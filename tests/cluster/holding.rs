@@ -319,3 +319,55 @@ async fn a_hold_that_would_not_mean_what_was_asked_is_refused() {
     let link = source.client().try_add_peer("mirror", mirror.addresses(), &[]).await;
     assert!(link.unwrap_err().message().contains("holds of its own"));
 }
+
+#[tokio::test]
+async fn a_sibling_that_shows_again_is_held_and_a_purge_of_its_object_counts_it() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let siblings = |on| Props { allow_mult: Some(on), ..Props::default() };
+    store(&bucket, "k", "older", "c1").await;
+    store(&bucket, "k", "newer", "c2").await;
+    bucket.update(siblings(false)).await;
+    assert_eq!(bucket.hold("case", of_customer("c1")).await.held, 0);
+    bucket.update(siblings(true)).await;
+    eventually_eq!(bucket.client.list_holds().await, [("case".to_owned(), HoldState::InForce)]);
+    assert_eq!(holds_on(&bucket, "k").await, ["case"]);
+
+    let elsewhere = cluster.client().create("other", Props::default()).await;
+    store(&elsewhere, "k", "v", "c2").await;
+    elsewhere.hold("no business of the purge", of_customer("c2")).await;
+    let purge = bucket.erase(|erase, filter| (erase.purge = true, of_customer("c2")(filter)).0);
+    let job = bucket.client.await_done(&purge.await).await;
+    assert_eq!((job.matched, job.changed, job.held, job.holds), (1, 1, 1, vec!["case".to_owned()]));
+    assert!(at(bucket.get("k").await.siblings[0].expires_at) < now());
+}
+
+#[tokio::test]
+async fn an_import_reports_the_rows_of_held_keys_and_stores_the_others() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().bucket("", "b");
+    bucket.put("held", "v").await;
+    bucket.hold("case", prefixed("held")).await;
+    let rows = b"id,text\nheld,new\nfree,new\n";
+    cluster
+        .ebb_with_input("import b - --format csv", rows)
+        .await
+        .fails(2, "line 2: the key's value is under the hold");
+    assert_eq!(
+        (bucket.values("held").await, bucket.get("free").await.found),
+        (vec!["v".into()], true)
+    );
+}
+
+#[tokio::test]
+async fn a_release_does_not_guess_among_holds_that_two_clusters_have_named_alike() {
+    let (x, y) = tokio::join!(Cluster::of(1).start(), Cluster::of(1).start());
+    y.client().create("local", Props::default()).await.hold("case", |_| {}).await;
+    let shared = x.client().create("shared", Props::default()).await;
+    x.client().try_add_peer("y", y.addresses(), &["shared"]).await.unwrap();
+    shared.hold("case", |_| {}).await;
+    y.ebb("hold release case --yes").await.fails(2, "several types");
+    y.ebb("hold release case --yes --bucket-type shared").await.fails(5, "read-only");
+    y.ebb("hold release case --yes --bucket-type local --wait").await.ok();
+    assert_eq!(y.client().list_holds().await.len(), 1);
+}

@@ -32,7 +32,7 @@ impl Client {
         validate_only: bool,
     ) -> Result<v1::ReleaseHoldResponse, Status> {
         let request =
-            v1::ReleaseHoldRequest { name: name.to_owned(), validate_only, reason: String::new() };
+            v1::ReleaseHoldRequest { name: name.to_owned(), validate_only, ..Default::default() };
         Ok(self.holds().release_hold(request).await?.into_inner())
     }
 

@@ -66,6 +66,9 @@ pub enum Command {
     Release {
         #[command(flatten)]
         call: Call,
+        /// Needed only if a linked cluster has placed a hold of the same name on another type
+        #[arg(long, value_name = "TYPE")]
+        bucket_type: Option<String>,
         /// Do not count or ask first
         #[arg(long, short)]
         yes: bool,
@@ -108,11 +111,19 @@ impl Place {
     }
 }
 
-async fn release(client: &Client, call: Call, yes: bool) -> Result<()> {
+async fn release(
+    client: &Client,
+    call: Call,
+    bucket_type: Option<String>,
+    yes: bool,
+) -> Result<()> {
     let Call { name, reason, validate_only, wait } = call;
     let ask = async |validate_only| {
-        let (name, reason) = (name.clone(), reason.clone());
-        client.holds().release_hold(v1::ReleaseHoldRequest { name, reason, validate_only }).await
+        let (name, reason, bucket_type) = (name.clone(), reason.clone(), bucket_type.clone());
+        client
+            .holds()
+            .release_hold(v1::ReleaseHoldRequest { name, reason, validate_only, bucket_type })
+            .await
     };
     if validate_only || !yes {
         let preview = ask(true).await?.into_inner();
@@ -182,7 +193,9 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Place(place) => place.run(client).await,
-            Self::Release { call, yes } => release(client, call, yes).await,
+            Self::Release { call, bucket_type, yes } => {
+                release(client, call, bucket_type, yes).await
+            }
             Self::Show { name } => show(client, name).await,
             Self::List => {
                 let mut header = &["HOLD", "BUCKET", "LIMITS", "STATE", "PLACED", "REASON"][..];

@@ -140,7 +140,7 @@ impl Batch {
     /// A row that is at fault is reported; any other stays in the batch, and the attempt fails.
     fn failed(&mut self, item: Item, error: Error) -> Result<(), tonic::Status> {
         if proto::code(error.reason) == Code::InvalidArgument
-            || error.reason == Reason::ObjectTooLarge
+            || [Reason::ObjectTooLarge, Reason::Held].contains(&error.reason)
         {
             self.bad_rows.push((item.line, error.message));
             return Ok(());

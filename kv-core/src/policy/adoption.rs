@@ -86,7 +86,7 @@ impl Catalog {
         };
         Arc::make_mut(&mut record.holds).merge(&theirs.record.holds, at);
         let new = BucketType::from(TypeRecord { follows, ..record });
-        let new = ours.into_iter().fold(new, |new, old| new.following_undos(old, at));
+        let new = ours.into_iter().fold(new, |new, old| new.following_revivals(old, at));
         let mut next = self.clone();
         next.types.insert(name.to_owned(), Arc::new(new));
         Ok(next)

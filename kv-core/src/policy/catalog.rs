@@ -134,12 +134,12 @@ impl Catalog {
             Edit::Update { set, reset } => editing()?.updated(|props| props.update(set, reset))?,
             Edit::Delete => self.deleted(name, at)?.into(),
             Edit::Drop => editing()?.dropped()?,
-            Edit::Decide { ticket, decision } => {
-                let editing = editing()?;
-                editing.decided(ticket, *decision)?.following_undos(editing.old, at)
-            }
+            Edit::Decide { ticket, decision } => editing()?.decided(ticket, *decision)?,
             Edit::Hold(edit) => self.with_holds(name, edit, at)?,
         };
+        if let Edit::Update { .. } | Edit::Decide { .. } = change.edit {
+            new = new.following_revivals(self.bucket_type(name)?, at);
+        }
         let is_ending =
             matches!(change.edit, Edit::Decide { decision, .. } if decision != Decision::Undo);
         let departs = |old: &Arc<BucketType>| old.is_followed() && !old.shares_rules_with(&new);

@@ -47,7 +47,7 @@ impl Cut {
         Self { modified_before: at.minus(ttl), ..Self::dropping(at) }
     }
 
-    fn covers(self, stamps: Stamps) -> bool {
+    pub(crate) fn covers(self, stamps: Stamps) -> bool {
         (self.written_from..self.written_before).contains(&stamps.written_at)
             && stamps.renewed_at() < self.modified_before
     }

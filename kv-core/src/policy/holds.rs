@@ -4,7 +4,7 @@
 //!    compaction spares what it may cover.
 //! 2. A job has every record pinned, and settles the hold. Until then no drop and no change of a
 //!    TTL is made in its buckets, since those would blur what was alive when it came.
-//! 3. An undo sends it back to step 1, if that revives what it has not seen.
+//! 3. An undo, or `allow_mult`, sends it back to step 1 if that shows what it has not seen.
 //! 4. A release makes its pins void at once. A job takes them out, and the hold is forgotten.
 //!
 //! Invariant: a pin is void only where its hold is known to have been released.
@@ -45,6 +45,7 @@ pub struct Hold {
 impl Hold {
     pub fn validate(&self) -> Result<()> {
         limits::check_name("the hold's name", &self.name)?;
+        ensure!(!self.name.trim().is_empty(), InvalidArgument, "the hold's name is blank");
         limits::check_reason(&self.reason)?;
         let filter = &self.filter;
         ensure!(

@@ -74,23 +74,31 @@ impl Catalog {
 }
 
 impl BucketType {
-    /// Step 3, for each window of `old` that has been undone.
-    pub(crate) fn following_undos(self, old: &Self, at: Stamp) -> Self {
-        let has_holds = self.record.holds.standing().next().is_some();
-        let mut undone = if has_holds { old.windows(None) } else { Vec::new() };
+    /// Step 3.
+    pub(crate) fn following_revivals(self, old: &Self, at: Stamp) -> Self {
+        if self.record.holds.standing().next().is_none() {
+            return self;
+        }
+        let mut undone = old.windows(None);
         undone.retain(|&(bucket, window)| {
             let level = bucket.and_then(|name| self.record.buckets.get(name));
             let level = level.unwrap_or(&self.record.own);
             level.window(&window.ticket).is_none() && !level.cuts.includes(window.cut)
         });
-        if undone.is_empty() {
+        // Each bucket, and since when what shows there again has been hidden.
+        let mut revived = Vec::from_iter(undone.iter().map(|(name, it)| (*name, it.opened_at())));
+        for name in old.buckets_apart(&self).into_iter().map(Some).chain([None]) {
+            let shows_more = self.rules(name).props.allow_mult && !old.rules(name).props.allow_mult;
+            revived.extend(shows_more.then_some((name, Stamp::MIN)));
+        }
+        if revived.is_empty() {
             return self;
         }
         let mut holds = self.record.holds.clone();
         Arc::make_mut(&mut holds).place_again(at, |hold| {
-            undone.iter().any(|&(bucket, window)| {
+            revived.iter().any(|&(bucket, hidden_at)| {
                 bucket.is_none_or(|name| hold.filter.scope.has(name))
-                    && !matches!(hold.phase, Phase::Pinned(then) if then < window.opened_at())
+                    && !matches!(hold.phase, Phase::Pinned(then) if then < hidden_at)
             })
         });
         TypeRecord { holds, ..self.record }.into()

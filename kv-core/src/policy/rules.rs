@@ -51,9 +51,13 @@ impl Rules {
         Self { expiry, props, sources, holds: Arc::default() }
     }
 
+    /// A held value may be past a cut or a purge too, which no longer TTL takes back.
     pub fn expires_at(&self, sibling: &Sibling) -> Option<Stamp> {
-        let ttl = self.expiry.ttl.into_iter().chain(sibling.ttl).min()?;
-        Some(sibling.stamps.renewed_at().plus(ttl))
+        let (stamps, ttls) = (sibling.stamps, self.expiry.ttl.into_iter().chain(sibling.ttl));
+        let cuts = self.expiry.all_cuts().filter(|cut| cut.covers(stamps));
+        let purged = sibling.pins.awaits_purge.then_some(stamps.renewed_at());
+        let ends = cuts.map(|cut| cut.written_before).chain(purged);
+        ttls.map(|ttl| stamps.renewed_at().plus(ttl)).chain(ends).min()
     }
 
     /// [`Expiry::is_dead`], past its own TTL or purged; and not held.

@@ -46,7 +46,7 @@ pub enum Select {
     },
     /// Objects that show a value which was written after this.
     WrittenAfter(Stamp),
-    /// Objects that show a held value.
+    /// Live objects that show a held value, which need not carry the index entry.
     Held,
     /// Objects that show a value without this hold's pin.
     Unpinned(HoldId),
@@ -215,7 +215,7 @@ impl Fold {
                 head.siblings.iter().all(|s| rules.is_gone_with_the_bucket(s, agreed.time))
             }
             Select::WrittenAfter(time) => shown().any(|s| s.stamps.written_at > time),
-            Select::Held => shown().any(|s| rules.is_held(s)),
+            Select::Held => is_live() && rules.visible(head, self.now).any(|s| rules.is_held(s)),
             Select::Unpinned(hold) => shown().any(|s| !s.pins.holds.contains(&hold)),
             Select::Pinned(hold) => head.siblings.iter().any(|s| s.pins.holds.contains(&hold)),
             Select::Overdue { without } => shown().any(|s| rules.is_overdue(s, without, self.now)),
