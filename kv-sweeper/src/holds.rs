@@ -26,11 +26,7 @@ use crate::run::{POLL, Run, SAVE_INTERVAL};
 impl Run {
     pub async fn see_hold_through(&self, hold: HoldId) -> Result<()> {
         let task = self.spec.task;
-        let skips_the_round = false;
-        kv_cluster::planted!("hold-without-a-round", let skips_the_round = task == Task::Pin(hold));
-        if !skips_the_round {
-            self.cover(task).await?;
-        }
+        self.cover(task).await?;
         match task {
             Task::Pin(_) => self.await_earlier_writes().await,
             _ => self.insist(|| self.purge_what_was_left()).await,

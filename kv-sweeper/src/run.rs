@@ -178,6 +178,7 @@ impl Run {
 
     /// Goes round until a round leaves nothing out. The task is the job's, but for a purge's reap.
     pub async fn cover(&self, task: Task) -> Result<()> {
+        kv_cluster::planted!("hold-without-a-round", let task = if matches!(task, Task::Pin(_)) { Task::Drop } else { task });
         match task {
             Task::Drop | Task::Apply { sweep: false } => return Ok(()),
             // What the change expired is dead by agreement only when the agreed time is here.

@@ -115,8 +115,9 @@ impl Args {
     /// Only a broken promise or a failed audit counts, not a cluster that fails in some other way.
     async fn is_caught(&self, bug: &str) -> Result<bool> {
         let counts = |violation: &String| {
-            violation.starts_with("audit: ")
-                || (1..=10).any(|promise| violation.contains(&format!(": P{promise}: ")))
+            let is_promise =
+                |part: &str| part.strip_prefix('P').is_some_and(|it| it.parse::<u8>().is_ok());
+            violation.starts_with("audit: ") || violation.split(": ").any(is_promise)
         };
         for seed in self.seeds() {
             if let Some(violation) = self.run(seed, Some(bug)).await?.outcome.err().filter(counts) {
