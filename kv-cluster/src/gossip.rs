@@ -124,7 +124,7 @@ impl Node {
     fn judge_clock(&self) {
         let (view, others) = (self.view(), self.others());
         // Gateways and sweepers come and go; their absence must not keep a lone store waiting.
-        let stateful = others.iter().filter(|name| {
+        let stateful = others.iter().filter(|name| !view.topology.is_lost(name)).filter(|name| {
             let member = view.topology.members.get(*name);
             member
                 .is_none_or(|m| m.roles.contains(&Role::Vnode) || m.roles.contains(&Role::Control))

@@ -8,6 +8,7 @@ mod leader;
 mod log_store;
 mod machine;
 mod network;
+mod recovery;
 mod retention;
 mod scrubbing;
 mod service;
@@ -18,5 +19,6 @@ mod types;
 mod wire;
 
 pub use crate::control::{Control, Settings};
+pub use crate::recovery::Survivor;
 pub use crate::startup::company_on_disk;
 pub use crate::trail::restore_trail;

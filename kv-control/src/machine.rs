@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::OptionFuture;
 use futures::{Stream, TryStreamExt};
+use kv_core::cluster::audit::Event;
 use kv_core::control::{Applied, State};
 use kv_core::{Result, View};
 use kv_store::{Db, Flow};
@@ -32,18 +33,19 @@ pub(crate) struct Machine {
     publish: Arc<dyn Fn(View) + Send + Sync>,
 }
 
-/// The state that a store's whole log leads to, committed or not.
-pub(crate) fn replay(db: &Db) -> Result<State> {
-    let (meta, mut state): Stored = db.meta("snapshot")?.unwrap_or_default();
+/// The state that a store's whole log leads to, committed or not, and the events since its snapshot.
+pub(crate) fn replay(db: &Db) -> Result<(State, Vec<Event>)> {
+    let ((meta, mut state), mut events): (Stored, _) =
+        (db.meta("snapshot")?.unwrap_or_default(), Vec::new());
     db.scan(&[LOG], &indexes(meta.last_log_id.map_or(0, |id| id.index + 1)..), |_, entry| {
         let entry: EntryOf<Types> = Db::parse_json(entry)?;
         if let EntryPayload::Normal(proposal) = entry.payload {
             // A command that fails changes nothing, and its proposer was told at the time.
-            state.apply(entry.log_id.index, proposal).ok();
+            state.apply_recording(entry.log_id.index, proposal, &mut events).ok();
         }
         Ok(Flow::Continue)
     })?;
-    Ok(state)
+    Ok((state, events))
 }
 
 impl Machine {

@@ -33,8 +33,17 @@ use crate::network::Network;
 use crate::types::raft_failed;
 
 const POLL: Duration = Duration::from_millis(25);
+/// A member that is to keep its log whatever it is waits this long to hear of a recovery.
+const LAST_CALL: Duration = Duration::from_secs(3);
 /// Together these take about one election timeout, after which openraft stands by itself.
 const EARLY_CAMPAIGNS: usize = 8;
+
+fn fenced() -> kv_core::Error {
+    Reason::WrongCluster.because(
+        "the cluster has been recovered without this member; start it again, and it rejoins as if \
+         its disk had been lost",
+    )
+}
 
 fn raft_config() -> Result<Config> {
     let config = Config {
@@ -59,7 +68,7 @@ fn raft_config() -> Result<Config> {
 /// The members and voters that a control store knows of. It changes no file.
 pub fn company_on_disk(path: &Path) -> Result<Company> {
     let view =
-        crate::machine::replay(&kv_store::inspect(path, &[crate::commands::LOG], false)?)?.view;
+        crate::machine::replay(&kv_store::inspect(path, &[crate::commands::LOG], false)?)?.0.view;
     let members = view.topology.members.iter();
     Ok(Company {
         addresses: members.map(|(name, member)| (name.clone(), member.address.clone())).collect(),
@@ -162,8 +171,14 @@ impl Control {
         self.node.edit_report(|report| report.has_log = log.durable_len() > 0);
 
         let campaigns = if is_restart { EARLY_CAMPAIGNS } else { 0 };
-        tokio::try_join!(self.campaign_early(&raft, campaigns), self.await_seat(&raft, id))
-            .map(drop)
+        let seated = async {
+            tokio::try_join!(self.campaign_early(&raft, campaigns), self.await_seat(&raft, id))
+        };
+        tokio::select! {
+            biased;
+            _ = self.node.view_where(|view| view.fences_log(log.durable_len())) => Err(fenced()),
+            stopped = seated => stopped.map(drop),
+        }
     }
 
     /// Reports this member ready once it is in the group, and returns when Raft stops.
@@ -213,20 +228,26 @@ impl Control {
     }
 
     async fn is_rolled_back(&self, log: &LogStore) -> bool {
-        if log.durable_len() == 0 || self.settings.if_restored == IfRestored::Keep {
+        let (length, keeps) = (log.durable_len(), self.settings.if_restored == IfRestored::Keep);
+        if length == 0 {
             return false;
         }
+        let began = Instant::now();
         loop {
             let view = self.node.view();
-            if view.outdates_log(&self.node.name, log.raft_id, log.durable_len()) {
+            if view.fences_log(length)
+                || (!keeps && view.outdates_log(&self.node.name, log.raft_id, length))
+            {
                 return true;
             }
-            let controls: Vec<_> = view.topology.with_role(Role::Control).collect();
+            let controls = view.topology.with_role(Role::Control);
+            let controls = Vec::from_iter(controls.filter(|name| !view.topology.is_lost(name)));
             let heard = controls.iter().filter(|name| self.node.contact(name).up).count();
             let has_seeds_to_hear = controls.is_empty()
                 && self.node.seeds.keys().filter(|name| self.node.contact(name).up).count() * 2
                     <= self.node.seeds.len();
-            if heard * 2 >= controls.len() && !has_seeds_to_hear {
+            let has_waited = keeps && began.elapsed() > LAST_CALL;
+            if (heard * 2 >= controls.len() && !has_seeds_to_hear) || has_waited {
                 return false;
             }
             tokio::time::sleep(POLL).await;

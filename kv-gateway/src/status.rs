@@ -1,5 +1,6 @@
 //! The Cluster service. It answers from what this gateway has heard, with or without a quorum.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -71,6 +72,30 @@ impl Gateway {
         }
     }
 
+    fn quorum_blocker(&self, view: &View) -> Option<Blocker> {
+        let (node, topology) = (&self.node, &view.topology);
+        let mut controls = BTreeSet::from_iter(topology.with_role(Role::Control));
+        controls.extend(node.sought_seeds().filter(|_| topology.members.is_empty()));
+        controls.retain(|name| !topology.is_lost(name));
+        let has_its_log = |name: &&&Name| {
+            let known = topology.members.get(**name).map(|member| member.raft_id);
+            let is_it = |it: &Report| known.map_or(it.has_log, |id| id == it.member.raft_id);
+            node.contact(name).current().is_some_and(is_it)
+        };
+        let survivors = Vec::from_iter(controls.iter().filter(has_its_log));
+        let survivor = survivors.first().filter(|_| 2 * survivors.len() <= controls.len());
+        // A survivor that has started alone has nobody to check its clock against.
+        let now = node.clock.now().ok().or(survivor.map(|_| node.clock.unchecked()))?;
+        let agreed = view.times.agreed.known().unwrap_or(node.contact(&node.name).since);
+        let mut remedy = "bring a majority of the control members back".to_owned();
+        remedy.extend(survivor.map(|name| {
+            format!("; if their disks are lost, stop {name} and run `ebb cluster recover` on its data directory")
+        }));
+        let reason = "it sees no control quorum with good clocks, so nothing is removed and no setting can change";
+        (now.since(agreed) > AGREED_LAG_MAX)
+            .then(|| Blocker::new(&node.name, agreed, reason, remedy))
+    }
+
     fn blockers(&self, view: &View) -> Vec<Blocker> {
         let (node, topology) = (&self.node, &view.topology);
         if let Some(waiting) = node.upgrade_blocker() {
@@ -94,16 +119,7 @@ impl Gateway {
                 }
             }
         }
-        let agreed = view.times.agreed.known().unwrap_or(node.contact(&node.name).since);
-        if node.clock.now().is_ok_and(|now| now.since(agreed) > AGREED_LAG_MAX) {
-            let reason = "it sees no control quorum with good clocks, so nothing is removed and no setting can change";
-            blockers.push(Blocker::new(
-                &node.name,
-                agreed,
-                reason,
-                "bring a majority of the control members back",
-            ));
-        }
+        blockers.extend(self.quorum_blocker(view));
         if !view.jobs.is_empty() && topology.with_role(Role::Sweeper).next().is_none() {
             let since = view.jobs.values().map(|job| job.spec.start).min().unwrap_or_default();
             blockers.push(Blocker::new(

@@ -99,6 +99,14 @@ impl DataDir {
             .with_context(|| format!("cannot use the data directory {}", path.display()))
     }
 
+    /// The directory of a member that has run, and is stopped.
+    pub fn of_a_member(disk: Arc<dyn Disk>, path: &Path) -> Result<(Self, Name)> {
+        let unknown = || bad_input(format!("{} is no member's data directory", path.display()));
+        let json = disk.read(path, LABEL)?.ok_or_else(unknown)?;
+        let Label { name, .. } = serde_json::from_slice(&json).map_err(|_| unknown())?;
+        Ok((Self::open(disk, path, &name)?, name))
+    }
+
     fn claim(disk: Arc<dyn Disk>, path: &Path, name: &Name) -> Result<Self> {
         let _claim = match disk.claim(path) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -35,6 +35,7 @@ mod properties;
 mod purging;
 mod reaping;
 mod receipts;
+mod recovery;
 mod replication;
 mod restoring;
 mod round_trip;

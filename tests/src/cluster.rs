@@ -210,7 +210,7 @@ impl Cluster {
     pub async fn ebb_with_input(&self, arguments: &str, input: &[u8]) -> Output {
         let mut command = std::process::Command::new(binary());
         command.args(arguments.split(' ')).current_dir(self.dir());
-        command.env("EBB_ENDPOINT", &self.gateways().next().unwrap().public);
+        command.env("EBB_ENDPOINT", &self.gateways().next().unwrap_or(&self[0]).public);
         Output::of(command, input).await
     }
 

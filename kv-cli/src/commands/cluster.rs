@@ -5,6 +5,7 @@ use proto::v1;
 
 use super::jobs::JobFlags;
 use super::objects::Key;
+use super::recover::Recover;
 use crate::client::{Client, confirm};
 use crate::exit::Failure;
 use crate::output;
@@ -42,6 +43,9 @@ pub enum Command {
     },
     /// Print the public key that this cluster's receipts are checked with
     SigningKey,
+    /// On a stopped survivor: make it the only voter, after most control members' disks are lost
+    #[command(after_help = "Example:\n  ebb cluster recover --data-dir /var/lib/ebb --yes")]
+    Recover(Recover),
     /// Set the cluster's time back, after all of its clocks have run ahead and been corrected
     Rewind {
         /// Say what it would do, and change nothing
@@ -176,6 +180,7 @@ impl Command {
                 let key = cluster.get_signing_key(v1::GetSigningKeyRequest {}).await?;
                 client.format.print(key.get_ref(), |key| output::line(&key.public_key))
             }
+            Self::Recover(args) => args.run(),
             Self::Rewind { validate_only, yes } => rewind(client, validate_only, yes).await,
             Self::Inspect(key) => {
                 let (bucket_type, bucket, key) = key.address();

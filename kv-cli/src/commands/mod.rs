@@ -12,6 +12,7 @@ pub mod objects;
 pub mod peers;
 mod props;
 pub mod receipt;
+mod recover;
 mod removals;
 mod stats;
 mod undo;

@@ -59,6 +59,14 @@ pub struct Rewind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Of the view that it first appeared in; 0 if there has been none.
+    pub version: u64,
+    /// The control members that were given up, and have not registered since.
+    pub lost: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
     /// `None` until the cluster has formed.
     pub cluster_id: Option<String>,
@@ -78,6 +86,8 @@ pub struct Topology {
     pub far_links: Links,
     #[serde(default)]
     pub rewind: Option<Arc<Rewind>>,
+    #[serde(default)]
+    pub recovery: Recovery,
 }
 
 /// The refusal of a removed peer.
@@ -100,6 +110,11 @@ impl Topology {
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Name> {
         let members = self.members.iter();
         members.filter(move |(_, member)| member.roles.contains(&role)).map(|(name, _)| name)
+    }
+
+    /// Whether a recovery has given a member up, so that nobody waits to hear from it.
+    pub fn is_lost(&self, name: &str) -> bool {
+        self.recovery.lost.contains(name)
     }
 
     pub fn is_filled(&self, node: &str) -> bool {

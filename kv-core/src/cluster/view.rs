@@ -187,6 +187,8 @@ impl View {
     }
 
     pub fn update_since(&self, since: u64) -> Option<ViewUpdate> {
+        // A view from before a recovery may have changes that this one never had.
+        let since = if since < self.topology.recovery.version { 0 } else { since };
         let steps = self.journal.between(since, self.catalog.changed_at).unwrap_or_default();
         (self.version > since).then(|| ViewUpdate {
             since,

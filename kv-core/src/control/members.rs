@@ -50,6 +50,7 @@ impl State {
         }
 
         if topology.members.get(&name) != Some(&member) {
+            self.topology().recovery.lost.remove(&name);
             self.topology().members.insert(name, member);
         }
         Ok(())
@@ -66,6 +67,7 @@ impl State {
     fn remove_member(&mut self, name: &Name) {
         self.topology().members.remove(name);
         self.topology().stores.remove(name);
+        self.topology().recovery.lost.remove(name);
         self.view.times.marks.remove(name);
     }
 

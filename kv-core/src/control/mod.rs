@@ -8,6 +8,7 @@ mod jobs;
 mod members;
 mod peers;
 mod receipts;
+mod recovery;
 mod state;
 mod stores;
 mod trail;

@@ -42,7 +42,8 @@ impl State {
         self.view.check_rewind(to)?;
         let (version, catalog) = (self.view.version, (*self.view.catalog).clone());
         *self.view.catalog.edit(version) = catalog.set_back(to);
-        self.topology().rewind = Some(Arc::new(Rewind { version, to, catalog }));
+        self.topology().rewind =
+            Some(Arc::new(Rewind { version, to, catalog: catalog.without_holds() }));
 
         let times = &mut self.view.times;
         times.marks.values_mut().for_each(|marks| marks.set_back(to));

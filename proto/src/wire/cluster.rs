@@ -11,7 +11,7 @@ use kv_core::cluster::member::{Member, Role};
 use kv_core::cluster::peer::{Backlog, LinkReport, Links, Outgoing, Peer, Types};
 use kv_core::cluster::plan::Plan;
 use kv_core::cluster::report::{Report, StoreReport};
-use kv_core::cluster::topology::{Phase, Rewind, Store, Topology, Transfer};
+use kv_core::cluster::topology::{Phase, Recovery, Rewind, Store, Topology, Transfer};
 use kv_core::cluster::view::{JobsUpdate, Section, Times, View, ViewUpdate};
 use kv_core::layout::ring::Ring;
 use kv_core::policy::catalog::Catalog;
@@ -36,10 +36,11 @@ messages! {
     Links => Links { by_cluster } as [by_cluster]
     Store => Store { id, epoch, unfilled_since, is_orphan }
     Transfer => Transfer { job, phase, since, other, leaving, lasts_until }
+    Recovery => Recovery { version, lost }
     Rewind => Rewind { version, to, catalog }
     Topology => Topology {
         cluster_id, max_clock_offset, members, ring, transfer, layout, stores, peers,
-        removed_peers, far_links, rewind,
+        removed_peers, far_links, rewind, recovery,
     }
     Times => Times { agreed, settled, fence, spread, marks, applied, voters }
     Section<Topology> => TopologySection { changed_at, value }
