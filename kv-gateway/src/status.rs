@@ -76,14 +76,17 @@ impl Gateway {
         let (node, topology) = (&self.node, &view.topology);
         let mut controls = BTreeSet::from_iter(topology.with_role(Role::Control));
         controls.extend(node.sought_seeds().filter(|_| topology.members.is_empty()));
-        controls.retain(|name| !topology.is_lost(name));
+        let voters = &view.times.voters;
+        controls.retain(|name| voters.is_empty() || voters.contains(*name));
         let has_its_log = |name: &&&Name| {
             let known = topology.members.get(**name).map(|member| member.raft_id);
             let is_it = |it: &Report| known.map_or(it.has_log, |id| id == it.member.raft_id);
             node.contact(name).current().is_some_and(is_it)
         };
         let survivors = Vec::from_iter(controls.iter().filter(has_its_log));
-        let survivor = survivors.first().filter(|_| 2 * survivors.len() <= controls.len());
+        let applied = |name: &Name| node.contact(name).current().map(|report| report.applied);
+        let furthest = survivors.iter().min_by_key(|name| std::cmp::Reverse(applied(name)));
+        let survivor = furthest.filter(|_| 2 * survivors.len() <= controls.len());
         // A survivor that has started alone has nobody to check its clock against.
         let now = node.clock.now().ok().or(survivor.map(|_| node.clock.unchecked()))?;
         let agreed = view.times.agreed.known().unwrap_or(node.contact(&node.name).since);

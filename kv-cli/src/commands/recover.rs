@@ -39,15 +39,27 @@ impl Recover {
             what =
                 format!("; that includes parts of the types {types}, which no other node stores");
         }
+        let heard = output::time(proto::time::timestamp(survivor.view().times.agreed));
         confirm(
-            &format!("make {name} the only voter, and give up all that only {others} had{what}"),
+            &format!(
+                "make {name}, last in a quorum at {heard}, the only voter, and give up all that \
+                 only {others} had{what}"
+            ),
             self.yes,
         )?;
         dir.make_current()?;
         let now = kv_core::Stamp(jiff::Timestamp::now().as_microsecond());
         survivor.recover(&name, rand::random(), now).with_context(cannot)?;
+        let with_a_disk = match types.is_empty() {
+            true => "",
+            false => {
+                " One that still has its disk may hold a last copy: start it with \
+                      storage.if_restored=keep."
+            }
+        };
         output::line(output::plain(&format!(
-            "Start {name}. Then start {others} with empty data directories, or evict them."
+            "Start {name}. Of {others}, start those that have lost their disks empty, or evict \
+             them.{with_a_disk}"
         )))
     }
 }
