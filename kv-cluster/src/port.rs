@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use kv_core::Result;
-use kv_rpc::protocol::{PROTOCOL_HEADER, check_package};
-use kv_rpc::{CLUSTER_HEADER, Channel, Listener};
+use kv_rpc::protocol::{PROTOCOL_HEADER, check_open_to_peers, check_package};
+use kv_rpc::{CLUSTER_HEADER, Channel, Listener, Outsider};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -22,8 +22,11 @@ pub async fn serve_cluster(
     let network = node.network.clone();
     let service = tower::service_fn(move |request: http::Request<Body>| {
         let theirs = request.headers().get(CLUSTER_HEADER).and_then(|id| id.to_str().ok());
-        let checked =
-            node.check_cluster(theirs).and(check_package(request.uri().path(), &node.name));
+        let (path, outsider) = (request.uri().path(), Outsider::of(request.extensions()));
+        let checked = node
+            .check_cluster(theirs)
+            .and(check_package(path, &node.name))
+            .and(outsider.map_or(Ok(()), |_| check_open_to_peers(path)));
         let routes = routes.clone();
         async move {
             let mut response = match checked {

@@ -1,18 +1,21 @@
-//! What this cluster does for a peer that calls it. A removed cluster gets nothing.
+//! What this cluster does for a peer that calls it, within the peer's [`Rights`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kv_cluster::{Fsync, Node};
 use kv_core::cluster::job::{JobQuery, JobSpec};
 use kv_core::cluster::peer::PeerChange;
 use kv_core::cluster::peer_calls::{Call, Delivered};
+use kv_core::cluster::peer_rights::{Carried, Grant, Rights};
 use kv_core::control::Command;
+use kv_core::records::encoding::decode_head;
 use kv_core::scans::fold::Select;
 use kv_core::{Address, Reason, Result, View, ensure};
 use kv_replicas::HasReplicas;
 use kv_replicas::trees::TreeSource;
 use proto::Wire;
+use proto::internal::write::Action;
 use proto::internal::{Entry, Origin, PeerRequest, PeerResponse, Write, WriteRequest};
 use tokio::time::Instant;
 
@@ -23,12 +26,34 @@ fn with(answer: impl Wire<PeerResponse>) -> PeerResponse {
     answer.to_wire()
 }
 
-pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerResponse> {
+fn check_writes(rights: &Rights, call: &Call, writes: &[Write]) -> Result<()> {
+    let mut checked = BTreeSet::new();
+    for write in writes {
+        let carried = match (&write.action, &write.hint_for, &write.stored_at) {
+            (Some(Action::Merge(copy)), None, None) => {
+                rights.check_date(decode_head(&copy.object)?.latest_date())?;
+                Carried::Merge
+            }
+            (Some(Action::Check(_)), None, None) => Carried::Check,
+            (Some(Action::Reap(_)), None, None) => Carried::Reap,
+            _ => Carried::Other,
+        };
+        let address = Address::from_joined(&write.address)?;
+        if checked.insert((carried, address.bucket_type().to_owned())) {
+            rights.check_write(call, carried, address.bucket_type())?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn answer(node: &Arc<Node>, grant: Grant, request: PeerRequest) -> Result<PeerResponse> {
     let (PeerRequest { from, call, writes }, (view, now)) = (request, node.serving()?);
-    view.topology.check_not_removed(&from)?;
-    Ok(match Call::from_wire(call)? {
+    let (rights, call) = (Rights::of(&from, grant, &view, now)?, Call::from_wire(call)?);
+    rights.check_call(&call)?;
+    check_writes(&rights, &call, &writes)?;
+    Ok(match call {
         Call::Standing => with(node.standing(&view)),
-        Call::Catalog => (*view.catalog).to_wire(),
+        Call::Catalog => rights.catalog().to_wire(),
         Call::Count(filter) => with(node.replicas().count(*filter, Select::Live).await?.0),
         Call::Receive { addresses, types } => with(
             rules::change(
@@ -63,11 +88,12 @@ pub async fn answer(node: &Arc<Node>, request: PeerRequest) -> Result<PeerRespon
             let spec = JobSpec { started_by: asked.by.clone(), ..*spec };
             with(node.start_job(Some(asked), spec).await?)
         }
-        Call::Job(id) => with(
-            node.find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
-                .await?
-                .pop(),
-        ),
+        Call::Job(id) => {
+            let query = JobQuery { id: Some(id), limit: 1, ..JobQuery::default() };
+            let job = node.find_jobs(&query).await?.pop();
+            job.iter().try_for_each(|job| rights.check_part(&job.spec))?;
+            with(job)
+        }
         Call::Hashes { trees, branches, segments } => PeerResponse {
             hashes: LocalTrees::new(node, &view, trees).hashes(&branches, segments).await?,
             ..with(())
@@ -93,11 +119,6 @@ async fn take_delivery(
     digests: &BTreeMap<String, u64>,
     writes: Vec<Write>,
 ) -> Result<Delivered> {
-    ensure!(
-        view.topology.peers.contains_key(&from),
-        NotReady,
-        "this member does not know cluster {from} as a peer"
-    );
     let mut delivered = Delivered::default();
     let differs = |(name, digest): &(&String, &u64)| {
         !view.catalog.bucket_type(name).is_ok_and(|ours| ours.digest() == **digest)

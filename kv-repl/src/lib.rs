@@ -3,6 +3,7 @@
 
 mod answers;
 mod full_sync;
+mod refusals;
 mod rules;
 mod service;
 mod shipper;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use kv_cluster::Node;
+use kv_core::cluster::peer_rights::Grant;
+use kv_rpc::Outsider;
 use proto::Wire;
 use proto::internal::{
     FullSyncRequest, PeerRequest, PeerResponse, RelayRequest, Synced, repl_server,
@@ -26,7 +28,13 @@ impl Service {
 #[tonic::async_trait]
 impl repl_server::Repl for Service {
     async fn ask(&self, request: Request<PeerRequest>) -> Result<Response<PeerResponse>, Status> {
-        respond(crate::answers::answer(&self.node, request.into_inner()).await)
+        let grant = match Outsider::of(request.extensions()) {
+            Some(outsider) => {
+                outsider.grant_as(&request.get_ref().from).map_err(proto::to_status)?
+            }
+            None => Grant::everything(),
+        };
+        respond(crate::answers::answer(&self.node, grant, request.into_inner()).await)
     }
 
     async fn relay(

@@ -14,6 +14,8 @@ use proto::Wire;
 use proto::internal::repl_client::ReplClient;
 use proto::internal::{PeerRequest, PeerResponse, RelayRequest};
 
+use crate::refusals::Refusals;
+
 /// Addresses that were only ever tried, and are forgotten beyond this.
 const CHANNELS_MAX: usize = 256;
 
@@ -42,13 +44,21 @@ fn weigh(call: &Call) -> (Weight, Duration) {
     }
 }
 
-type Channels = HashMap<(String, Weight), Channel>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Route {
+    cluster_id: String,
+    address: String,
+    weight: Weight,
+}
+
+type Channels = HashMap<Route, Channel>;
 
 pub struct Transport {
     node: Arc<Node>,
     channels: Mutex<(Dialer, Channels)>,
     /// For each cluster, the address that answered last.
     preferred: Mutex<HashMap<String, String>>,
+    refusals: Refusals,
 }
 
 impl Transport {
@@ -57,17 +67,20 @@ impl Transport {
             channels: Mutex::new((node.dialer(), Channels::new())),
             node,
             preferred: Mutex::default(),
+            refusals: Refusals::default(),
         }
     }
 
-    fn channel(&self, to: &(String, Weight)) -> Result<Channel> {
+    fn channel(&self, to: &Route) -> Result<Channel> {
         let ((made_by, channels), dialer) = (&mut *self.channels.lock(), self.node.dialer());
         if channels.len() >= CHANNELS_MAX || *made_by != dialer {
             (*made_by, *channels) = (dialer, Channels::new());
         }
         Ok(match channels.entry(to.clone()) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(slot) => slot.insert(made_by.dial(&to.0)?).clone(),
+            Entry::Vacant(slot) => {
+                slot.insert(made_by.dial_peer(&to.address, &to.cluster_id)?).clone()
+            }
         })
     }
 
@@ -75,15 +88,17 @@ impl Transport {
     pub async fn send(&self, relayed: RelayRequest) -> Result<PeerResponse> {
         let RelayRequest { cluster_id, mut addresses, request } = relayed;
         let request = request.unwrap_or_default();
-        let (weight, limit) = weigh(&Call::from_wire(request.call.clone())?);
+        let call = Call::from_wire(request.call.clone())?;
+        let (weight, limit) = weigh(&call);
+        // Whoever adds a peer gets the refusal.
+        let is_of_an_operator =
+            cluster_id.is_empty() || matches!(call, Call::Count(_) | Call::Receive { .. });
         let preferred = self.preferred.lock().get(&cluster_id).cloned();
         addresses.sort_by_key(|address| Some(address) != preferred.as_ref());
         let (mut causes, mut other_release) = (Vec::new(), None);
         for address in addresses {
-            let cause = match self
-                .ask((address.clone(), weight), &cluster_id, request.clone(), limit)
-                .await
-            {
+            let route = Route { cluster_id: cluster_id.clone(), address: address.clone(), weight };
+            let cause = match self.ask(route, request.clone(), limit).await {
                 Ok(response) => {
                     self.preferred.lock().insert(cluster_id, address);
                     return Ok(response);
@@ -91,6 +106,9 @@ impl Transport {
                 Err(error) => error,
             };
             use Reason::*;
+            if cause.reason == PermissionDenied && !is_of_an_operator {
+                self.refusals.note(&self.node, &cluster_id, &cause);
+            }
             if cause.reason == OtherRelease {
                 other_release = Some(cause.reason.because(format!("{address}: {cause}")));
             } else if !matches!(
@@ -108,15 +126,9 @@ impl Transport {
         }))
     }
 
-    async fn ask(
-        &self,
-        to: (String, Weight),
-        cluster_id: &str,
-        request: PeerRequest,
-        limit: Duration,
-    ) -> Result<PeerResponse> {
+    async fn ask(&self, to: Route, request: PeerRequest, limit: Duration) -> Result<PeerResponse> {
         let channel = self.channel(&to)?;
-        let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, cluster_id)));
+        let mut client = unlimited!(ReplClient::new(Link::to_cluster(channel, &to.cluster_id)));
         let error = match tokio::time::timeout(limit, client.ask(request)).await {
             Ok(Ok(response)) => return Ok(response.into_inner()),
             Ok(Err(status)) => match kv_rpc::protocol::error_of(&status) {

@@ -149,8 +149,9 @@ impl Watcher {
         if !wanted.is_empty() {
             let theirs: Catalog =
                 node.replicas().ask_peer(peer, &Call::Catalog, Vec::new()).await?;
-            for name in wanted.keys() {
-                note(name, rules::take(node, &peer.id, name, theirs.bucket_type(name)?).await)?;
+            // It shows a type only once it has recorded the link.
+            for (name, theirs) in theirs.types().filter(|(name, _)| wanted.contains_key(*name)) {
+                note(name, rules::take(node, &peer.id, name, theirs).await)?;
             }
         }
         let view = node.view();

@@ -1,9 +1,11 @@
 //! The transport: connections and ports over a network that is passed in, with TLS if there is any.
 
+mod authority;
 mod channel;
 mod link;
 mod listener;
 mod network;
+mod peers;
 pub mod protocol;
 mod reload;
 mod server;
@@ -13,5 +15,6 @@ pub use channel::{Answer, Channel};
 pub use link::{CLUSTER_HEADER, Dialer, Link, endpoint, secure_endpoint};
 pub use listener::{Connection, Listener, Protocol, Socket, Stream};
 pub use network::{Network, Tcp};
+pub use peers::Outsider;
 pub use reload::Reloading;
 pub use tls::Tls;

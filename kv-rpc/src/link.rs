@@ -44,7 +44,19 @@ impl Dialer {
     }
 
     pub fn dial(&self, address: &str) -> Result<Channel> {
-        let secure = |tls: &Arc<Tls>| secure_endpoint(address, tls.client.clone());
+        self.dial_with(address, |tls| tls.client.clone())
+    }
+
+    pub fn dial_peer(&self, address: &str, cluster_id: &str) -> Result<Channel> {
+        self.dial_with(address, |tls| tls.client_of_peer(cluster_id))
+    }
+
+    fn dial_with(
+        &self,
+        address: &str,
+        client: impl Fn(&Tls) -> ClientTlsConfig,
+    ) -> Result<Channel> {
+        let secure = |tls: &Arc<Tls>| secure_endpoint(address, client(tls));
         Ok(self.network.channel(self.tls.as_ref().map_or_else(|| endpoint(address), secure)?))
     }
 }

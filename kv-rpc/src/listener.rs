@@ -11,9 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
+use crate::peers::Outsider;
 use crate::reload::Reloading;
 use crate::tls::Tls;
 
@@ -83,18 +83,21 @@ impl Listener {
         let Ok(_room) = self.room.clone().try_acquire_owned() else {
             return tracing::debug!(%caller, "there are too many connections");
         };
-        let acceptor: Option<TlsAcceptor> = self.tls.as_ref().map(|tls| match self.protocol {
-            Protocol::Grpc => tls.get().grpc.clone(),
-            Protocol::Web => tls.get().web.clone(),
-        });
+        let (tls, protocol) = (self.tls.clone(), self.protocol);
         self.handshakes.spawn(async move {
-            let stream: Pin<Box<dyn Stream>> = match acceptor {
-                Some(tls) => {
-                    Box::pin(tokio::time::timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??)
-                }
-                None => stream,
+            let Some(tls) = tls else {
+                return Ok((Connection { stream, outsider: None, _room }, caller));
             };
-            Ok((Connection { stream, _room }, caller))
+            let current = tls.get();
+            let acceptor = match protocol {
+                Protocol::Grpc => &current.grpc,
+                Protocol::Web => &current.web,
+            };
+            let stream = tokio::time::timeout(HANDSHAKE_LIMIT, acceptor.accept(stream)).await??;
+            let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+            let outsider =
+                current.is_outsider(chain).then(|| Outsider { chain: chain.into(), tls });
+            Ok((Connection { stream: Box::pin(stream), outsider, _room }, caller))
         });
     }
 }
@@ -102,13 +105,16 @@ impl Listener {
 /// A stream that counts against its listener's limit.
 pub struct Connection {
     stream: Pin<Box<dyn Stream>>,
+    outsider: Option<Outsider>,
     _room: OwnedSemaphorePermit,
 }
 
 impl Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Option<Outsider>;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Option<Outsider> {
+        self.outsider.clone()
+    }
 }
 
 impl AsyncRead for Connection {

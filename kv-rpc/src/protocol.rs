@@ -22,6 +22,16 @@ pub fn check_package(path: &str, name: &Name) -> Result<()> {
     Ok(())
 }
 
+/// Every other method of a cluster port is for members.
+pub fn check_open_to_peers(path: &str) -> Result<()> {
+    ensure!(
+        path == format!("/ebb.internal.v{}.Repl/Ask", kv_core::cluster::member::PROTOCOL),
+        PermissionDenied,
+        "only a member may make this call, and the certificate is a peer's"
+    );
+    Ok(())
+}
+
 /// The error of a call to a cluster port.
 pub fn error_of(status: &Status) -> Error {
     if status.code() == Code::Unimplemented && !status.metadata().contains_key(PROTOCOL_HEADER) {

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::server::ParsedCertificate;
+use tokio_rustls::rustls::{self, ServerConfig};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+
+use crate::authority::{Authority, certificates, provider};
+use crate::peers::{self, Peers};
 
 /// What every cluster certificate is made out to. Addresses change with each pod, so it is the
 /// authority, not the host, that makes a member.
@@ -16,56 +19,56 @@ const CLUSTER_NAME: &str = "ebb-cluster";
 pub struct Tls {
     pub(crate) grpc: TlsAcceptor,
     pub(crate) web: TlsAcceptor,
-    /// For calls to other members and peers.
+    /// For calls to other members.
     pub(crate) client: ClientTlsConfig,
-}
-
-fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    all.ok()
-        .filter(|all| !all.is_empty())
-        .ok_or_else(|| format!("the {what} is not a PEM certificate"))
+    /// Only with mutual TLS.
+    members: Option<Authority>,
+    pub(crate) peers: Peers,
 }
 
 impl Tls {
-    /// From a certificate chain, its key and, for mutual TLS, the authorities to trust.
+    /// From a certificate chain, its key and, for mutual TLS, the members' authority and any peers.
     pub fn parse(files: &[Vec<u8>]) -> Result<Self, String> {
-        let [cert, key, authorities @ ..] = files else {
+        let [cert, key, trusted @ ..] = files else {
             return Err("a file is missing".to_owned());
         };
         let chain = certificates(cert, "certificate")?;
         let private = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "the key is not an unencrypted PEM private key")?;
-        let mut client = ClientTlsConfig::new().domain_name(CLUSTER_NAME);
-        #[expect(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but is what tonic's clients use"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ServerConfig::builder_with_provider(provider.clone())
+        let members = trusted.first().map(|pem| Authority::parse(pem)).transpose()?;
+        let (mut client, mut peers) =
+            (ClientTlsConfig::new().domain_name(CLUSTER_NAME), Peers::new());
+        let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?;
-        let builder = match authorities.first() {
+        let builder = match &members {
             None => builder.with_no_client_auth(),
-            Some(pem) => {
+            Some(members) => {
                 check_name(&chain[0])
                     .map_err(|_| format!("the certificate lacks the DNS name {CLUSTER_NAME}"))?;
                 client = client
                     .identity(Identity::from_pem(cert, key))
-                    .ca_certificate(Certificate::from_pem(pem));
-                let mut roots = RootCertStore::empty();
-                for authority in certificates(pem, "authority")? {
-                    roots.add(authority).map_err(|error| error.to_string())?;
-                }
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
-                builder.with_client_cert_verifier(verifier.map_err(|error| error.to_string())?)
+                    .ca_certificate(Certificate::from_pem(&members.pem));
+                peers = peers::parse(trusted.get(1).map_or(&[], Vec::as_slice), members)?;
+                let all = peers.values().map(|(authority, _)| authority).chain([members]);
+                builder.with_client_cert_verifier(Authority::any_of(all)?.verifier)
             }
         };
         let web = builder.with_single_cert(chain, private).map_err(|error| error.to_string())?;
         let mut grpc = web.clone();
         grpc.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { grpc: Arc::new(grpc).into(), web: Arc::new(web).into(), client })
+        Ok(Self { grpc: Arc::new(grpc).into(), web: Arc::new(web).into(), client, members, peers })
+    }
+
+    pub(crate) fn is_outsider(&self, chain: &[CertificateDer]) -> bool {
+        self.members.as_ref().is_some_and(|members| !members.has_issued(chain))
+    }
+
+    /// At first contact the id is empty, and any peer may answer.
+    pub(crate) fn client_of_peer(&self, id: &str) -> ClientTlsConfig {
+        let meant = self.peers.iter().filter(|(known, _)| id.is_empty() || *known == id);
+        let authorities = meant.map(|(_, (authority, _))| Certificate::from_pem(&authority.pem));
+        self.client.clone().ca_certificates(authorities)
     }
 }
 

@@ -48,12 +48,16 @@ impl Security {
     pub fn load(settings: &Settings, is_gateway: bool) -> Result<Self> {
         let (tls, tokens) =
             (&settings.tls, settings.security.tokens_file.clone().filter(|_| is_gateway));
+        let cluster = [&tls.cluster_cert, &tls.cluster_key, &tls.cluster_ca];
         Ok(Self {
             tls: load_tls(&[&tls.cert, &tls.key], PUBLIC_FILES)?,
-            cluster_tls: load_tls(
-                &[&tls.cluster_cert, &tls.cluster_key, &tls.cluster_ca],
-                CLUSTER_FILES,
-            )?,
+            cluster_tls: match &settings.security.peers_file {
+                None => load_tls(&cluster, CLUSTER_FILES)?,
+                peers => load_tls(
+                    &[&cluster[..], &[peers]].concat(),
+                    &format!("security.peers_file, {CLUSTER_FILES}"),
+                )?,
+            },
             tokens: tokens.map(|path| Reloading::load(vec![path], Tokens::parse)).transpose()?,
             is_gateway,
             is_insecure: settings.security.insecure,

@@ -25,6 +25,7 @@ const WITHOUT_DEFAULT: &[&str] = &[
     "tls.cluster_key",
     "tls.cluster_ca",
     "security.tokens_file",
+    "security.peers_file",
     "aae.vnode",
 ];
 
@@ -115,6 +116,7 @@ pub struct TlsSettings {
 #[serde(deny_unknown_fields)]
 pub struct SecuritySettings {
     pub tokens_file: Option<PathBuf>,
+    pub peers_file: Option<PathBuf>,
     pub insecure: bool,
 }
 

@@ -49,6 +49,11 @@ impl Flow {
         self.walk(from, true, false).contains_key(to)
     }
 
+    /// By links of either direction.
+    pub fn connects(&self, one: &str, other: &str) -> bool {
+        self.walk(one, true, true).contains_key(other)
+    }
+
     pub fn is_source(&self, id: &str) -> bool {
         self.walk(id, false, true).into_keys().all(|upstream| self.leads(id, upstream))
     }

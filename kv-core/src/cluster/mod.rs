@@ -10,6 +10,7 @@ pub mod links;
 pub mod member;
 pub mod peer;
 pub mod peer_calls;
+pub mod peer_rights;
 pub mod plan;
 pub mod receipt;
 pub mod report;

@@ -41,6 +41,15 @@ pub fn redate(stored: &Object, rules: &Rules, to: Stamp) -> Option<Object> {
     Some(object)
 }
 
+/// No date from a correct clock is further ahead than this.
+pub(crate) const AHEAD_MAX: Duration = Duration::from_secs(60);
+
+impl Object {
+    pub fn latest_date(&self) -> Stamp {
+        self.reach().written_at.max(self.stamps.renewed_at())
+    }
+}
+
 impl View {
     /// The cluster's own time, if that is further ahead of a trusted clock than clocks may differ.
     pub fn time_ahead_of(&self, now: Stamp) -> Option<Stamp> {
@@ -86,10 +95,8 @@ impl View {
 
     /// Refuses a copy that was read before a rewind, which would take a store's clock ahead again.
     pub fn check_not_ahead(&self, object: &Object, now: Stamp) -> Result<()> {
-        const AHEAD_MAX: Duration = Duration::from_secs(60);
-        let latest = || object.reach().written_at.max(object.stamps.renewed_at());
         ensure!(
-            self.topology.rewind.is_none() || latest().since(now) <= AHEAD_MAX,
+            self.topology.rewind.is_none() || object.latest_date().since(now) <= AHEAD_MAX,
             ClockSkew,
             "the copy is from before the cluster's time was set back"
         );

@@ -1,0 +1,91 @@
+//! The peer clusters whose certificates are let in, and what each may send.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kv_core::cluster::peer::{ClusterId, Types};
+use kv_core::cluster::peer_rights::Grant;
+use kv_core::{Reason, Result};
+use serde::Deserialize;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+
+use crate::authority::Authority;
+use crate::reload::Reloading;
+use crate::tls::Tls;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    peers: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    cluster_id: ClusterId,
+    authority: String,
+    #[serde(default)]
+    may_send: BTreeSet<String>,
+    #[serde(default)]
+    may_send_all: bool,
+}
+
+pub(crate) type Peers = BTreeMap<ClusterId, (Authority, Grant)>;
+
+pub(crate) fn parse(text: &[u8], members: &Authority) -> Result<Peers, String> {
+    // The parser's own message quotes the file.
+    let file: File = toml::from_slice(text).map_err(|error| {
+        let before = text.iter().take(error.span().map_or(0, |span| span.start));
+        format!(
+            "line {} of the peers is not as expected; each [[peers]] table has a cluster_id, an \
+             authority and optionally may_send or may_send_all",
+            1 + before.filter(|&&byte| byte == b'\n').count()
+        )
+    })?;
+    let mut peers = Peers::new();
+    for (place, Entry { cluster_id, authority, may_send, may_send_all }) in (1..).zip(file.peers) {
+        let authority = Authority::parse(authority.as_bytes())
+            .map_err(|problem| format!("in peer {place}, {problem}"))?;
+        let is_doubled = may_send_all && !may_send.is_empty();
+        let grant = Grant((may_send_all || !may_send.is_empty()).then_some(Types(may_send)));
+        let problem = if cluster_id.is_empty() {
+            "has an empty cluster_id"
+        } else if is_doubled {
+            "has both may_send and may_send_all"
+        } else if authority.overlaps(members) {
+            "has an authority that is also in tls.cluster_ca, which would make it a member"
+        } else if peers.insert(cluster_id, (authority, grant)).is_some() {
+            "repeats an earlier cluster_id; one authority may have several certificates"
+        } else {
+            continue;
+        };
+        return Err(format!("peer {place} {problem}"));
+    }
+    Ok(peers)
+}
+
+/// A caller whose certificate is no member's. Each of its requests has this as an extension.
+#[derive(Clone)]
+pub struct Outsider {
+    pub(crate) chain: Arc<[CertificateDer<'static>]>,
+    pub(crate) tls: Arc<Reloading<Tls>>,
+}
+
+impl Outsider {
+    pub fn of(extensions: &http::Extensions) -> Option<&Self> {
+        extensions.get::<Option<Self>>()?.as_ref()
+    }
+
+    /// By the file as it is now, so that a change reaches the connections that are open.
+    pub fn grant_as(&self, id: &str) -> Result<Grant> {
+        let tls = self.tls.get();
+        let entry = tls.peers.get(id).filter(|(authority, _)| authority.has_issued(&self.chain));
+        entry.map(|(_, grant)| grant.clone()).ok_or_else(|| {
+            Reason::PermissionDenied.because(format!(
+                "the called cluster's security.peers_file does not have the cluster {id:.64} with \
+                 the authority of this certificate"
+            ))
+        })
+    }
+}
