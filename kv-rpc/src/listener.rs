@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tonic::transport::server::Connected;
 
-use crate::peers::Outsider;
+use crate::outsider::Outsider;
 use crate::reload::Reloading;
 use crate::tls::Tls;
 

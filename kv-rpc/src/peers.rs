@@ -1,17 +1,12 @@
 //! The peer clusters whose certificates are let in, and what each may send.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use kv_core::cluster::peer::{ClusterId, Types};
 use kv_core::cluster::peer_rights::Grant;
-use kv_core::{Reason, Result};
 use serde::Deserialize;
-use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use crate::authority::Authority;
-use crate::reload::Reloading;
-use crate::tls::Tls;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,29 +58,4 @@ pub(crate) fn parse(text: &[u8], members: &Authority) -> Result<Peers, String> {
         return Err(format!("peer {place} {problem}"));
     }
     Ok(peers)
-}
-
-/// A caller whose certificate is no member's. Each of its requests has this as an extension.
-#[derive(Clone)]
-pub struct Outsider {
-    pub(crate) chain: Arc<[CertificateDer<'static>]>,
-    pub(crate) tls: Arc<Reloading<Tls>>,
-}
-
-impl Outsider {
-    pub fn of(extensions: &http::Extensions) -> Option<&Self> {
-        extensions.get::<Option<Self>>()?.as_ref()
-    }
-
-    /// By the file as it is now, so that a change reaches the connections that are open.
-    pub fn grant_as(&self, id: &str) -> Result<Grant> {
-        let tls = self.tls.get();
-        let entry = tls.peers.get(id).filter(|(authority, _)| authority.has_issued(&self.chain));
-        entry.map(|(_, grant)| grant.clone()).ok_or_else(|| {
-            Reason::PermissionDenied.because(format!(
-                "the called cluster's security.peers_file does not have the cluster {id:.64} with \
-                 the authority of this certificate"
-            ))
-        })
-    }
 }
