@@ -181,8 +181,9 @@ impl Run {
         kv_cluster::planted!("hold-without-a-round", let task = if matches!(task, Task::Pin(_)) { Task::Drop } else { task });
         match task {
             Task::Drop | Task::Apply { sweep: false } => return Ok(()),
-            // What the change expired is dead by agreement only when the agreed time is here.
-            Task::Apply { sweep: true } => {
+            // These start ahead of every clock, and a round moves the stores' clocks to its start.
+            // Nor is what a change expired dead by agreement before then.
+            Task::Apply { sweep: true } | Task::Pin(_) | Task::Unpin(_) => {
                 drop(self.node.view_where(|view| view.times.agreed > self.spec.start).await)
             }
             _ => {}

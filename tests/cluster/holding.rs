@@ -371,3 +371,20 @@ async fn a_release_does_not_guess_among_holds_that_two_clusters_have_named_alike
     y.ebb("hold release case --yes --bucket-type local --wait").await.ok();
     assert_eq!(y.client().list_holds().await.len(), 1);
 }
+
+#[tokio::test]
+async fn placing_one_dates_no_write_ahead() {
+    let cluster = Cluster::of(1).set("cluster.max_clock_offset", "2s").start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let placed = bucket.try_hold("case", |_, filter| filter.key_prefix = Some("held".into()));
+    let write = async {
+        eventually!({
+            bucket.put("k", "v").await;
+            let siblings = bucket.get("k").await.siblings;
+            assert!(siblings.iter().all(|sibling| at(sibling.last_modified) <= now()));
+            let holds = bucket.client.holds().list_holds(v1::ListHoldsRequest::default()).await;
+            holds.unwrap().get_ref().holds.iter().any(|hold| hold.state() == HoldState::InForce)
+        });
+    };
+    tokio::join!(placed, write).0.unwrap();
+}
