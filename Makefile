@@ -50,7 +50,7 @@ api-image: setup
 	buf build --exclude-source-info -o proto/released.binpb
 
 # ONLY names parts, such as serving; `target/release/bench --help` lists them.
-bench: setup
+bench: setup-tests
 	cargo build --release --locked --package kv-cli --package ebb-tests --bin ebb --bin bench
 	$(RELEASE) target/release/bench --runs $(RUNS) $(ONLY)
 

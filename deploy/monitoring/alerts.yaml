@@ -58,6 +58,14 @@ groups:
           summary: "{{ $value }} job(s) in {{ $labels.namespace }} are blocked"
           runbook: docs/alerts.md#ebbjobsblocked
 
+      - alert: EbbBackupOverdue
+        expr: max by (namespace) (ebb_backup_age_seconds > 2 * (ebb_backup_every_seconds > 0))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest whole backup is {{ $value | humanizeDuration }} old"
+          runbook: docs/alerts.md#ebbbackupoverdue
+
       - alert: EbbPeerLagging
         expr: max by (namespace) (ebb_peer_lag_seconds) > 300
         for: 10m

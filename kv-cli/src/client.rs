@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::audit_client::AuditClient;
+use proto::v1::backups_client::BackupsClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::holds_client::HoldsClient;
@@ -150,6 +151,10 @@ impl Client {
 
     pub fn audit(&self) -> AuditClient<Channel> {
         AuditClient::new(self.channel.clone())
+    }
+
+    pub fn backups(&self) -> BackupsClient<Channel> {
+        BackupsClient::new(self.channel.clone())
     }
 
     pub fn peers(&self) -> PeersClient<Channel> {

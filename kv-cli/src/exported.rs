@@ -109,6 +109,7 @@ impl Row {
             last_modified: time("last_modified", row.last_modified)?,
             expires_at: time("expires_at", row.expires_at)?,
             ttl: row.ttl.as_deref().map(parse::span).transpose()?,
+            unless_purged: true,
             ..Default::default()
         })
     }

@@ -110,6 +110,7 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         condition: Condition::None,
         seen: Object::default(),
         kept_date: None,
+        restored: None,
     };
     let agreed = kv_core::policy::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
     let address = &kv_core::Address::new("t", "b", "k").ok()?;

@@ -14,7 +14,6 @@ mod output;
 mod pages;
 mod parse;
 mod serve;
-mod verify;
 
 use std::process::ExitCode;
 
@@ -94,9 +93,11 @@ enum Command {
     /// List and verify the record of administrative calls
     #[command(subcommand)]
     Audit(audit::Command),
-    /// Back the cluster up, or make a new one from a backup
+    /// Take, list, verify and prune backups, or make a new cluster from one
     #[command(subcommand)]
     Backup(backup::Command),
+    /// Bring a bucket back from a backup, into the running cluster
+    Restore(backup::Restore),
     /// Show and change the members, and inspect the replicas of a key
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -123,6 +124,7 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
         Command::Import(args) => args.run(&client()?).await,
         Command::Export(args) => args.run(&client()?).await,
         Command::Backup(command) => command.run(&client()?).await,
+        Command::Restore(args) => args.run(&client()?).await,
         Command::Type(command) => command.run(&client()?).await,
         Command::Bucket(command) => command.run(&client()?).await,
         Command::Fold(command) => command.run(&client()?).await,

@@ -20,7 +20,14 @@ macro_rules! pages {
 
 pages!(FindKeysResponse, FindTombsResponse, FetchClocksRangeResponse, FetchClocksNvalResponse);
 pages!(ListEventsResponse, ListHoldsResponse);
-pages!(ListBucketsResponse, ListJobsResponse, ListSweepsResponse, ListTypesResponse, QueryResponse);
+pages!(
+    ListBackupsResponse,
+    ListBucketsResponse,
+    ListJobsResponse,
+    ListSweepsResponse,
+    ListTypesResponse,
+    QueryResponse
+);
 
 /// `fetch` asks for the page of a token.
 pub struct Pages<F> {

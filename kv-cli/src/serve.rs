@@ -1,5 +1,6 @@
 //! `ebb serve`: runs a node on this machine's own clock, network and disk.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -74,12 +75,24 @@ impl Flags {
         ];
         let given =
             flags.into_iter().filter_map(|(name, flag)| Some((name.to_owned(), flag.clone()?)));
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        let variables = std::env::vars_os().filter_map(text).collect();
-        Settings::load(Sources { flags: given.collect(), variables, file: self.config.clone() })
+        load_settings(given.collect(), self.config.clone())
     }
+}
+
+pub fn load_settings(flags: BTreeMap<String, String>, file: Option<PathBuf>) -> Result<Settings> {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    Settings::load(Sources {
+        flags,
+        variables: std::env::vars_os().filter_map(text).collect(),
+        file,
+    })
+}
+
+pub fn surroundings() -> Surroundings {
+    let (clock, random) = (Clock::new(system_time), Random::from_system());
+    Surroundings { clock, random, network: Arc::new(kv_rpc::Tcp) }
 }
 
 pub async fn serve(flags: Flags) -> Result<()> {
@@ -87,9 +100,8 @@ pub async fn serve(flags: Flags) -> Result<()> {
     start_logging(&settings.log)?;
     let (memory, descriptors) = (settings.storage.memory.0.try_into()?, claim_descriptors()?);
     let disk = LocalDisk::within(memory, descriptors.tables(), settings.testing.power_cuts);
-    let (clock, random) = (Clock::new(system_time), Random::from_system());
-    let surroundings = Surroundings { clock, random, network: Arc::new(kv_rpc::Tcp) };
-    let server = Server::open(settings, surroundings, disk, descriptors).await?;
+    let storage = Arc::new(settings.storage());
+    let server = Server::open(settings, surroundings(), disk, storage, descriptors).await?;
     watch_signals(&server.node, flags)?;
     server.run().await
 }

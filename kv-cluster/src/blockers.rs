@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::clock_guard::Verdict;
-use kv_core::cluster::job::Job;
 use kv_core::{Name, View};
 
 use crate::node::Node;
@@ -66,18 +65,12 @@ impl Node {
         view.topology.storage_nodes().filter_map(|name| self.store_blocker(name, view)).collect()
     }
 
-    fn job_blocker(&self, job: &Job, reason: &str) -> Blocker {
-        let (holder, id) = (job.holder.as_ref().unwrap_or(&self.name), job.id);
-        let remedy = format!("wait for job {id}; `ebb job get {id}` shows how it stands");
-        Blocker::new(holder, job.spec.start, reason, remedy)
-    }
-
     pub fn transfer_blocker(&self, view: &View) -> Option<Blocker> {
         let job = view.jobs.get(&view.topology.transfer.as_ref()?.job)?;
-        Some(self.job_blocker(
-            job,
-            "partitions are moving, so no tombstone is reaped and no other job ends",
-        ))
+        let (holder, id) = (job.holder.as_ref().unwrap_or(&self.name), job.id);
+        let reason = "partitions are moving, so no tombstone is reaped and no other job ends";
+        let remedy = format!("wait for job {id}; `ebb job get {id}` shows how it stands");
+        Some(Blocker::new(holder, job.spec.start, reason, remedy))
     }
 
     /// The missed writes that are not simply on their way.
@@ -97,13 +90,7 @@ impl Node {
     pub fn reap_blockers(&self, view: &View) -> Vec<Blocker> {
         let overdue = self.clock.unchecked().minus(HINT_PATIENCE);
         let mut blockers = self.store_blockers(view);
-        let backup = || {
-            Some(self.job_blocker(
-                view.job_that_stops_reaping()?,
-                "no tombstone is reaped during a backup",
-            ))
-        };
-        blockers.extend(self.transfer_blocker(view).or_else(backup));
+        blockers.extend(self.transfer_blocker(view));
         for name in view.topology.storage_nodes() {
             let contact = self.contact(name);
             let stores = contact.current().and_then(|report| report.store.as_ref());

@@ -1,12 +1,15 @@
 //! The client of the control plane.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kv_core::cluster::audit::{Page, Query};
+use kv_core::cluster::backup::Register;
 use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec};
 use kv_core::cluster::member::Role;
+use kv_core::cluster::purges::Purge;
 use kv_core::control::{Applied, Asked, Command, Proposal};
-use kv_core::{Name, Reason, Result};
+use kv_core::{Name, Reason, Result, View};
 use kv_rpc::unlimited;
 use proto::Wire;
 use proto::internal::control_client::ControlClient;
@@ -61,12 +64,26 @@ impl Node {
         Vec::from_wire(self.ask_leader(Kind::FindJobs(query.to_wire())).await?.jobs)
     }
 
+    /// One that has all that was committed before the call.
+    pub async fn current_view(&self) -> Result<Arc<View>> {
+        self.find_jobs(&JobQuery::default()).await.map(|_| self.view())
+    }
+
     pub async fn events(&self, query: &Query) -> Result<Page> {
         Page::from_wire(self.ask_leader(Kind::Events(query.to_wire())).await?.events)
     }
 
     pub async fn receipt(&self, purge: JobId) -> Result<String> {
         Ok(self.ask_leader(Kind::Receipt(purge)).await?.receipt)
+    }
+
+    pub async fn backups(&self) -> Result<Register> {
+        Register::from_wire(self.ask_leader(Kind::Register(true)).await?.register)
+    }
+
+    /// This cluster's recorded purges from a number on or, from 0, all that it remembers.
+    pub async fn purges_from(&self, number: u64) -> Result<Vec<Arc<Purge>>> {
+        Vec::from_wire(self.ask_leader(Kind::PurgesFrom(number)).await?.purges)
     }
 
     pub async fn public_key(&self) -> Result<String> {

@@ -17,6 +17,7 @@ mod node;
 mod pace;
 pub mod planted;
 mod port;
+mod purges;
 mod random;
 pub mod release;
 mod watchdog;

@@ -62,6 +62,8 @@ metrics! {
     scrubbed_bytes: Counter, "Size of the table files in which scrubs found garbage";
     oldest_garbage_seconds: Seconds, "Age of the oldest dead data that this node's files may hold";
     erase_within_seconds: Seconds, "The setting storage.erase_within";
+    backup_age_seconds: Seconds, "Age of the latest whole backup; with none, this node's uptime";
+    backup_every_seconds: Seconds, "The setting backup.every; 0 without a schedule";
     replicated: Counter, "Objects that this member has sent to peers";
     full_syncs: Counter, "Full-syncs that this member has completed";
     full_sync_repairs: Counter, "Objects that this member's full-syncs have changed at peers";

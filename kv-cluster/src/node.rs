@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::JobId;
 use kv_core::cluster::member::Member;
+use kv_core::cluster::purges::Purges;
 use kv_core::cluster::report::Report;
 use kv_core::cluster::view::ViewUpdate;
 use kv_core::{Error, Name, Reason, Result, Stamp, View, ensure};
@@ -45,6 +47,9 @@ pub struct Surroundings {
     pub network: Arc<dyn Network>,
 }
 
+/// The latest purge, and those that are open. While these stay the same, so do all of them.
+type Edition = (JobId, Vec<JobId>);
+
 pub struct Node {
     pub name: Name,
     pub seeds: BTreeMap<Name, String>,
@@ -65,6 +70,7 @@ pub struct Node {
     /// One of its stores has stalled, or come back.
     pub(crate) stalls: Notify,
     pub(crate) garbage_since: Mutex<BTreeMap<&'static str, Stamp>>,
+    pub(crate) purges: tokio::sync::Mutex<Option<(Edition, Arc<Purges>)>>,
     default_max_clock_offset: Duration,
     view: watch::Sender<Arc<View>>,
     failure: Mutex<Option<Error>>,
@@ -91,6 +97,7 @@ impl Node {
             network,
             stalls: Notify::new(),
             garbage_since: Mutex::default(),
+            purges: Default::default(),
             default_max_clock_offset: max_clock_offset,
             view: watch::Sender::default(),
             failure: Mutex::default(),
@@ -249,6 +256,9 @@ impl Node {
         let oldest = self.garbage_since.lock().values().copied().fold(now, Stamp::min);
         self.metrics.oldest_garbage_seconds.set(now.since(oldest).as_secs_f64());
         self.metrics.erase_within_seconds.set(self.deadline().0.as_secs_f64());
+        self.metrics.backup_age_seconds.set(lag(view.times.last_backup).as_secs_f64());
+        let every = view.backup_schedule().map(|it| it.every).unwrap_or_default();
+        self.metrics.backup_every_seconds.set(every.as_secs_f64());
         let down = view.topology.members.keys().filter(|name| !self.contact(name).up);
         self.metrics.members_down.set(down.count() as i64);
         let blocked = view.jobs.values().filter(|job| !job.progress.blockers.is_empty());

@@ -24,7 +24,7 @@ pub(crate) type Raft = openraft::Raft<Types, Machine>;
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// These three count only if this member forms the cluster.
-    pub restored: Option<kv_core::cluster::backup::Manifest>,
+    pub restored: Option<kv_core::cluster::backup::Seed>,
     pub ring_size: u16,
     pub max_clock_offset: Duration,
     pub if_restored: IfRestored,

@@ -85,19 +85,18 @@ impl Ticker {
         let waiting = || Reason::NotReady.because("not every initial member is up");
         let founders = self.0.founders().ok_or_else(waiting)?;
         let restored = self.0.settings.restored.clone().map(Box::new);
-        let backup = restored.as_ref().map(|manifest| &manifest.id);
+        let backup = restored.as_ref().map(|seed| seed.mark());
         let stateful =
             founders.iter().filter(|(_, r)| r.store.is_some() || r.member.raft_id.is_some());
-        if let Some((name, _)) =
-            stateful.into_iter().find(|(_, r)| r.restored_from.as_ref() != backup)
-        {
-            let reason = format!("it and {name} were not restored from the same backup");
+        if let Some((name, _)) = stateful.into_iter().find(|(_, r)| r.restored_from != backup) {
+            let reason =
+                format!("it and {name} were not restored from the same backup, nodes and ledger");
             let remedy =
-                "run `ebb backup restore` for every storage and control member, or for none";
+                "run `ebb backup restore` alike for every storage and control member, or for none";
             self.0.node.report_trouble("restore", reason, remedy);
             return Err(waiting());
         }
-        let needs_trail = restored.as_ref().is_some_and(|manifest| manifest.audit.count() > 0);
+        let needs_trail = restored.as_ref().is_some_and(|seed| seed.audit.count() > 0);
         if needs_trail && !self.0.running()?.log.has_restored_trail().await? {
             let reason = "its control store has lost the backup's audit trail".to_owned();
             let remedy = "restore every member again, into empty directories";

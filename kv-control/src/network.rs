@@ -87,7 +87,7 @@ impl Connection {
 fn restored_trail(entry: &EntryOf<Types>) -> Option<&Span> {
     match &entry.payload {
         EntryPayload::Normal(Proposal { command: Command::Form(founding), .. }) => {
-            founding.restored.as_ref().map(|manifest| &manifest.audit)
+            founding.restored.as_ref().map(|seed| &seed.audit)
         }
         _ => None,
     }

@@ -90,6 +90,12 @@ impl Service {
                     Err(refusal) => response.refusal = Some(refusal.into()),
                 }
             }
+            Kind::Register(_) => {
+                response.register = running.read(|state| state.register.to_wire()).await?;
+            }
+            Kind::PurgesFrom(number) => {
+                response.purges = running.read(|state| state.purges_from(number)).await?.to_wire();
+            }
             Kind::PublicKey(_) => {
                 let key = running.read(|state| state.key().map(SigningKey::public)).await??;
                 response.public_key = key.to_string();

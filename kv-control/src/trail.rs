@@ -20,20 +20,11 @@ use crate::log_store::LogStore;
 
 const IS_RESTORED: &str = "the trail is restored";
 
-/// Makes the control store of a member that is restored from a backup.
-pub fn restore_trail(
-    disk: &Arc<dyn Disk>,
-    path: &Path,
-    events: impl Iterator<Item = Result<Event>>,
-) -> Result<()> {
+/// Makes the control store of a member that is restored from a backup, or adds events to it.
+pub fn restore_trail(disk: &Arc<dyn Disk>, path: &Path, events: &[Event]) -> Result<()> {
     let mut db = Db::open(disk, path, &[FamilySpec::named(AUDIT)], LogDamage::IsCorruption)?;
     let mut batch = Batch::default();
-    for event in events {
-        put_events(&mut batch, &[event?]);
-        if batch.bytes() >= PAGE_BYTES {
-            db.prepare(&std::mem::take(&mut batch))?;
-        }
-    }
+    put_events(&mut batch, events);
     batch.set_meta(IS_RESTORED, &true);
     db.prepare(&batch)
 }

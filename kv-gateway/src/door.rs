@@ -10,6 +10,7 @@ use kv_core::policy::access::{Caller, Need, Role};
 use kv_core::{Reason, Result};
 use proto::v1::aae_fold_server::AaeFoldServer;
 use proto::v1::audit_server::AuditServer;
+use proto::v1::backups_server::BackupsServer;
 use proto::v1::buckets_server::BucketsServer;
 use proto::v1::cluster_server::ClusterServer;
 use proto::v1::holds_server::HoldsServer;
@@ -43,6 +44,7 @@ impl Gateway {
             .add_service(AaeFoldServer::new(self.clone()))
             .add_service(JobsServer::new(self.clone()))
             .add_service(ClusterServer::new(self.clone()))
+            .add_service(BackupsServer::new(self.clone()))
             .add_service(PeersServer::new(self.clone()))
             .add_service(HoldsServer::new(self.clone()))
             .add_service(AuditServer::new(self.clone()));

@@ -1,6 +1,7 @@
 //! The public services. A gateway holds no data: it turns each call into calls on replicas.
 
 mod audit;
+mod backups;
 mod buckets;
 mod budget;
 mod deadline;

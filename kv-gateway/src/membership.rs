@@ -1,14 +1,12 @@
-//! Plan, Commit, SafeToStop and Backup.
+//! Plan, Commit and SafeToStop.
 
 use std::collections::BTreeSet;
 
-use kv_core::base::limits;
 use kv_core::cluster::job::{JobSpec, Task};
 use kv_core::cluster::plan::{self, Plan};
 use kv_core::cluster::report::Report;
 use kv_core::control::{Applied, Command};
 use kv_core::policy::filter::Filter;
-use kv_core::policy::scope::Scope;
 use kv_core::records::encoding;
 use kv_core::replication::debt::Debts;
 use kv_core::{Name, Reason, Result, View, ensure};
@@ -41,10 +39,6 @@ fn names(list: &[String]) -> BTreeSet<Name> {
 
 fn texts<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<String> {
     names.into_iter().map(ToString::to_string).collect()
-}
-
-fn whole_cluster() -> Filter {
-    Filter::over(Scope::new("", None))
 }
 
 impl Gateway {
@@ -116,7 +110,7 @@ impl Gateway {
             JobOptions { rate_limit: request.rate_limit, reason: request.reason, request_id };
         let job = JobSpec {
             fingerprint: id.digest,
-            ..options.spec(Task::Transfer, whole_cluster(), now)?
+            ..options.spec(Task::Transfer, Filter::whole_cluster(), now)?
         };
         let applied = self.administer(Command::CommitPlan(Box::new((plan, job)))).await?;
         let job_id = if let Applied::Job(id) = applied { id.to_string() } else { String::new() };
@@ -144,23 +138,5 @@ impl Gateway {
             reasons.extend(owed.map(|name| format!("{name} is owed writes that it has missed")));
         }
         Ok(v1::SafeToStopResponse { safe: reasons.is_empty(), reasons })
-    }
-
-    pub(crate) async fn start_backup(
-        &self,
-        request: v1::BackupRequest,
-    ) -> Result<v1::BackupResponse> {
-        let v1::BackupRequest { directory, reason, request_id } = request;
-        limits::at_most("the directory's length in bytes", directory.len(), limits::KEY_BYTES)?;
-        ensure!(
-            std::path::Path::new(&directory).is_absolute(),
-            InvalidArgument,
-            "directory must be an absolute path, as the storage nodes see it"
-        );
-        let options = JobOptions { rate_limit: None, reason, request_id };
-        let spec = options.spec(Task::Backup, whole_cluster(), self.node.serving()?.1)?;
-        let fingerprint = encoding::digest(&directory);
-        let job_id = self.start_job(JobSpec { fingerprint, directory, ..spec }).await?;
-        Ok(v1::BackupResponse { job_id })
     }
 }

@@ -149,6 +149,7 @@ impl Gateway {
         let peer = view.topology.sending_to(&theirs.id, &name, &addresses, &types, now)?;
 
         check_nobody_removed(&ours, &theirs)?;
+        ours.check_no_kin_of(&theirs).and(theirs.check_no_kin_of(&ours))?;
         self.check_rules(&view, &peer, &theirs, &types, now).await?;
 
         // The peer learns of the link first, so that no reap there leaves this cluster out.

@@ -4,7 +4,7 @@ use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::records::content::Content;
 use kv_core::records::vector::Dot;
 use kv_core::replication::replica::Replica;
-use kv_core::replication::write::{self, Condition, Lifetime, Put};
+use kv_core::replication::write::{self, Condition, Lifetime, Put, Restored};
 use kv_core::{Object, Reason, Result};
 use proto::internal::outcome::Kind;
 use proto::internal::write::Action;
@@ -57,6 +57,9 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
         condition,
         seen: Object::default(),
         kept_date: None,
+        restored: last_modified
+            .filter(|_| request.unless_purged)
+            .map(|first_written| Restored { first_written, last_purge: key.view.times.last_purge }),
     })
 }
 
@@ -84,6 +87,17 @@ impl Gateway {
         }
 
         let mut response = PutResponse { context: request.context, ..PutResponse::default() };
+        if let Some(restored) = put.restored {
+            let purges = Box::pin(self.node.purges(&key.view)).await?;
+            if purges.have_taken(
+                &key.address,
+                &Content::decode(&put.body)?.indexes,
+                restored.first_written,
+            ) {
+                response.set_outcome(PutOutcome::Purged);
+                return Ok(response);
+            }
+        }
         if !is_conditional
             && put.last_modified.is_some_and(|date| date < put.context.stamps.last_modified)
         {

@@ -8,7 +8,7 @@ use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
 use kv_core::records::index;
 use kv_core::scans::fold::Select;
-use kv_core::{Name, Reason, Result, Stamp};
+use kv_core::{Name, Reason, Result};
 use kv_replicas::HasReplicas;
 use proto::internal::IndexesRequest;
 use proto::v1::{self, ChangeMethod};
@@ -131,11 +131,7 @@ impl Gateway {
                 self.start_job_over(Task::Erase { purge }, (asked, filter), options, None).await?;
         } else {
             // A purge also takes what is hidden and still stored.
-            let select = if purge {
-                Select::Erasable { start: Stamp::MAX, hidden_too: true }
-            } else {
-                Select::Live
-            };
+            let select = if purge { Select::ALL_VALUES } else { Select::Live };
             response.held = self.count_held(&filter).await?;
             let (count, examined) = self.node.replicas().count(filter, select).await?;
             (response.count, response.examined) = (count.saturating_sub(response.held), examined);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kv_cluster::{Fsync, Node};
 use kv_core::cluster::job::{JobQuery, JobSpec};
+use kv_core::cluster::old_copies::SharedReaps;
 use kv_core::cluster::peer::PeerChange;
 use kv_core::cluster::peer_calls::{Call, Delivered};
 use kv_core::cluster::peer_rights::{Carried, Grant, Rights};
@@ -46,11 +47,27 @@ fn check_writes(rights: &Rights, call: &Call, writes: &[Write]) -> Result<()> {
     Ok(())
 }
 
+/// Step 3 of [`kv_core::cluster::old_copies`].
+async fn check_neither_is_old(node: &Node, from: &str, theirs: SharedReaps) -> Result<()> {
+    let check_own =
+        |view: &View| view.reaps_shared_with(from).check_against(theirs, view.topology.own_id());
+    theirs.check_against(node.view().reaps_shared_with(from), from)?;
+    match check_own(&node.view()) {
+        Ok(()) => Ok(()),
+        Err(_) => check_own(&*node.current_view().await?),
+    }
+}
+
 pub async fn answer(node: &Arc<Node>, grant: Grant, request: PeerRequest) -> Result<PeerResponse> {
-    let (PeerRequest { from, call, writes }, (view, now)) = (request, node.serving()?);
+    let (PeerRequest { from, call, writes, shared_reaps }, (view, now)) =
+        (request, node.serving()?);
     let (rights, call) = (Rights::of(&from, grant, &view, now)?, Call::from_wire(call)?);
     rights.check_call(&call)?;
     check_writes(&rights, &call, &writes)?;
+    match Option::from_wire(shared_reaps)? {
+        None if matches!(call, Call::Standing) => {}
+        theirs => check_neither_is_old(node, &from, theirs.unwrap_or_default()).await?,
+    }
     Ok(match call {
         Call::Standing => with(node.standing(&view)),
         Call::Catalog => rights.catalog().to_wire(),
@@ -68,16 +85,22 @@ pub async fn answer(node: &Arc<Node>, grant: Grant, request: PeerRequest) -> Res
             with(take_delivery(node, &view, from, &digests, writes).await?)
         }
         Call::Vouch => with(node.replicas().vouch(&view, writes).await?),
-        Call::CommitFence { topology, fence, answers } => {
-            with(node.propose(Command::CommitFence { topology, fence, answers }).await.map(drop)?)
-        }
-        Call::Reap { fence } => {
+        Call::CommitFence { topology, fence, answers, among } => with(
+            node.propose(Command::CommitFence { topology, fence, answers, among })
+                .await
+                .map(drop)?,
+        ),
+        Call::Reap { fence, among } => {
             let has_fence = |view: &View| view.times.fence.includes(fence);
             let fenced =
                 tokio::time::timeout(std::time::Duration::from_secs(3), node.view_where(has_fence))
                     .await;
             let view = fenced
                 .map_err(|_| Reason::NotReady.because("this member has not got the fence"))?;
+            // The writes are what shows the caller's right to this.
+            if !writes.is_empty() {
+                node.propose(Command::ConfirmFence { fence, among }).await?;
+            }
             let request =
                 WriteRequest { writes, origin: Origin::Job.into(), ..WriteRequest::default() };
             let shares = node.replicas().write_primaries(&view, request).await?;

@@ -84,10 +84,30 @@ impl Transport {
         })
     }
 
+    /// This member's view may be behind a reap, and so look like that of an old copy.
+    pub async fn send(&self, mut relayed: RelayRequest) -> Result<PeerResponse> {
+        loop {
+            let shared = self.node.view().reaps_shared_with(&relayed.cluster_id);
+            let marks = Some(shared).filter(|_| !relayed.cluster_id.is_empty()).to_wire();
+            relayed.request.get_or_insert_default().shared_reaps = marks;
+            match self.send_once(&relayed).await {
+                Err(error)
+                    if error.reason == Reason::OldCopy
+                        && self
+                            .node
+                            .current_view()
+                            .await?
+                            .reaps_shared_with(&relayed.cluster_id)
+                            != shared => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Tries each address in turn. Every call between clusters is safe to repeat.
-    pub async fn send(&self, relayed: RelayRequest) -> Result<PeerResponse> {
-        let RelayRequest { cluster_id, mut addresses, request } = relayed;
-        let request = request.unwrap_or_default();
+    async fn send_once(&self, relayed: &RelayRequest) -> Result<PeerResponse> {
+        let (cluster_id, mut addresses) = (relayed.cluster_id.clone(), relayed.addresses.clone());
+        let request = relayed.request.as_ref().ok_or_else(|| proto::unknown("relayed request"))?;
         let call = Call::from_wire(request.call.clone())?;
         let (weight, limit) = weigh(&call);
         // Whoever adds a peer gets the refusal.

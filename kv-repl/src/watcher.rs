@@ -61,6 +61,16 @@ fn cut_off(peer: &Peer, error: &Error, now: Stamp) -> Blocker {
                 remedy,
             )
         }
+        Reason::OldCopy => {
+            let remedy = "put its current disks back; or export what has been written to the old \
+                          copy, remove it as a peer, and replace it with an empty cluster";
+            Blocker::new(
+                name,
+                now,
+                format!("{error}; nothing passes, so reaps and jobs wait"),
+                remedy,
+            )
+        }
         Reason::OtherRelease => {
             let reason = format!("{error}; the link is paused, so reaps and jobs wait");
             Blocker::new(name, now, reason, format!("upgrade {name}; the link goes on by itself"))

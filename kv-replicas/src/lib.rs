@@ -5,6 +5,7 @@ mod batches;
 mod confirmations;
 pub mod coverage;
 mod debts;
+pub mod errands;
 mod lanes;
 pub mod peers;
 mod pipe;

@@ -45,7 +45,7 @@ impl Replicas<'_> {
         writes: Vec<Write>,
     ) -> Result<PeerResponse> {
         let from = self.node.cluster_id().unwrap_or_default().to_owned();
-        let request = Some(PeerRequest { from, call: call.to_wire(), writes });
+        let request = Some(PeerRequest { from, call: call.to_wire(), writes, shared_reaps: None });
         let relayed = RelayRequest {
             cluster_id: peer.id.clone(),
             addresses: peer.addresses.clone(),

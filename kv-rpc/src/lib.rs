@@ -12,6 +12,7 @@ mod reload;
 mod server;
 mod tls;
 
+pub use authority::provider;
 pub use channel::{Answer, Channel};
 pub use link::{CLUSTER_HEADER, Dialer, Link, endpoint, secure_endpoint};
 pub use listener::{Connection, Listener, Protocol, Socket, Stream};

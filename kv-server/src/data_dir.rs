@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use kv_core::Name;
-use kv_core::cluster::audit::Event;
-use kv_core::cluster::backup::Manifest;
+use kv_core::cluster::backup::Seed;
 use kv_core::records::encoding::{FORMAT, is_readable};
 use kv_store::{Disk, files};
 use serde::{Deserialize, Serialize};
@@ -17,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use crate::settings::bad_input;
 
 const LABEL: &str = "ebb.json";
-const RESTORE_MEMORY: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Label {
@@ -27,7 +25,7 @@ struct Label {
     cluster_id: Option<String>,
     /// The backup that it was made from, until the new cluster has formed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    restored: Option<Manifest>,
+    restored: Option<Seed>,
 }
 
 pub struct DataDir {
@@ -41,7 +39,7 @@ pub struct DataDir {
 }
 
 impl Label {
-    fn new(name: &Name, restored: Option<Manifest>) -> Self {
+    fn new(name: &Name, restored: Option<Seed>) -> Self {
         Self { format: FORMAT.into(), name: name.clone(), cluster_id: None, restored }
     }
 }
@@ -57,40 +55,16 @@ impl DataDir {
         Ok(())
     }
 
-    /// Makes a directory from a backup. The label comes last, so no node starts on half a copy.
-    pub fn restore(
-        path: &Path,
-        name: &Name,
-        checkpoint: &[PathBuf],
-        manifest: &Manifest,
-        events: impl Iterator<Item = kv_core::Result<Event>>,
-    ) -> Result<()> {
-        #[expect(clippy::disallowed_methods, reason = "no node runs, and the files are real")]
-        let disk = kv_store::LocalDisk::shared(RESTORE_MEMORY, false);
-        let label =
-            Label::new(name, Some(Manifest { files: Default::default(), ..manifest.clone() }));
-        let dir = Self {
-            path: path.to_owned(),
-            label,
-            is_current: true,
-            _claim: disk.claim(path)?,
-            disk,
-        };
-        if !checkpoint.is_empty() {
-            let store = dir.store("vnode");
-            std::fs::create_dir(&store)?;
-            for file in checkpoint {
-                let copy = store.join(file.file_name().unwrap_or_default());
-                std::fs::copy(file, &copy)?;
-                files::sync(&copy)?;
-            }
-            files::sync(&store)?;
-        }
-        kv_control::restore_trail(&dir.disk, &dir.store("control"), events)?;
-        dir.save()
+    /// A directory that a backup is to be restored into. It gets its label from [`DataDir::make_current`],
+    /// at the end, so no node starts on half a copy.
+    pub fn to_restore(disk: Arc<dyn Disk>, path: &Path, name: &Name, seed: Seed) -> Result<Self> {
+        let mut dir = Self::open(disk, path, name)?;
+        ensure!(!dir.is_current, "{} is in use; restore into a new directory", path.display());
+        dir.label.restored = Some(seed);
+        Ok(dir)
     }
 
-    pub fn restored(&self) -> Option<&Manifest> {
+    pub fn restored(&self) -> Option<&Seed> {
         self.label.restored.as_ref()
     }
 

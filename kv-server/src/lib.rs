@@ -3,6 +3,7 @@
 mod data_dir;
 mod descriptors;
 mod health;
+mod restore;
 mod security;
 mod server;
 mod services;
@@ -12,5 +13,6 @@ mod web;
 
 pub use data_dir::DataDir;
 pub use descriptors::Descriptors;
+pub use restore::{Restore, Restored};
 pub use server::Server;
 pub use settings::{LogFormat, LogSettings, Settings, Sources};

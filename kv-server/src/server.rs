@@ -11,6 +11,7 @@ use kv_cluster::{Identity, Node, Surroundings, serve_cluster};
 use kv_core::Reason;
 use kv_core::cluster::member::{Member, Role};
 use kv_gateway::Gateway;
+use kv_repository::Storage;
 use kv_rpc::{Channel, Listener, Network, Protocol};
 use kv_store::Disk;
 use tonic::service::Routes;
@@ -75,6 +76,7 @@ fn identity(settings: &Settings, cluster_port: &Listener) -> Result<Identity> {
         raft_id: None,
         audit_retention: Some(settings.audit.retention),
         erase_within: Some(settings.storage.erase_within),
+        backups: settings.backup_schedule()?,
         aae_of: roles
             .contains(&Role::Aae)
             .then(|| settings.aae.vnode.clone().unwrap_or_else(|| name.clone())),
@@ -96,6 +98,7 @@ pub struct Server {
     settings: Settings,
     ports: Ports,
     dir: DataDir,
+    storage: Arc<dyn Storage>,
     gateway: kv_gateway::Settings,
 }
 
@@ -104,10 +107,16 @@ impl Server {
         settings: Settings,
         surroundings: Surroundings,
         disk: Arc<dyn Disk>,
+        storage: Arc<dyn Storage>,
         descriptors: Descriptors,
     ) -> Result<Self> {
-        let is_gateway = settings.roles()?.contains(&Role::Gateway);
+        let roles = settings.roles()?;
+        let [is_gateway, is_storing] = [Role::Gateway, Role::Vnode].map(|it| roles.contains(&it));
         let security = Security::load(&settings, is_gateway)?;
+        // A key or credentials that cannot be used would otherwise show only when a backup fails.
+        if let Some(schedule) = settings.backup_schedule()?.filter(|_| is_storing) {
+            storage.open(&schedule.repository)?;
+        }
         let bind = |port| bind(port, &*surroundings.network, &settings, &security, descriptors);
         let ports = Ports {
             public: if is_gateway { Some(bind(Port::Public).await?) } else { None },
@@ -125,12 +134,12 @@ impl Server {
             calls_max: settings.gateway.max_calls.try_into()?,
             request_bytes_max: settings.gateway.max_request_memory.0.try_into()?,
         };
-        Ok(Self { node, settings, ports, dir, gateway })
+        Ok(Self { node, settings, ports, dir, storage, gateway })
     }
 
     /// Returns when the node has been told to drain, or has failed.
     pub async fn run(self) -> Result<()> {
-        let Self { node, settings, ports, mut dir, gateway } = self;
+        let Self { node, settings, ports, mut dir, storage, gateway } = self;
         let (roles, addresses) = (settings.roles()?, &settings.node);
         tracing::info!(
             name = &*node.name,
@@ -140,7 +149,7 @@ impl Server {
             "starting"
         );
         let mut services = Services::default();
-        let start = |dir: &DataDir| services.start(&node, &roles, dir, &settings);
+        let start = |dir: &DataDir| services.start(&node, &roles, dir, storage, &settings);
         let served = serve(&node, ports, start, gateway, &mut dir).await;
         node.stopping.cancel();
         let closed = services.close().await;

@@ -8,8 +8,9 @@ use futures::future::OptionFuture;
 use kv_aae::Aae;
 use kv_cluster::Node;
 use kv_control::Control;
+use kv_core::cluster::backup::Seed;
 use kv_core::cluster::member::Role;
-
+use kv_repository::Storage;
 use kv_vnode::Vnode;
 use tonic::service::Routes;
 
@@ -30,13 +31,12 @@ impl Services {
         node: &Arc<Node>,
         roles: &BTreeSet<Role>,
         dir: &DataDir,
+        repositories: Arc<dyn Storage>,
         settings: &Settings,
     ) -> Result<Routes> {
         let Settings { cluster, storage, aae, .. } = settings;
         let (disk, mut routes) = (&dir.disk, Routes::default());
-        node.edit_report(|report| {
-            report.restored_from = dir.restored().map(|manifest| manifest.id.clone())
-        });
+        node.edit_report(|report| report.restored_from = dir.restored().map(Seed::mark));
         // The vnode comes first: a cluster forms from its members' reports, which name their stores.
         if roles.contains(&Role::Vnode) {
             let settings = kv_vnode::Settings {
@@ -49,6 +49,7 @@ impl Services {
                 .vnode
                 .insert(Vnode::start(node, disk, &dir.store("vnode"), settings)?)
                 .add_services(routes);
+            routes = kv_backup::start(node, repositories, routes);
         }
         if roles.contains(&Role::Control) {
             let settings = kv_control::Settings {

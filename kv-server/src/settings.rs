@@ -9,10 +9,12 @@ use bytesize::ByteSize;
 use config::{Config, Environment, File, FileFormat};
 use kv_core::Name;
 use kv_core::base::limits;
+use kv_core::cluster::backup::Schedule;
 use kv_core::cluster::member::Role;
 use kv_core::control::IfRestored;
 use kv_core::layout::ring::Ring;
 use kv_core::policy::erasure::Deadline;
+use kv_repository::{Access, S3};
 use serde::Deserialize;
 
 const DEFAULTS: &str = include_str!("defaults.toml");
@@ -27,6 +29,12 @@ const WITHOUT_DEFAULT: &[&str] = &[
     "security.tokens_file",
     "security.peers_file",
     "aae.vnode",
+    "backup.repository",
+    "backup.key_file",
+    "s3.endpoint",
+    "s3.access_key_id",
+    "s3.secret_access_key",
+    "s3.credentials_file",
 ];
 
 /// Where settings come from, in their order of precedence.
@@ -68,6 +76,8 @@ pub struct Settings {
     pub storage: StorageSettings,
     pub aae: AaeSettings,
     pub repl: ReplSettings,
+    pub backup: BackupSettings,
+    pub s3: S3,
     pub audit: AuditSettings,
     pub log: LogSettings,
     pub testing: TestingSettings,
@@ -147,6 +157,17 @@ pub struct AaeSettings {
 pub struct ReplSettings {
     #[serde(with = "humantime_serde")]
     pub full_sync_interval: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackupSettings {
+    repository: Option<String>,
+    #[serde(with = "humantime_serde")]
+    every: Duration,
+    #[serde(with = "humantime_serde")]
+    keep: Duration,
+    key_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -238,13 +259,7 @@ impl Settings {
     }
 
     fn validate(&self) -> Result<()> {
-        limits::check_name("node.name", &self.node.name)?;
-        // It names the member's directory in a backup.
-        let name = &self.node.name;
-        require(
-            !name.contains('/') && !name.starts_with('.'),
-            "node.name may not contain a slash or start with a dot",
-        )?;
+        limits::check_member_name(&self.node.name)?;
         require(self.gateway.max_calls > 0, "gateway.max_calls must be at least 1")?;
         require(
             self.gateway.max_request_memory >= ByteSize::mib(1),
@@ -289,6 +304,15 @@ impl Settings {
             (Deadline::LEAST..=limits::TTL_MAX).contains(&self.storage.erase_within),
             "storage.erase_within must be from 10s to 100 years",
         )?;
+        require(
+            self.backup.every.is_zero() || within(self.backup.every, 1000, limits::TTL_MAX),
+            "backup.every must be from 1s to 100 years, or 0s for no schedule",
+        )?;
+        require(
+            within(self.backup.keep, 1000, limits::TTL_MAX),
+            "backup.keep must be from 1s to 100 years",
+        )?;
+        self.backup_schedule()?;
         require(!roles.is_empty(), "node.roles names no service to run")?;
         let stands_alone = roles.contains(&Role::Control) && roles.contains(&Role::Vnode);
         require(
@@ -300,6 +324,21 @@ impl Settings {
             has_vnode || !roles.contains(&Role::Aae),
             "the aae role needs the vnode role, or --vnode to name its storage member",
         )
+    }
+
+    pub fn backup_schedule(&self) -> Result<Option<Schedule>> {
+        let BackupSettings { repository, every, keep, .. } = &self.backup;
+        let Some(repository) = repository.as_ref().filter(|it| !it.is_empty()) else {
+            return Ok(None);
+        };
+        let repository =
+            repository.parse().map_err(|error| bad_input(format!("backup.repository: {error}")))?;
+        Ok(Some(Schedule { repository, every: *every, keep: *keep }))
+    }
+
+    /// The way to real repositories.
+    pub fn storage(&self) -> Access {
+        Access::new(self.backup.key_file.clone(), self.s3.clone())
     }
 
     pub fn roles(&self) -> Result<BTreeSet<Role>> {

@@ -220,10 +220,6 @@ impl Db {
         self.scan(&[family], &keys::everything(), |_, _| Ok(Flow::Continue)).map(drop)
     }
 
-    pub fn checkpoint(&self, into: &Path) -> Result<()> {
-        self.check_files().and_then(|()| self.note_damage(self.engine.checkpoint(into)))
-    }
-
     pub(crate) fn halt(&self) {
         self.engine.halt();
     }

@@ -16,7 +16,7 @@ pub enum Duty {
     Commit,
     Sync,
     Read,
-    /// Compactions, checkpoints and the like, which may take any length of time.
+    /// Compactions, scrubs and the like, which may take any length of time.
     Chore,
 }
 

@@ -1,6 +1,5 @@
 //! What a store needs of its storage engine. `sim/tests/conformance.rs` is the contract.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use kv_core::Result;
@@ -112,9 +111,6 @@ pub trait Engine: Send + Sync {
 
     /// Fails if a file is gone, which reads may not notice for a long time.
     fn check_files(&self) -> Result<()>;
-
-    /// Writes a copy that can be opened.
-    fn checkpoint(&self, into: &Path) -> Result<()>;
 
     /// Ends background work, so that the process can exit.
     fn halt(&self);

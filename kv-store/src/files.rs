@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use kv_core::cluster::backup::{FileSum, Files};
 use kv_core::{Error, Reason, Result};
 
 pub(crate) fn failed(path: &Path, error: &io::Error) -> Error {
@@ -35,27 +34,13 @@ pub fn create_dir(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(sync)
 }
 
-/// A file that replaces another whole or not at all. It is removed if it is dropped.
-pub struct Draft(tempfile::NamedTempFile);
-
-impl Draft {
-    pub fn begin(directory: &Path) -> io::Result<Self> {
-        tempfile::NamedTempFile::new_in(directory).map(Self)
-    }
-
-    pub fn followed_by(mut self, bytes: &[u8]) -> io::Result<Self> {
-        self.0.write_all(bytes).map(|()| self)
-    }
-
-    pub fn finish(self, path: &Path) -> io::Result<()> {
-        self.0.as_file().sync_all()?;
-        self.0.persist(path)?;
-        sync_parent(path)
-    }
-}
-
+/// Replaces a file whole or not at all.
 pub fn write(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    Draft::begin(directory)?.followed_by(bytes)?.finish(&directory.join(name))
+    let mut draft = tempfile::NamedTempFile::new_in(directory)?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft.persist(directory.join(name))?;
+    sync(directory)
 }
 
 /// Removes a file, if it is there.
@@ -76,19 +61,4 @@ pub fn first_content(directory: &Path) -> io::Result<Option<String>> {
         }
     }
     Ok(None)
-}
-
-pub fn sum(path: &Path) -> io::Result<FileSum> {
-    let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
-    let bytes =
-        io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(path)?), &mut hasher)?;
-    Ok(FileSum { bytes, xxh128: format!("{:032x}", hasher.digest128()) })
-}
-
-pub fn sum_all(directory: &Path) -> io::Result<Files> {
-    let named = |entry: io::Result<std::fs::DirEntry>| {
-        let entry = entry?;
-        Ok((entry.file_name().to_string_lossy().into_owned(), sum(&entry.path())?))
-    };
-    std::fs::read_dir(directory)?.map(named).collect()
 }

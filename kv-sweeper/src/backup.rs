@@ -1,99 +1,155 @@
 //! Takes a backup.
 //!
-//! 1. Wait until every store is current, no partition is moving and no hint is waiting.
-//! 2. Have each store write a checkpoint.
-//! 3. Have each write the audit trail, and then the manifest, which lists every file of each.
+//! 1. Wait for earlier backups into the same repository, as this one builds on the last of them.
+//! 2. Claim its place and make its ledger. Commit that it has begun, so that purges go to that ledger.
+//! 3. Have each partition written by one primary that is owed nothing there, as a fold would read it.
+//! 4. Have the audit trail written, and then the manifest.
 //!
-//! Invariant: from the first checkpoint to the last, no write from before the job changes stores
-//! and no tombstone is reaped. So together they hold every such write, and every such delete.
+//! Invariant: each key is read once, from a store that has every write and delete from before the job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use kv_core::cluster::audit::Query;
-use kv_core::cluster::backup::{Files, Manifest, Request, TRAIL};
-use kv_core::records::encoding::FORMAT;
-use kv_core::{Error, Name, Reason, Result, Stamp, View};
-use kv_rpc::unlimited;
-use proto::Wire;
-use proto::internal::BackupRequest;
-use proto::internal::vnode_client::VnodeClient;
+use futures::future::join_all;
+use kv_core::cluster::backup::{Known, Part};
+use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::errand::Errand;
+use kv_core::cluster::job::{Counts, Job, Task};
+use kv_core::cluster::place::Place;
+use kv_core::control::BackupChange;
+use kv_core::layout::ring::Partition;
+use kv_core::{Name, Result, View};
+use kv_replicas::HasReplicas;
+use kv_replicas::errands::Failure;
+use parking_lot::Mutex;
 
-use crate::run::{LONG_CALL, Run, SAVE_INTERVAL};
+use crate::persisting::Setback;
+use crate::run::Run;
+
+type Parts = Mutex<BTreeMap<(u32, Partition), Part>>;
 
 impl Run {
     pub async fn back_up(&self) -> Result<()> {
+        let place = self.spec.place()?;
+        self.wait_until(|view| self.earlier_backups(view, &place)).await;
+        let backup = self.persist(|| self.begin(&place)).await?;
+        if backup.is_whole {
+            return Ok(());
+        }
+        let parts = Parts::default();
+        for n_val in self.node.view().catalog.n_vals() {
+            self.persist(|| self.write_parts(n_val, &parts)).await?;
+        }
+        let parts =
+            Vec::from_iter(parts.into_inner().into_values().filter(|part| part.objects > 0));
+        self.persist(|| self.finish(&backup, &parts)).await
+    }
+
+    fn earlier_backups(&self, view: &View, place: &Place) -> Vec<Blocker> {
+        let is_beside = |job: &&Arc<Job>| {
+            job.spec.task == Task::Backup
+                && job.spec.place().is_ok_and(|it| it.parent() == place.parent())
+        };
+        let blocker = |job: &Arc<Job>| {
+            let remedy = format!("let job {} end, or cancel it", job.id);
+            Blocker::new(
+                &self.node.name,
+                self.spec.start,
+                "an earlier backup into its repository is under way",
+                remedy,
+            )
+        };
+        view.jobs.range(..self.id).map(|(_, job)| job).filter(is_beside).map(blocker).collect()
+    }
+
+    async fn begin(&self, place: &Place) -> Result<Known, Setback> {
+        let register = self.node.backups().await?;
+        let backup = Known::of(self.id, &self.spec, self.node.view().topology.own_id(), &register)?;
+        if let Some(begun) = register.backups.iter().find(|it| it.id == backup.id) {
+            return Ok(begun.clone());
+        }
+        let first_purge =
+            register.ledgers.get(&backup.ledger).copied().unwrap_or(register.purges + 1);
+        let claim = Errand::Claim { job: self.id, first_purge };
+        Setback::unless_any(self.node.replicas().run_at(place, &claim).await)?;
+        self.change_backups(BackupChange::Begin { backup: backup.clone(), first_purge }).await?;
+        Ok(backup)
+    }
+
+    /// A node that fails leaves its partitions to the others, until some partition has none left.
+    async fn write_parts(&self, n_val: u32, parts: &Parts) -> Result<(), Setback> {
+        let (replicas, mut failures) = (self.node.replicas(), Vec::new());
+        let exclusions = replicas.exclusions(&self.node.view(), n_val).await;
+        let mut exclusions = exclusions.map_err(|error| self.lacking_stores(error, Vec::new()))?;
         loop {
             let view = self.node.view();
-            let mut blockers = self.hints_before(&view, Stamp::MAX).await;
-            blockers.extend(self.node.transfer_blocker(&view));
-            self.block(blockers.clone());
-            if blockers.is_empty() {
-                match self.write_backup(&view).await {
-                    Ok(()) => return Ok(()),
-                    Err((_, error)) if error.reason == Reason::InvalidArgument => {
-                        return Err(error);
-                    }
-                    Err((name, error)) => self.block(vec![self.failure_blocker(&name, &error)]),
-                }
+            let left = Vec::from_iter(
+                view.ring().partitions().filter(|&it| !parts.lock().contains_key(&(n_val, it))),
+            );
+            if left.is_empty() {
+                return Ok(());
             }
-            tokio::time::sleep(SAVE_INTERVAL).await;
+            let shares = replicas.cover(&view, n_val, left, &exclusions);
+            let shares = shares.map_err(|error| self.lacking_stores(error, failures.clone()))?;
+            let lanes = Vec::from_iter(
+                shares.into_iter().map(|(name, own)| self.write_share(name, n_val, own, parts)),
+            );
+            for (name, error) in join_all(lanes).await.into_iter().filter_map(Result::err) {
+                exclusions.add(name.clone(), error.clone());
+                failures.push((name, error));
+            }
         }
     }
 
-    async fn write_backup(&self, view: &View) -> Result<(), (Name, Error)> {
-        let id = format!("{}-{}", self.node.cluster_id().unwrap_or_default(), self.id);
-        let request = Request {
-            id: id.clone(),
-            directory: self.spec.directory.clone(),
-            trail: None,
-            manifest: None,
-        };
-        let files = self.ask_each_store(view, &request).await?;
-        let after = self.node.view();
-        if after.topology.layout != view.topology.layout {
-            return Err((
-                self.node.name.clone(),
-                Reason::Conflict.because("partitions began to move"),
-            ));
-        }
-        // The later catalog has the type of every record in the checkpoints.
-        let (ring, catalog) = (view.ring().clone(), (*after.catalog).clone());
-        let past_the_end = Query { after: u64::MAX, ..Query::default() };
-        let trail = self.node.events(&past_the_end).await;
-        let audit = trail.map_err(|error| (self.node.name.clone(), error))?.span;
-        let copy = Request { trail: Some(audit.clone()), ..request.clone() };
-        let copies = self.ask_each_store(view, &copy).await?;
-        let mut sums = copies.into_iter().map(|(name, mut files)| (name, files.remove(TRAIL)));
-        let audit_file = sums.next().and_then(|(_, sum)| sum);
-        if let Some((name, _)) = sums.find(|(_, sum)| *sum != audit_file) {
-            return Err((name, Reason::Conflict.because("it was given another audit trail")));
-        }
-        let manifest = Some(Manifest {
-            format: FORMAT,
-            id,
-            began: self.spec.start,
-            ring,
-            catalog,
-            files,
-            audit,
-            audit_file,
-        });
-        self.ask_each_store(view, &Request { manifest, ..request }).await.map(drop)
-    }
-
-    async fn ask_each_store(
+    async fn write_share(
         &self,
-        view: &View,
-        request: &Request,
-    ) -> Result<BTreeMap<Name, Files>, (Name, Error)> {
-        let mut files = BTreeMap::new();
-        for name in view.topology.storage_nodes() {
-            let request: BackupRequest = request.to_wire();
-            let ask =
-                |link| async move { unlimited!(VnodeClient::new(link)).backup(request).await };
-            let written = self.node.call(name, LONG_CALL, ask).await.and_then(Files::from_wire);
-            files.insert(name.clone(), written.map_err(|error| (name.clone(), error))?);
+        name: Name,
+        n_val: u32,
+        partitions: Vec<Partition>,
+        parts: &Parts,
+    ) -> Result<(), Failure> {
+        for partition in partitions {
+            let errand = Errand::Write { job: self.id, n_val, partition };
+            let written = self.node.replicas().run_errand(&name, &errand).await;
+            let (part, mut parts) =
+                (written.map_err(|error| (name.clone(), error))?.part, parts.lock());
+            parts.insert((n_val, partition), part);
+            let sum = |of: fn(&Part) -> u64| parts.values().map(of).sum();
+            let (objects, bytes, bytes_sent) =
+                (sum(|it| it.objects), sum(|it| it.bytes), sum(|it| it.bytes_sent));
+            self.progress.lock().counts = Counts {
+                matched: objects,
+                changed: objects,
+                bytes,
+                bytes_sent,
+                ..Counts::default()
+            };
+            self.block(Vec::new());
         }
-        Ok(files)
+        Ok(())
+    }
+
+    fn lacking_stores(&self, error: kv_core::Error, mut failures: Vec<Failure>) -> Setback {
+        let mut blockers = self.node.store_blockers(&self.node.view());
+        if blockers.is_empty() && failures.is_empty() {
+            failures.push((self.node.name.clone(), error));
+        }
+        blockers.extend(failures.iter().map(|(name, error)| self.failure_blocker(name, error)));
+        Setback::Blocked(blockers)
+    }
+
+    async fn finish(&self, backup: &Known, parts: &[Part]) -> Result<(), Setback> {
+        let replicas = self.node.replicas();
+        let trail = replicas
+            .run_anywhere(&Errand::WriteTrail(self.id), None)
+            .await
+            .map_err(Setback::Passing)?
+            .1
+            .trail;
+        // The manifest's catalog must be as late as that of every part.
+        self.node.current_view().await?;
+        let finish = Errand::Finish { job: self.id, parts: parts.to_vec(), trail };
+        Setback::unless_any(replicas.run_at(&backup.place, &finish).await)?;
+        Ok(self.change_backups(BackupChange::Complete(backup.id.clone())).await?)
     }
 }

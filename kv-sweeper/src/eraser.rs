@@ -32,7 +32,9 @@ impl Run {
             let shown = Vec::from_iter(shown.filter(|_| spares_the_shown).map(|it| it.dot));
             let spares = |it: &Sibling| match self.spec.filter.left_by_holds {
                 true => !rules.is_left_by_holds(it),
-                false => it.stamps.written_at > start || shown.contains(&it.dot),
+                false => {
+                    !it.precedes_erase(start, self.spec.task.is_purge()) || shown.contains(&it.dot)
+                }
             };
             let mut erased = head.erased_but(spares, now.max(start));
             erased.purged_at = erased.purged_at.max(self.spec.task.is_purge().then_some(start));

@@ -8,7 +8,7 @@
 //!    let expire before they knew, and wait until that has arrived.
 //! 5. Wait until every member has it.
 //!
-//! Invariant: a backup has a hold as it was in all of its checkpoints, or with its job still to do.
+//! Invariant: a backup has a hold as it was in all of its parts, or with its job still to do.
 
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{JobSpec, Task};
@@ -18,7 +18,7 @@ use kv_core::policy::filter::Filter;
 use kv_core::policy::holds::HoldEdit;
 use kv_core::records::pins::HoldId;
 use kv_core::scans::fold::Select;
-use kv_core::{Result, Stamp, View};
+use kv_core::{Result, View};
 use kv_replicas::HasReplicas;
 
 use crate::run::{POLL, Run, SAVE_INTERVAL};
@@ -67,8 +67,7 @@ impl Run {
     /// Says whether nothing is left. A cluster that only follows gets the purge from upstream.
     async fn purge_what_was_left(&self) -> Result<bool> {
         let filter = Filter { left_by_holds: true, ..self.spec.filter.clone() };
-        let select = Select::Erasable { start: Stamp::MAX, hidden_too: true };
-        let (left, _) = self.node.replicas().count(filter.clone(), select).await?;
+        let (left, _) = self.node.replicas().count(filter.clone(), Select::ALL_VALUES).await?;
         let (view, now) = self.node.serving()?;
         let is_running = view.jobs.values().any(|job| job.spec.filter == filter);
         if left > 0 && !is_running && view.check_writable(&filter.scope.bucket_type).is_ok() {

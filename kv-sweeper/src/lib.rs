@@ -1,14 +1,17 @@
-//! The sweep schedule, and every job: erase, purge, reap, repair, hold, transfer and backup.
+//! The sweep schedule, and every job: erase, purge, reap, repair, hold, transfer, backup and restore.
 
 mod backup;
+mod backup_schedule;
 mod dispatch;
 mod eraser;
 mod holds;
 mod outlook;
 mod pace;
 mod peer_parts;
+mod persisting;
 mod purge;
 mod reaper;
+mod restore;
 mod round;
 mod run;
 mod schedule;
@@ -29,5 +32,6 @@ pub fn start(node: &Arc<Node>, routes: Routes) -> Routes {
     let schedule = schedule::Schedule::new(node.clone());
     node.spawn_worker(dispatch::Dispatcher::new(node.clone()));
     node.spawn_worker(schedule.clone());
+    node.spawn_worker(backup_schedule::BackupSchedule(node.clone()));
     routes.add_service(unlimited!(SweeperServer::new(schedule)))
 }

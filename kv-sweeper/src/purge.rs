@@ -4,10 +4,12 @@
 //! 2. Have each vnode and AAE store scrubbed.
 //! 3. Erase and reap again, at every primary. If that finds anything, start over from step 2.
 //! 4. Count the matching objects that were written since the purge began, and those that are held.
-//! 5. Once no active job has the same names, seal this one, which hashes the filters of it and of
+//! 5. Have it recorded, and written to the ledger of every backup.
+//! 6. Once no active job has the same names, seal this one, which hashes the filters of it and of
 //!    all that have ended. Have each control store scrubbed.
 //!
-//! Invariant: a receipt is given only after a whole round that found nothing to remove.
+//! Invariant: a receipt is given only after a whole round that found nothing to remove, and
+//! once no restore can undo it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,12 +17,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::errand::Errand;
 use kv_core::cluster::job::{Job, JobState, Task};
 use kv_core::cluster::member::Role;
+use kv_core::control::BackupChange;
 use kv_core::scans::fold::Select;
 use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
 
+use crate::persisting::Setback;
 use crate::run::{Run, SAVE_INTERVAL};
 
 /// A sweep has dealt with a page of tombstones long before this.
@@ -54,6 +59,7 @@ impl Run {
         let written_since = self.count_left(Select::WrittenAfter(self.spec.start)).await;
         let has_met_a_hold = !self.progress.lock().holds.is_empty();
         let held = if has_met_a_hold { self.count_left(Select::Held).await } else { 0 };
+        self.persist(|| self.record(has_met_a_hold)).await?;
         self.outlast_namesakes().await;
         {
             let (progress, view) = (&mut *self.progress.lock(), self.node.view());
@@ -72,6 +78,39 @@ impl Run {
         }
         self.forget_names().await;
         Ok(())
+    }
+
+    /// Step 5.
+    async fn record(&self, has_met_holds: bool) -> Result<(), Setback> {
+        self.change_backups(BackupChange::Record { job: self.id, has_met_holds }).await?;
+        let (register, mut blockers) = (self.node.backups().await?, Vec::new());
+        self.progress.lock().recorded_as = register.purges;
+        kv_cluster::planted!("purge-in-no-ledger", let register = kv_core::cluster::backup::Register::default());
+        for ledger in register.ledgers.keys() {
+            let (found, failures) =
+                self.node.replicas().run_at(ledger, &Errand::Record(ledger.clone())).await;
+            let cause = match failures.first() {
+                Some((name, error)) => format!("{name} cannot write it: {error}"),
+                None if found.iter().all(|it| !it.has_ledger) => {
+                    "no storage node finds it".to_owned()
+                }
+                None => {
+                    self.note_gone(found).await?;
+                    continue;
+                }
+            };
+            let reason = format!("the purge must be in this erasure ledger, and {cause}");
+            let remedy = format!(
+                "bring it back; or, if its backups are gone for good, run `ebb backup forget {ledger}`"
+            );
+            blockers.push(Blocker::new(
+                &ledger.to_string().into(),
+                self.node.clock.unchecked(),
+                reason,
+                remedy,
+            ));
+        }
+        if blockers.is_empty() { Ok(()) } else { Err(Setback::Blocked(blockers)) }
     }
 
     async fn count_left(&self, select: Select) -> u64 {
@@ -103,7 +142,7 @@ impl Run {
         }
     }
 
-    /// Step 5. A sweeper that takes a sealed job over has no filter left to do the others with.
+    /// Step 6. A sweeper that takes a sealed job over has no filter left to do the others with.
     pub async fn forget_names(&self) {
         self.block(Vec::new());
         while self.node.view().jobs.get(&self.id).is_none_or(|job| job.salt.is_none()) {

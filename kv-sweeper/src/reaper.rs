@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use kv_core::cluster::peer::Peer;
+use kv_core::cluster::peer::{ClusterId, Peer};
 use kv_core::cluster::peer_calls::{Call, Vouched};
 use kv_core::control::Command;
 use kv_core::records::encoding::encode;
@@ -103,8 +103,16 @@ impl Run {
         }
 
         let tombstones: Vec<_> = places.iter().map(|&place| &heads[place]).collect();
+        let among = BTreeSet::from_iter(
+            group.iter().map(|(peer, _)| &*peer.id).chain([own]).map(str::to_owned),
+        );
         let (fence, contradicted) =
-            self.fence(view, &group, is_reached, settled, &tombstones).await?;
+            self.fence(view, (&group, &among), is_reached, settled, &tombstones).await?;
+        if !group.is_empty() {
+            node.propose(Command::ConfirmFence { fence, among: among.clone() })
+                .await
+                .map_err(here)?;
+        }
         let mut at = 0..;
         places.retain(|_| at.next().is_some_and(|at| !contradicted.contains(&at)));
         group.retain(|(peer, _)| is_reached(peer));
@@ -124,7 +132,11 @@ impl Run {
         .await
         .map_err(here)?;
         let remove = |(peer, _): &(Peer, _)| {
-            self.ask::<()>(peer.clone(), Call::Reap { fence }, removals.clone())
+            self.ask::<()>(
+                peer.clone(),
+                Call::Reap { fence, among: among.clone() },
+                removals.clone(),
+            )
         };
         try_join_all(group.iter().map(remove).collect::<Vec<_>>()).await.map(drop)
     }
@@ -133,7 +145,7 @@ impl Run {
     async fn fence(
         &self,
         view: &View,
-        group: &Group,
+        (group, among): (&Group, &BTreeSet<ClusterId>),
         is_reached: impl Fn(&Peer) -> bool,
         settled: Stamp,
         tombstones: &[&(Address, Object)],
@@ -156,12 +168,22 @@ impl Run {
         for ((peer, standing), Vouched { answers, .. }) in group.iter().zip(theirs) {
             self.ask::<()>(
                 peer.clone(),
-                Call::CommitFence { topology: standing.topology, fence, answers },
+                Call::CommitFence {
+                    topology: standing.topology,
+                    fence,
+                    answers,
+                    among: among.clone(),
+                },
                 Vec::new(),
             )
             .await?;
         }
-        let commit = Command::CommitFence { topology: view.topology.changed_at, fence, answers };
+        let commit = Command::CommitFence {
+            topology: view.topology.changed_at,
+            fence,
+            answers,
+            among: among.clone(),
+        };
         self.node.propose(commit).await.map_err(here).map(|_| (fence, contradicted))
     }
 

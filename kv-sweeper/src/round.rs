@@ -73,20 +73,22 @@ impl Run {
             modified_before: Some(filter.times().end.min(start.next())),
             ..filter.clone()
         };
+        let is_purge = task.is_purge();
+        kv_cluster::planted!("restored-as-new", let is_purge = false);
         let only = |select| vec![(filter.clone(), select)];
         match task {
             // The second scan finds the terms that only hidden siblings carry.
             Task::Erase { purge: true } if filter.index.is_some() => [false, true]
-                .map(|hidden_too| only(Select::Erasable { start, hidden_too }))
+                .map(|hidden_too| only(Select::Erasable { start, hidden_too, is_purge }))
                 .concat(),
-            Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge }),
+            Task::Erase { purge } => only(Select::Erasable { start, hidden_too: purge, is_purge }),
             Task::Pin(hold) if self.has_peers() => {
                 [Select::Unpinned(hold), Select::Overdue { without: None }].map(only).concat()
             }
             Task::Pin(hold) => only(Select::Unpinned(hold)),
             Task::Unpin(hold) => only(Select::Pinned(hold)),
             Task::Repair => only(Select::StoredOrKept),
-            Task::Transfer | Task::Backup => Vec::new(),
+            Task::Transfer | Task::Backup | Task::Prune | Task::Restore => Vec::new(),
             Task::Replicate => [Select::StoredOrKept, Select::ALL_TOMBSTONES].map(only).concat(),
             Task::SweepExpired => only(Select::Expired { cuts: false }),
             Task::Apply { .. } | Task::Drop => only(Select::Expired { cuts: true }),

@@ -142,6 +142,8 @@ impl Run {
         match task {
             Task::Transfer => return self.transfer().await,
             Task::Backup => return self.back_up().await,
+            Task::Prune => return self.prune().await,
+            Task::Restore => return self.restore().await,
             Task::Pin(hold) | Task::Unpin(hold) => return self.see_hold_through(hold).await,
             _ if task.is_sweep() => return self.round(task, false).await.map(drop),
             _ if self.progress.lock().is_sealed => {

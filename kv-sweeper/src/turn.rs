@@ -71,7 +71,7 @@ impl Run {
             | Task::Unpin(_) => self.expire(&view, select, heads).await?,
             Task::Reap | Task::SweepTombstones => self.reap(&view, heads).await?,
             Task::Repair => self.repair(heads).await?,
-            Task::Transfer | Task::Backup => return Ok(()),
+            Task::Transfer | Task::Backup | Task::Prune | Task::Restore => return Ok(()),
             Task::Replicate => self.replicate(&view, heads).await?,
         };
         self.pace.note_busy(tally.busy);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kv_core::Result;
-use kv_store::Owner;
+use kv_store::{Batch, Command, Owner};
 
 use crate::state::State;
 use crate::store::Store;
@@ -18,6 +18,11 @@ impl Handle {
     pub fn start(state: State) -> Result<Self> {
         let store = state.store.clone();
         Ok(Self { owner: Owner::start(&store.db, state)?, store })
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let saved = self.owner.ask(SaveAll).await;
+        self.owner.close().await.and(saved)
     }
 
     pub async fn read<T: Send + 'static>(
@@ -42,5 +47,18 @@ impl Handle {
     ) -> Result<T> {
         let store = self.store.clone();
         self.owner.chore(move |_| work(&store)).await
+    }
+}
+
+struct SaveAll;
+
+impl Command<State> for SaveAll {
+    type Reply = ();
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {
+        state.ledgers.save(batch);
+        state.notes.write_down_while(batch, |_| true);
+        state.notes.save(batch, state.log.end());
+        Ok(())
     }
 }

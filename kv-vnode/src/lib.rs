@@ -1,11 +1,12 @@
 //! Object storage: replicas, indexes, hints, the change log, and the work that keeps them tidy.
 
-mod backup;
 mod changes;
 mod comparison;
 mod courier;
 mod debts;
 mod expirer;
+mod filling;
+mod format1;
 mod handle;
 mod handoff;
 mod health;
@@ -36,6 +37,7 @@ mod txn;
 mod vnode;
 mod writes;
 
-pub use crate::backup::check_format_1;
+pub use crate::filling::Filling;
+pub use crate::format1::check_format_1;
 pub use crate::settings::Settings;
 pub use crate::vnode::Vnode;

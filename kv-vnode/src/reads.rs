@@ -1,18 +1,21 @@
-//! Reads of single records, of pages for folds, and of pages for another node.
+//! Reads of single records, of pages for folds, and of pages for another node or a backup.
 
 use bytes::Bytes;
-use kv_core::base::limits::Room;
+use kv_core::base::limits::{PAGE_BYTES, Room};
 use kv_core::layout::keys;
 use kv_core::layout::ring::Partition;
 use kv_core::records::encoding::{decode_head, decode_object, encode_object};
 use kv_core::replication::replica::Replica;
+use kv_core::replication::restoring::to_back_up;
 use kv_core::scans::fold::{Fold, Order, Page, Position};
 use kv_core::{Result, Stamp, View, ensure};
 use kv_replicas::BATCH_BYTES;
-use kv_store::Seen;
 use kv_store::fold::{Scan, glance};
+use kv_store::{Seen, clipped};
+use proto::Wire;
 use proto::internal::{
-    Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse,
+    Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse, RecordsRequest,
+    RecordsResponse,
 };
 
 use crate::schema::{INDEX, OBJECTS, TOMBSTONES};
@@ -88,6 +91,51 @@ impl Store {
         let view = self.node.view();
         self.check_filled(&view)?;
         glance(&self.db, TOMBSTONES, &view, folds)
+    }
+
+    pub fn records(&self, request: &RecordsRequest) -> Result<RecordsResponse> {
+        let (view, partition) = (self.node.view(), Partition::from_wire(request.partition)?);
+        self.check_filled(&view)?;
+        if request.from.is_empty() {
+            self.db.check_files()?;
+        }
+        let (mut page, room) =
+            (RecordsResponse::default(), &mut Room::new(EXPORT_RECORDS, PAGE_BYTES));
+        let mut next = Some(request.from.to_vec());
+        while let Some(from) = next.take_if(|_| !room.is_full()) {
+            let Some(first) = self.db.first_key(OBJECTS, &clipped(keys::everything(), &from))?
+            else {
+                break;
+            };
+            let (bucket_type, bucket, _) = keys::split_bucket(&first)?;
+            let mut done = keys::name_prefix(bucket_type);
+            if view.catalog.existing(bucket_type).is_ok_and(|it| it.n_val() == request.n_val) {
+                done = keys::bucket_prefix(bucket_type, bucket);
+                let (range, rules) = (
+                    keys::starting_with(&keys::by_key(&done, partition, &[])),
+                    view.catalog.rules(bucket_type, Some(bucket))?,
+                );
+                next = self.db.page(OBJECTS, &range, &from, room, |key, value| {
+                    let (address, stored) =
+                        (keys::parse_object(key)?, decode_object(&Bytes::copy_from_slice(value))?);
+                    let Some(object) = to_back_up(stored, &address, rules, view.agreed())? else {
+                        return Ok(Seen::Passed);
+                    };
+                    page.entries.push(Entry::new(&address, encode_object(&object)));
+                    Ok(Seen::Taken(key.len() + value.len()))
+                })?;
+            }
+            room.pass();
+            next = next.or(Some(keys::starting_with(&done).end));
+        }
+        let (name, topology) = (&self.node.name, &self.node.view().topology);
+        ensure!(
+            topology.has_whole(name, partition, request.n_val),
+            Moved,
+            "a partition has moved from {name}"
+        );
+        page.next = next.map(Bytes::from);
+        Ok(page)
     }
 
     pub fn export(&self, request: &ExportRequest) -> Result<ExportResponse> {

@@ -12,12 +12,12 @@ use kv_store::{Command, Queue};
 use proto::Wire;
 use proto::internal::vnode_server::{self, VnodeServer};
 use proto::internal::{
-    AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, BackupRequest, ConfirmRequest,
-    Debts, DebtsRequest, Done, ExportRequest, ExportResponse, Files, FoldRequest, FoldResponse,
-    GlanceRequest, GlanceResponse, IndexesRequest, Names, OutboxRequest, OutboxResponse,
-    PipeRequest, PipeResponse, QueryPage, QueryRequest, ReadLogRequest, ReadLogResponse,
-    ReadRequest, ReadResponse, ScrubRequest, TransferRequest, TransferResponse, WriteRequest,
-    WriteResponse, pipe_request, pipe_response,
+    AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, ConfirmRequest, Debts,
+    DebtsRequest, Done, ExportRequest, ExportResponse, FoldRequest, FoldResponse, GlanceRequest,
+    GlanceResponse, IndexesRequest, Names, OutboxRequest, OutboxResponse, PipeRequest,
+    PipeResponse, QueryPage, QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest,
+    ReadResponse, RecordsRequest, RecordsResponse, ScrubRequest, TransferRequest, TransferResponse,
+    WriteRequest, WriteResponse, pipe_request, pipe_response,
 };
 use proto::{respond, to_status};
 use tonic::service::Routes;
@@ -221,14 +221,11 @@ impl vnode_server::Vnode for Service {
         respond(self.run(0, |handle| handle.transfer(request.into_inner())).await)
     }
 
-    // These two can keep a disk busy for long, and are not begun again just because it is slow.
-
-    async fn backup(&self, request: Request<BackupRequest>) -> Reply<Files> {
-        let (handle, request) = (self.0.handle().map_err(to_status)?, request.into_inner());
-        let files = handle.back_up(Wire::from_wire(request).map_err(to_status)?).await;
-        respond(files.map(|files| files.to_wire()))
+    async fn records(&self, request: Request<RecordsRequest>) -> Reply<RecordsResponse> {
+        respond(self.scan(0, move |store| store.records(request.get_ref())).await)
     }
 
+    /// It can keep a disk busy for long, and is not begun again just because that is slow.
     async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {
         let prefixes = request.into_inner().prefixes.into_iter().map(Vec::from);
         respond(self.0.handle().map_err(to_status)?.scrub(prefixes).await.map(|()| Done {}))

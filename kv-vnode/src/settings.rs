@@ -2,7 +2,7 @@
 
 use kv_core::control::IfRestored;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Default, Debug)]
 pub struct Settings {
     /// Whether an AAE service follows the change log.
     pub aae_enabled: bool,

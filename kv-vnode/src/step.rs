@@ -86,6 +86,7 @@ impl Step<'_, '_> {
     }
 
     pub fn put(mut self, put: &write::Put, wants_values: bool) -> Result<Outcome> {
+        put.restored.iter().try_for_each(|it| self.txn.view.check_no_purge_since(it.last_purge))?;
         let (nothing, (coordinator, actor)) = (Object::default(), self.coordinate()?);
         let stored = self.stored().unwrap_or(&nothing);
         match coordinator.put(stored, put)? {

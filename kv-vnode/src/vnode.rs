@@ -5,11 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use kv_cluster::Node;
 use kv_core::{Reason, Result};
-use kv_store::{Batch, Command, Disk};
+use kv_store::Disk;
 
 use crate::handle::Handle;
 use crate::settings::Settings;
-use crate::state::State;
 
 pub struct Vnode {
     pub(crate) node: Arc<Node>,
@@ -30,21 +29,7 @@ impl Vnode {
     }
 
     pub async fn close(&self) -> Result<()> {
-        let Some(Handle { owner, .. }) = self.confirmed.get() else { return Ok(()) };
-        let saved = owner.ask(SaveAll).await;
-        owner.close().await.and(saved)
-    }
-}
-
-struct SaveAll;
-
-impl Command<State> for SaveAll {
-    type Reply = ();
-
-    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {
-        state.ledgers.save(batch);
-        state.notes.write_down_while(batch, |_| true);
-        state.notes.save(batch, state.log.end());
-        Ok(())
+        let Some(handle) = self.confirmed.get() else { return Ok(()) };
+        handle.close().await
     }
 }

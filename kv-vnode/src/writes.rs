@@ -173,11 +173,8 @@ fn is_for_peers(
         view.topology.rings().any(|ring| ring.is_primary(name, partition, 1))
     };
     match action {
-        Action::Put(_) | Action::Touch(_) | Action::Delete(_)
-            if request.origin() == Origin::Client =>
-        {
-            true
-        }
+        Action::Put(_) => true,
+        Action::Touch(_) | Action::Delete(_) if request.origin() == Origin::Client => true,
         Action::Merge(_) | Action::Propose(_) | Action::Delete(_) => {
             (request.relay || !is_copy) && is_first()
         }
@@ -190,7 +187,9 @@ fn is_for_peers(
 /// is made by each store for itself.
 fn is_news(action: &Action, origin: Origin) -> bool {
     match origin {
-        Origin::Job | Origin::Vouch => matches!(action, Action::Delete(_) | Action::Merge(_)),
+        Origin::Job | Origin::Vouch => {
+            matches!(action, Action::Put(_) | Action::Delete(_) | Action::Merge(_))
+        }
         _ => matches!(origin, Origin::Client | Origin::Peer),
     }
 }

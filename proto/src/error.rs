@@ -22,12 +22,19 @@ pub fn code(reason: Reason) -> Code {
         TypeExists | HoldExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
-        | NoReceipt | NoUndo | Held | TypeNotEmpty | OtherRelease | PeerConflict | PeerRemoved => {
-            Code::FailedPrecondition
-        }
+        | NoReceipt | NoUndo | Held | TypeNotEmpty | OtherRelease | PeerConflict | PeerRemoved
+        | NoLedger | OldCopy => Code::FailedPrecondition,
         ObjectTooLarge | DiskFull | Overloaded => Code::ResourceExhausted,
-        QuorumNotMet | CoverageIncomplete | ClockSkew | NotReady | NoLeader | Unreachable
-        | NoAnswer | PeerUnreachable | Moved => Code::Unavailable,
+        QuorumNotMet
+        | CoverageIncomplete
+        | ClockSkew
+        | NotReady
+        | NoLeader
+        | Unreachable
+        | NoAnswer
+        | PeerUnreachable
+        | RepositoryUnavailable
+        | Moved => Code::Unavailable,
         DeadlineExceeded => Code::DeadlineExceeded,
         Corrupt => Code::DataLoss,
         Internal => Code::Internal,

@@ -1,5 +1,6 @@
-//! Jobs, sweeps and blockers.
+//! Jobs, sweeps, backups and blockers.
 
+use kv_core::cluster::backup::{Known, Schedule};
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobState, Sweep, Task};
 use kv_core::policy::window::Decision;
@@ -18,6 +19,8 @@ impl From<Task> for v1::JobKind {
             Task::Drop => Self::DropBucket,
             Task::Transfer => Self::Transfer,
             Task::Backup => Self::Backup,
+            Task::Prune => Self::PruneBackups,
+            Task::Restore => Self::Restore,
             Task::Pin(_) => Self::PlaceHold,
             Task::Unpin(_) => Self::ReleaseHold,
         }
@@ -84,6 +87,9 @@ impl From<&Job> for v1::Job {
                 .chain(progress.holds)
                 .collect(),
             left_by_holds,
+            purged_keys: progress.counts.purged,
+            bytes: progress.counts.bytes,
+            bytes_sent: progress.counts.bytes_sent,
             examined: progress.counts.examined,
             blockers: progress.blockers.into_iter().map(Into::into).collect(),
             rate_limit: spec.rate_limit,
@@ -97,6 +103,19 @@ impl From<&Job> for v1::Job {
             error: progress.error.unwrap_or_default(),
             sweeper: job.holder.as_deref().unwrap_or_default().to_owned(),
             request_id: spec.request_id.unwrap_or_default(),
+        }
+    }
+}
+
+impl v1::Backup {
+    pub fn new(backup: &Known, schedule: Option<&Schedule>) -> Self {
+        Self {
+            id: backup.id.clone(),
+            place: backup.place.to_string(),
+            began_at: timestamp(backup.began),
+            whole: backup.is_whole,
+            expires_at: schedule.and_then(|it| it.expiry(backup)).and_then(timestamp),
+            ledger: backup.ledger.to_string(),
         }
     }
 }

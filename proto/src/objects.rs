@@ -10,6 +10,7 @@ use kv_core::replication::write::{Condition, Put};
 use kv_core::{Address, Error, Object, Reason, Result, Rules, Sibling, Stamp};
 
 use crate::time::timestamp;
+use crate::wire::Wire;
 use crate::{internal, v1};
 
 impl From<Term> for v1::Term {
@@ -145,6 +146,7 @@ impl From<&Put> for internal::Put {
             kept_date: put.kept_date.map(|stamp| stamp.0),
             condition: condition.into(),
             seen: head(&put.seen),
+            restored: put.restored.to_wire(),
         }
     }
 }
@@ -168,6 +170,7 @@ impl TryFrom<&internal::Put> for Put {
                 internal::put::Condition::IfNotModified => Condition::IfNotModified,
             },
             seen: head(put.seen.as_deref())?,
+            restored: Wire::from_wire(put.restored)?,
         })
     }
 }

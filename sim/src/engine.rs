@@ -1,7 +1,7 @@
 //! The engine of simulated stores. It keeps them in memory, fails when its disk does, and applies
 //! compaction filters at moments that the seed picks.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use kv_core::layout::keys::{self, KeyRange};
@@ -153,15 +153,6 @@ impl Engine for Memory {
 
     /// It has no files, and its damage shows as it is opened or read.
     fn check_files(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn checkpoint(&self, into: &Path) -> Result<()> {
-        self.flush()?;
-        self.platter
-            .contents()
-            .stores
-            .insert(into.to_owned(), Arc::new(RwLock::new(self.tables.read().clone())));
         Ok(())
     }
 

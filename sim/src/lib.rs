@@ -4,6 +4,7 @@
 #![expect(clippy::unwrap_used, reason = "a simulation that cannot go on should fail its seed")]
 
 mod deadline;
+mod disasters;
 mod drive;
 mod engine;
 mod events;
@@ -15,6 +16,7 @@ mod remains;
 mod run;
 mod tables;
 mod trace;
+mod vault;
 
 pub use drive::Drive;
 pub use platter::Health;

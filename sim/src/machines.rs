@@ -19,9 +19,12 @@ use crate::drive::{Drive, Image};
 use crate::links::CLIENTS;
 use crate::network::{Plug, Wires};
 use crate::trace::{TRACE, now};
+use crate::vault::Vault;
+
+pub const DATA: &str = "/data";
 
 pub fn store_path(store: &str) -> PathBuf {
-    Path::new("/data").join(store)
+    Path::new(DATA).join(store)
 }
 
 fn cluster_address(machine: usize) -> String {
@@ -49,20 +52,17 @@ pub struct Machine {
 impl Machine {
     fn new(place: usize, seeds: &mut StdRng) -> Self {
         let founders = if place < PEER { 0..SPARE } else { place..place + 1 };
-        let founders =
-            Vec::from_iter(founders.map(|at| format!("{}={}", NAMES[at], cluster_address(at))));
         let own = [
             ("node.name", NAMES[place]),
-            ("node.data_dir", "/data"),
+            ("node.data_dir", DATA),
             ("node.listen", "0.0.0.0:7700"),
             ("node.cluster_listen", "0.0.0.0:7701"),
             ("node.http_listen", "0.0.0.0:7702"),
             ("node.advertise", &cluster_address(place)),
-            ("cluster.initial_members", &founders.join(",")),
             ("security.insecure", "true"),
         ];
         let settings = own.into_iter().chain(machines::settings(place));
-        Self {
+        let mut machine = Self {
             drive: Drive::new(seeds.random()),
             log: String::new(),
             runtime: None,
@@ -75,7 +75,15 @@ impl Machine {
             copy: None,
             disk_state: DiskState::Sound,
             seed: seeds.random(),
-        }
+        };
+        machine.found_with(founders);
+        machine
+    }
+
+    pub fn found_with(&mut self, founders: std::ops::Range<usize>) {
+        let founders =
+            Vec::from_iter(founders.map(|at| format!("{}={}", NAMES[at], cluster_address(at))));
+        self.settings.insert("cluster.initial_members".to_owned(), founders.join(","));
     }
 
     fn settings(&self) -> Settings {
@@ -92,12 +100,17 @@ impl Machine {
 pub struct Park {
     machines: Arc<[Mutex<Machine>]>,
     pub wires: Arc<Wires>,
+    pub vault: Vault,
 }
 
 impl Park {
     pub fn new(seeds: &mut StdRng) -> Self {
         let machines = (0..NAMES.len()).map(|place| Mutex::new(Machine::new(place, seeds)));
-        Self { machines: machines.collect(), wires: Arc::default() }
+        Self {
+            machines: machines.collect(),
+            wires: Arc::default(),
+            vault: Vault::new(seeds.random()),
+        }
     }
 
     pub fn at(&self, machine: usize) -> MutexGuard<'_, Machine> {
@@ -106,6 +119,14 @@ impl Park {
 
     fn plug(&self, machine: usize) -> Plug {
         Plug { wires: self.wires.clone(), machine }
+    }
+
+    pub fn surroundings(&self, machine: usize, seed: u64) -> Surroundings {
+        Surroundings {
+            clock: Clock::new(now),
+            random: Random::seeded(seed),
+            network: Arc::new(self.plug(machine)),
+        }
     }
 
     /// It never ends, as turmoil would take that for the end of the machine.
@@ -124,16 +145,21 @@ impl Park {
     }
 
     async fn serve(&self, machine: usize) -> anyhow::Result<()> {
-        let (settings, drive, random) = {
+        let (settings, drive, seed) = {
             let mut own = self.at(machine);
             own.seed = own.seed.wrapping_add(1);
-            (own.settings(), own.drive.clone(), Random::seeded(own.seed))
+            (own.settings(), own.drive.clone(), own.seed)
         };
-        let surroundings =
-            Surroundings { clock: Clock::new(now), random, network: Arc::new(self.plug(machine)) };
-        let server =
-            Server::open(settings, surroundings, Arc::new(drive), kv_server::Descriptors::AMPLE)
-                .await?;
+        let (surroundings, vault) =
+            (self.surroundings(machine, seed), Arc::new(self.vault.clone()));
+        let server = Server::open(
+            settings,
+            surroundings,
+            Arc::new(drive),
+            vault,
+            kv_server::Descriptors::AMPLE,
+        )
+        .await?;
         self.at(machine).troubled_at = now();
         self.at(machine).node = Some(server.node.clone());
         server.run().await
@@ -152,6 +178,10 @@ impl Machines for Park {
 
     fn address_for_peers(&self, machine: usize) -> String {
         cluster_address(machine)
+    }
+
+    fn repositories(&self) -> Vec<String> {
+        vec!["s3://vault/shared".to_owned(), "/linked".to_owned()]
     }
 
     fn start(&mut self, machine: usize) {

@@ -49,10 +49,14 @@ pub fn run(seed: u64, dir: &Path) -> Verdict {
     // It runs last in each step, so a machine that it stops takes no step with a disk that it changed.
     let (outcome, machines) = (Rc::new(RefCell::new(None)), Box::new(park.clone()));
     let result = outcome.clone();
-    let watched = park.clone();
+    let (watched, luck) = (park.clone(), StdRng::seed_from_u64(seeds.random()));
     simulation.client(WORKLOAD, async move {
-        tokio::spawn(crate::deadline::watch(watched));
-        result.replace(Some(trial.run(machines).await));
+        tokio::spawn(crate::deadline::watch(watched.clone()));
+        let whole = async {
+            let coverage = trial.run(machines).await?;
+            crate::disasters::strike(watched, &coverage.archive, luck).await.map(|()| coverage)
+        };
+        result.replace(Some(whole.await));
         Ok(())
     });
     park.wires.links.lock().luck = seeds.random();

@@ -212,14 +212,6 @@ fn a_scrub_needs_no_flush_and_gives_room_back(rig: &Rig) {
     assert!(engine.bytes_in(FILTERED, &everything()) < 5000);
 }
 
-fn a_checkpoint_holds_all_before_it_and_nothing_after(rig: &Rig) {
-    let engine = rig.open("a");
-    put(&*engine, PLAIN, &[("before", "")]);
-    engine.checkpoint(&rig.path("copy")).unwrap();
-    put(&*engine, PLAIN, &[("after", "")]);
-    assert_eq!(all_keys(&*rig.open("copy"), PLAIN), ["before"]);
-}
-
 fn stores_and_files_can_be_moved_and_removed(rig: &Rig) {
     let (engine, disk, root) = (rig.open("a"), &rig.disk, rig.dir.path());
     put(&*engine, PLAIN, &[("k", "")]);
@@ -268,7 +260,6 @@ on_both! {
     what_is_flushed_survives_a_power_cut,
     a_filter_removes_what_it_names_and_uncovers_nothing,
     a_scrub_needs_no_flush_and_gives_room_back,
-    a_checkpoint_holds_all_before_it_and_nothing_after,
     stores_and_files_can_be_moved_and_removed,
 }
 

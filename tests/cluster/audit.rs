@@ -153,16 +153,13 @@ async fn a_changed_event_fails_the_chain_in_a_store_and_in_a_backup() {
     cluster.ebb(&format!("audit verify --through {hash}")).await.ok();
     cluster.ebb(&format!("audit verify --through {}", "0".repeat(64))).await.fails(5, "no event");
 
-    let file = cluster.dir().join("backup/audit.jsonl");
-    let lines = std::fs::read_to_string(&file).unwrap();
-    let (cut_short, _) = lines.trim_end().rsplit_once('\n').unwrap();
-    for text in [&*lines.replace("mistake", "mistaka"), cut_short] {
-        std::fs::write(&file, text).unwrap();
-        cluster.ebb("backup verify backup").await.fails(2, "audit.jsonl");
-    }
+    let file = files_with(&cluster.dir().join("backup"), "mistake").remove(0);
+    let intact = std::fs::read(&file).unwrap();
+    std::fs::write(&file, &intact[..intact.len() - 1]).unwrap();
+    cluster.ebb("backup verify backup").await.fails(2, "is damaged");
 
     // A restart makes the events of the log again, so this one comes from before the log.
-    std::fs::write(&file, lines).unwrap();
+    std::fs::write(&file, intact).unwrap();
     let mut restored = Cluster::of(1).stopped();
     let into = restored.dir().display().to_string();
     cluster.ebb(&format!("backup restore backup --data-dir {into}")).await.ok();

@@ -8,7 +8,8 @@ use proto::v1::{self, DeleteMode, JobState, Props};
 use crate::*;
 
 #[tokio::test]
-async fn a_backup_under_load_restores_every_write_from_before_it() {
+async fn a_backup_under_load_and_without_a_node_restores_every_write_from_before_it_on_other_nodes()
+{
     let mut cluster = Cluster::of(4).start().await;
     let bucket = cluster
         .client()
@@ -32,13 +33,8 @@ async fn a_backup_under_load_restores_every_write_from_before_it() {
         }
     };
     let back_up = async {
-        let job = cluster.ebb("backup create backup --output json").await.json()["job_id"]
-            .as_str()
-            .unwrap()
-            .to_owned();
-        bucket.client.await_blocked(&job, "n4").await;
+        assert_eq!(job_of(&cluster, "backup create backup").await.directory, directory);
         cluster.start_all().await;
-        assert_eq!(bucket.client.await_done(&job).await.directory, directory);
         done.set(true);
     };
     tokio::join!(load, back_up);
@@ -56,11 +52,8 @@ async fn a_backup_under_load_restores_every_write_from_before_it() {
     cluster.ebb("backup restore nowhere --data-dir x").await.fails(2, "no whole backup");
     cluster.ebb("backup restore backup --name n1 --data-dir n1").await.fails(2, "not empty");
 
-    let mut restored = Cluster::of(4).stopped();
-    cluster
-        .ebb(&format!("backup restore backup --data-dir {}", restored.dir().display()))
-        .await
-        .ok();
+    let mut restored = Cluster::of(0).member("a", &[]).member("b", &[]).stopped();
+    restore_into(&restored, &cluster, "backup").await.ok();
 
     let old_id = bucket.client.status().await.cluster_id;
     cluster.kill_all();
@@ -80,6 +73,60 @@ async fn a_backup_under_load_restores_every_write_from_before_it() {
     assert_ne!(bucket.client.status().await.cluster_id, old_id);
     bucket.client.await_done(&bucket.erase(|_, _| {}).await).await;
     eventually_eq!(bucket.census().await, [0; 3]);
+}
+
+#[tokio::test]
+async fn a_backup_links_what_the_one_before_has_and_stands_without_it() {
+    let cluster = Cluster::of(3).set("cluster.ring_size", "8").start().await;
+    let bucket =
+        cluster.client().create("t", Props { allow_mult: Some(false), ..Props::default() }).await;
+    bucket.load_with(0..2000, |number, put| put.value = noise(number, 1000).into()).await;
+    let first = job_of(&cluster, "backup create all/first").await;
+    bucket.load(0..20).await;
+    bucket.delete_all(20..40).await;
+    let second = job_of(&cluster, "backup create all/second").await;
+    assert!(first.bytes_sent > 2_000_000 && second.bytes_sent < 20_000, "{first:?} {second:?}");
+
+    // Damage that both share is found, and the next backup does not take it over.
+    let all = cluster.dir().join("all");
+    let largest = files_under(&all.join("second"))
+        .into_iter()
+        .max_by_key(|it| it.metadata().unwrap().len())
+        .unwrap();
+    std::fs::write(&largest, "rotten").unwrap();
+    cluster.ebb("backup verify all/second").await.fails(2, "is damaged");
+    job_of(&cluster, "backup create all/third").await;
+    cluster.ebb("backup prune all").await.fails(2, "how long to keep");
+    assert_eq!(job_of(&cluster, "backup prune all --keep 1h").await.changed, 0);
+    assert_eq!(job_of(&cluster, "backup prune all --keep 0s").await.changed, 2);
+    for listing in ["backup list", "backup list all"] {
+        let listed =
+            cluster.ebb(&format!("{listing} --output json")).await.json()["backups"].clone();
+        assert_eq!(
+            (listed.as_array().unwrap().len(), &listed[0]["place"]),
+            (1, &all.join("third").to_str().into())
+        );
+    }
+    assert!(!all.join("first").exists());
+
+    let mut restored = Cluster::of(1).stopped();
+    restore_into(&restored, &cluster, "all").await.ok();
+    restored.start_all().await;
+    let (ours, theirs) =
+        (bucket.get_all(0..2000).await, bucket.via(restored.client()).get_all(0..2000).await);
+    assert!(ours.iter().map(|it| &it.siblings).eq(theirs.iter().map(|it| &it.siblings)));
+}
+
+#[tokio::test]
+async fn a_backup_waits_for_the_only_replica_of_some_keys() {
+    let mut cluster = Cluster::of(3).set("cluster.ring_size", "8").start().await;
+    let bucket = cluster.client().create("t", Props { n_val: Some(1), ..Props::default() }).await;
+    bucket.load(0..100).await;
+    cluster.kill(&[2]).await;
+    let job = start_job(&cluster, "backup create backup").await;
+    bucket.client.await_blocked(&job, "n3").await;
+    cluster.start_all().await;
+    assert_eq!(bucket.client.await_done(&job).await.changed, 100);
 }
 
 #[tokio::test]

@@ -115,6 +115,7 @@ async fn a_registration_that_is_committed_late_does_not_cost_a_member_its_seat()
         aae_of: None,
         audit_retention: None,
         erase_within: None,
+        backups: None,
         protocol: cluster.client().status().await.members[2].protocol,
     };
     let command = Command::Register { name: "n3".into(), member };

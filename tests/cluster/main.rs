@@ -25,12 +25,14 @@ mod importing;
 mod indexes;
 mod key_epochs;
 mod layers;
+mod ledger;
 mod links;
 mod lost_files;
 mod manual;
 mod membership;
 mod moving_in;
 mod objects;
+mod old_copies;
 mod own_ttl;
 mod peer_rights;
 mod properties;
@@ -40,7 +42,9 @@ mod receipts;
 mod recovery;
 mod replication;
 mod restoring;
+mod restoring_live;
 mod round_trip;
+mod s3;
 mod security;
 mod serving;
 mod shapes;
@@ -53,7 +57,7 @@ mod writes;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ebb_tests::{Bucket, Builder, Cluster, Process, Proxy, eventually, now, seconds};
+use ebb_tests::{Bucket, Builder, Cluster, Output, Process, Proxy, eventually, now, seconds};
 use proto::v1::{DeleteMode, Props, PutRequest};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -158,6 +162,41 @@ async fn with_proxy(builder: Builder) -> (Cluster, Proxy) {
     }
     cluster.await_views().await;
     (cluster, proxy)
+}
+
+/// A stopped cluster's data, from a backup of another.
+async fn restore_into(new: &Cluster, at: &Cluster, arguments: &str) -> Output {
+    let nodes = Vec::from_iter(new.nodes.iter().map(|node| node.name.clone())).join(",");
+    at.ebb(&format!(
+        "backup restore {arguments} --nodes {nodes} --data-dir {}",
+        new.dir().display()
+    ))
+    .await
+}
+
+/// Runs a command that starts a job, and gives the job when it is done.
+async fn job_of(cluster: &Cluster, command: &str) -> proto::v1::Job {
+    cluster.client().await_done(&start_job(cluster, command).await).await
+}
+
+async fn start_job(cluster: &Cluster, command: &str) -> String {
+    cluster.ebb(&format!("{command} --output json")).await.json()["job_id"]
+        .as_str()
+        .unwrap()
+        .to_owned()
+}
+
+fn files_under(directory: &std::path::Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// The files of a directory of backups that hold a text.
+fn files_with(directory: &std::path::Path, text: &str) -> Vec<PathBuf> {
+    let has_it = |path: &PathBuf| {
+        memchr::memmem::find(&std::fs::read(path).unwrap(), text.as_bytes()).is_some()
+    };
+    files_under(directory).into_iter().filter(has_it).collect()
 }
 
 async fn unpack(fixture: &str, into: &std::path::Path) {

@@ -14,6 +14,7 @@ const RUN: &[&str] = &[
     "docs/holds.md",
     "docs/erasure.md",
     "docs/audit.md",
+    "docs/backups.md",
     "docs/consistency.md",
     "docs/folds.md",
     "docs/indexes.md",

@@ -16,7 +16,7 @@ use kv_core::{Address, Object, Stamp};
 use proto::Wire;
 use proto::internal::node_client::NodeClient;
 use proto::internal::repl_client::ReplClient;
-use proto::internal::vnode_client::VnodeClient;
+use proto::internal::repositories_client::RepositoriesClient;
 use proto::internal::write::Action;
 use proto::internal::{self, PeerRequest, PeerResponse, Write};
 use proto::v1::DeleteMode;
@@ -71,7 +71,8 @@ impl Site {
         call: Call,
         writes: Vec<Write>,
     ) -> tonic::Result<PeerResponse> {
-        let request = PeerRequest { from: self.id.clone(), call: call.to_wire(), writes };
+        let request =
+            PeerRequest { from: self.id.clone(), call: call.to_wire(), writes, shared_reaps: None };
         Ok(ReplClient::new(channel.clone()).ask(request).await?.into_inner())
     }
 
@@ -111,7 +112,10 @@ fn strong_calls(bucket_type: &str) -> Vec<(Call, Vec<Write>)> {
     vec![
         (Call::Deliver { digests: BTreeMap::new() }, merge()),
         (Call::Vouch, merge()),
-        (Call::Reap { fence: Default::default() }, write(Action::Reap(Default::default()))),
+        (
+            Call::Reap { fence: Default::default(), among: Default::default() },
+            write(Action::Reap(Default::default())),
+        ),
         (Call::Share { name: bucket_type.to_owned(), theirs }, vec![]),
         (Call::StartJob(Box::new(JobSpec { is_part: true, ..erase })), vec![]),
         (Call::Hashes { trees: trees.clone(), branches: vec![0], segments: false }, vec![]),
@@ -163,7 +167,10 @@ async fn a_peer_can_do_nothing_beyond_its_links() {
     let erase = JobSpec::new(Task::Erase { purge: false }, shared_type(), ahead);
     for (call, writes) in [
         (Call::Vouch, vec![Write::merge(&Address::new("shared", "b", "k").unwrap(), &copy)]),
-        (Call::CommitFence { topology: 0, fence, answers: vec![] }, vec![]),
+        (
+            Call::CommitFence { topology: 0, fence, answers: vec![], among: Default::default() },
+            vec![],
+        ),
         (Call::StartJob(Box::new(JobSpec { is_part: true, ..erase })), vec![]),
     ] {
         assert_eq!(reason(a.ask(&a_to_b, call, writes).await), "CLOCK_SKEW");
@@ -172,7 +179,9 @@ async fn a_peer_can_do_nothing_beyond_its_links() {
     assert_eq!(Vec::from_iter(seen.types.keys()), ["shared"]);
     for refusal in [
         reason(NodeClient::new(a_to_b.clone()).ping(internal::Greeting::default()).await),
-        reason(VnodeClient::new(a_to_b.clone()).backup(internal::BackupRequest::default()).await),
+        reason(
+            RepositoriesClient::new(a_to_b.clone()).run(internal::ErrandRequest::default()).await,
+        ),
         reason(ReplClient::new(a_to_b.clone()).relay(internal::RelayRequest::default()).await),
         reason(c.link("b", &b, &["shared"]).await),
     ] {

@@ -3,6 +3,7 @@
 use kv_core::Stamp;
 use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::audit_client::AuditClient;
+use proto::v1::backups_client::BackupsClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
 use proto::v1::holds_client::HoldsClient;
@@ -120,6 +121,10 @@ impl Client {
 
     pub fn audit(&self) -> AuditClient<Channel> {
         AuditClient::new(self.0.clone())
+    }
+
+    pub fn backups(&self) -> BackupsClient<Channel> {
+        BackupsClient::new(self.0.clone())
     }
 
     pub fn peers(&self) -> PeersClient<Channel> {

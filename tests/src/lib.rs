@@ -12,6 +12,7 @@ mod output;
 mod pki;
 mod process;
 mod proxy;
+mod s3;
 mod sockets;
 mod wait;
 
@@ -23,4 +24,5 @@ pub use output::Output;
 pub use pki::{ADMIN, Authority, READER, TENANT, WRITER};
 pub use process::{Process, binary, free_address, tool};
 pub use proxy::{LinkState, Proxy};
+pub use s3::S3Server;
 pub use wait::{CLOCK, PATIENCE, now, until};

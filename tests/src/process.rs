@@ -83,7 +83,7 @@ impl Process {
         self.settings.insert(key.to_owned(), value.to_owned());
     }
 
-    fn write_settings(&self) -> PathBuf {
+    pub fn write_settings(&self) -> PathBuf {
         let path = self.home.with_extension("toml");
         let lines: String =
             self.settings.iter().map(|(key, value)| format!("{key} = {value:?}\n")).collect();

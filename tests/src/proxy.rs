@@ -109,12 +109,16 @@ async fn carry(
 
 impl Proxy {
     pub async fn to(cluster: &Cluster) -> Self {
+        Self::before(cluster.addresses()).await
+    }
+
+    pub async fn before(targets: Vec<String>) -> Self {
         let (links, mut listeners, mut addresses) =
             (watch::Sender::default(), JoinSet::new(), Vec::new());
-        for (place, node) in cluster.nodes.iter().enumerate() {
+        for target in targets.into_iter().enumerate() {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             addresses.push(listener.local_addr().unwrap().to_string());
-            let (target, links) = ((place, node.cluster.clone()), links.subscribe());
+            let links = links.subscribe();
             listeners.spawn(async move {
                 while let Ok((caller, _)) = listener.accept().await {
                     tokio::spawn(carry(caller, target.clone(), links.clone()));

@@ -132,6 +132,13 @@ fn print(job: &v1::Job) -> Result<()> {
     let counts = has_peers.then_some("are this cluster's; each peer lists its part as a job");
     let written_since =
         (job.purge && job.state() == JobState::Done).then(|| job.written_since.to_string());
+    let size = |bytes| {
+        if job.kind() == v1::JobKind::Backup {
+            bytesize::ByteSize(bytes).to_string()
+        } else {
+            String::new()
+        }
+    };
     let fields = [
         ("job", job.job_id.clone()),
         ("kind", job.kind_text()),
@@ -157,6 +164,16 @@ fn print(job: &v1::Job) -> Result<()> {
         ("changed", job.changed.to_string()),
         ("skipped", job.skipped.to_string()),
         ("held", if job.held > 0 { job.held.to_string() } else { String::new() }),
+        (
+            "purged",
+            if job.kind() == v1::JobKind::Restore {
+                job.purged_keys.to_string()
+            } else {
+                String::new()
+            },
+        ),
+        ("size", size(job.bytes)),
+        ("sent", size(job.bytes_sent)),
         ("examined", job.examined.to_string()),
         ("written since", written_since.unwrap_or_default()),
         ("counts", counts.unwrap_or_default().to_owned()),

@@ -216,6 +216,7 @@ impl Put {
             context = client.key_value().get(head).await?.into_inner().context;
         }
         let request = v1::PutRequest {
+            unless_purged: false,
             bucket_type,
             bucket,
             key,

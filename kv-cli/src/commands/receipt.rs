@@ -84,7 +84,11 @@ fn print(receipt: Receipt) -> Result<()> {
     ];
     let holders = receipt.holders.into_iter();
     let clean = holders.map(|holder| ("clean", format!("{} at {}", holder.name, holder.clean_at)));
-    output::fields(fields.into_iter().chain(clean))
+    let backups = receipt.backups.into_iter().map(|backup| {
+        let until = backup.expires_at.unwrap_or_else(|| "it is removed".to_owned());
+        ("still in", format!("the backup {}, until {until}", backup.place))
+    });
+    output::fields(fields.into_iter().chain(clean).chain(backups))
 }
 
 impl Command {

@@ -23,6 +23,7 @@ pub struct Totals {
     /// There already, or replaced by something later.
     pub present: u64,
     pub expired: u64,
+    pub purged: u64,
     pub bad: u64,
     /// Of those stored, the ones whose key has another value too.
     pub siblings: u64,
@@ -36,6 +37,7 @@ impl Totals {
         self.stored += other.stored;
         self.present += other.present;
         self.expired += other.expired;
+        self.purged += other.purged;
         self.siblings += other.siblings;
         self.replaced += other.replaced;
     }

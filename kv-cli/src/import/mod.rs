@@ -23,6 +23,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use futures::stream::{self, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
+use proto::v1::PutRequest;
 use tokio::sync::{Semaphore, mpsc};
 
 use self::batch::{AT_ONCE, Batch, Recent, Totals};
@@ -70,6 +71,9 @@ pub struct Args {
     /// Skip the rows above this line, to resume sooner
     #[arg(long, default_value_t = 1, value_name = "LINE")]
     from_line: u64,
+    /// Also store the rows of an export that a purge of this bucket covers
+    #[arg(long)]
+    with_purged: bool,
     /// Show how the first rows would be stored, check the rest, and store nothing
     #[arg(long, visible_alias = "validate-only")]
     dry_run: bool,
@@ -105,7 +109,10 @@ impl Args {
                 "line {line}: {problem}, so the import stopped; check the flag, and the dates of any rows it imported"
             ))),
             Err(problem) => Ok(Err(problem)),
-            Ok(put) => destination.admit(line, put),
+            Ok(put) => destination.admit(
+                line,
+                PutRequest { unless_purged: put.unless_purged && !self.with_purged, ..put },
+            ),
         };
         let outcome = rows::read(bar.wrap_read(input), &layout, |line, row| {
             if line < self.from_line {
@@ -178,7 +185,10 @@ impl Args {
             }
             totals.add(done.totals);
             next_line = done.last_line + 1;
-            bar.set_message(format!("{} rows", totals.stored + totals.expired + totals.present));
+            bar.set_message(format!(
+                "{} rows",
+                totals.stored + totals.expired + totals.present + totals.purged
+            ));
         }
         bar.finish_and_clear();
         let read = reader.await?;
@@ -218,6 +228,7 @@ fn print_totals(totals: Totals, dry_run: bool, format: Format) -> Result<()> {
         (totals.present - totals.replaced, "there already or newer"),
         (totals.replaced, "replaced by a row with the same key"),
         (totals.expired, "past the TTL already"),
+        (totals.purged, "left out as purged"),
         (totals.bad, "bad"),
     ];
     let others: String = others

@@ -16,7 +16,7 @@ const ATTEMPTS: u32 = 6;
 
 fn is_passing(reason: Reason) -> bool {
     matches!(proto::code(reason), Code::Unavailable | Code::DeadlineExceeded)
-        || reason == Reason::Overloaded
+        || matches!(reason, Reason::Overloaded | Reason::Conflict)
 }
 
 /// Whether a key holds exactly what an undated row would write, but for its date.
@@ -77,6 +77,7 @@ impl Batch {
                             outcome = outcome.and(self.failed(item, proto::from_status(&status)))
                         }
                     },
+                    PutOutcome::Purged => self.totals.purged += 1,
                     PutOutcome::NewerExists => self.totals.present += 1,
                     _ => {
                         self.totals.stored += 1;

@@ -57,6 +57,9 @@ reasons! {
     NoReceipt = "NO_RECEIPT",
     NoUndo = "NO_UNDO",
     Held = "HELD",
+    NoLedger = "NO_LEDGER",
+    OldCopy = "OLD_COPY",
+    RepositoryUnavailable = "REPOSITORY_UNAVAILABLE",
     /// Something changed while the call ran; it did nothing and can be repeated.
     Conflict = "CONFLICT",
     /// A copy is too old to be sure that it was not deleted since; it must be read again.

@@ -34,6 +34,13 @@ pub const WINDOWS: usize = 100;
 /// The holds of a cluster, and their texts in all.
 pub const HOLDS: usize = 10_000;
 pub const HOLD_BYTES: usize = 8 * MIB;
+/// The backups and ledgers that a cluster keeps track of.
+pub const BACKUPS: usize = 10_000;
+pub const LEDGERS: usize = 1000;
+/// The purged keys and terms that it remembers for imports. A ledger keeps them all.
+pub const PURGED_NAMES: usize = 500_000;
+/// Those whose reaps a cluster keeps marks of, besides its peers.
+pub const CONNECTED_CLUSTERS: usize = 256;
 pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
@@ -48,6 +55,17 @@ pub const TTL_MAX: Duration = Duration::from_secs(36_525 * 86_400);
 
 pub fn at_most(what: &str, found: usize, limit: usize) -> Result<()> {
     ensure!(found <= limit, LimitExceeded, "{what} is {found}, over the limit of {limit}");
+    Ok(())
+}
+
+/// It also names a directory.
+pub fn check_member_name(name: &str) -> Result<()> {
+    check_name("node.name", name)?;
+    ensure!(
+        !name.contains('/') && !name.starts_with('.'),
+        InvalidArgument,
+        "node.name may not contain a slash or start with a dot"
+    );
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::blocker::Blocker;
+use crate::cluster::place::{Place, WhichLedger};
 use crate::policy::filter::Filter;
 use crate::policy::scope::Scope;
 use crate::policy::window::Decision;
@@ -36,6 +37,10 @@ pub enum Task {
     /// Moves partitions to their new owners.
     Transfer,
     Backup,
+    /// Removes the backups that began before its filter's `modified_before`.
+    Prune,
+    /// Brings what its filter matches back from a backup.
+    Restore,
     /// Has every record pinned that a hold covers.
     Pin(HoldId),
     /// Takes a released hold's pins out, and with them what is overdue.
@@ -45,7 +50,7 @@ pub enum Task {
 impl Task {
     /// Whether it is about the stores, not about a type.
     pub fn is_of_whole_cluster(self) -> bool {
-        matches!(self, Self::Transfer | Self::Backup)
+        matches!(self, Self::Transfer | Self::Backup | Self::Prune)
     }
 
     pub fn hold(self) -> Option<HoldId> {
@@ -104,8 +109,13 @@ pub struct JobSpec {
     pub peer: Option<crate::cluster::peer::ClusterId>,
     /// Whether it is this cluster's part of a peer's job, and so goes no further.
     pub is_part: bool,
-    /// Where [`Task::Backup`] writes to.
+    /// The backup that it writes or restores, or the repository that it prunes.
     pub directory: String,
+    #[serde(default)]
+    pub ledger: WhichLedger,
+    /// What [`Task::Restore`] reads in the backup. Its filter has where that goes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Scope>,
     /// The name of the caller's token.
     pub started_by: String,
     /// The job of an earlier change, if this one sees its end through.
@@ -137,6 +147,18 @@ impl JobSpec {
         Ok(is_about_it && filter.has_any_of(crate::records::content::carriers(before)?.keys()))
     }
 
+    pub fn place(&self) -> Result<Place> {
+        self.directory.parse()
+    }
+
+    /// That of a backup.
+    pub fn ledger_place(&self) -> Result<Place> {
+        match &self.ledger {
+            WhichLedger::At(place) => Ok(place.clone()),
+            WhichLedger::Own | WhichLedger::Without => Ok(self.place()?.parent()),
+        }
+    }
+
     /// The type that it is about, unless it is about the whole cluster.
     pub fn bucket_type(&self) -> Option<&str> {
         let is_of_one = !self.task.is_of_whole_cluster() && self.filter.types.is_empty();
@@ -155,6 +177,8 @@ impl JobSpec {
             peer: None,
             is_part: false,
             directory: String::new(),
+            ledger: WhichLedger::Own,
+            from: None,
             started_by: String::new(),
             decides: None,
             hold: String::new(),
@@ -170,6 +194,34 @@ pub struct Counts {
     pub skipped: u64,
     #[serde(default)]
     pub held: u64,
+    /// Keys that a restore has left out.
+    #[serde(default)]
+    pub purged: u64,
+    #[serde(default)]
+    pub bytes: u64,
+    #[serde(default)]
+    pub bytes_sent: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.examined += other.examined;
+        self.matched += other.matched;
+        self.changed += other.changed;
+        self.skipped += other.skipped;
+        self.held += other.held;
+        self.purged += other.purged;
+        self.bytes += other.bytes;
+        self.bytes_sent += other.bytes_sent;
+    }
+}
+
+/// A record's place in a backup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spot {
+    pub part: usize,
+    pub span: usize,
+    pub record: usize,
 }
 
 /// How far a round has come. A round reads each part of the scope from every primary: first
@@ -191,6 +243,9 @@ pub struct Cursor {
 pub struct Progress {
     pub counts: Counts,
     pub cursor: Option<Cursor>,
+    /// Where a restore goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spot: Option<Spot>,
     /// The rounds that have ended.
     pub rounds: u32,
     /// Whether a round has covered every primary.
@@ -206,6 +261,9 @@ pub struct Progress {
     /// For an erase: the first of the holds that it has passed over.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub holds: BTreeSet<String>,
+    /// For a purge: its number in the ledgers.
+    #[serde(default)]
+    pub recorded_as: u64,
     /// For a purge: its filter has done its work, and only the control stores are left to scrub.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_sealed: bool,

@@ -103,7 +103,7 @@ impl Topology {
         let sent = |peer: &Peer| Some((peer.id.clone(), (peer.name.clone(), peer.sends.clone()?)));
         let mut links = self.far_links.clone();
         let to = self.peers.values().filter_map(sent).collect();
-        links.insert(self.own_id().to_owned(), Outgoing { version, to });
+        links.insert(self.own_id().to_owned(), Outgoing { version, to, kin: self.kin.clone() });
         links
     }
 

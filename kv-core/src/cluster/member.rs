@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::cluster::backup::Schedule;
 
 /// The version of what members and peers say to each other: that of the package `ebb.internal`.
 pub const PROTOCOL: u32 = 2;
@@ -54,6 +55,8 @@ pub struct Member {
     /// Likewise.
     #[serde(default)]
     pub erase_within: Option<Duration>,
+    #[serde(default)]
+    pub backups: Option<Schedule>,
 }
 
 impl Member {

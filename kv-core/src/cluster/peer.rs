@@ -149,6 +149,7 @@ pub struct Outgoing {
     /// Of that cluster's view.
     pub version: u64,
     pub to: BTreeMap<ClusterId, (Name, Types)>,
+    pub kin: BTreeSet<ClusterId>,
 }
 
 /// Clusters pass these on, so each learns of the links beyond its own peers.

@@ -76,9 +76,9 @@ pub enum Call {
     /// Step 2 of a reap. Carries tombstones to merge or, upstream, to check; [`Vouched`].
     Vouch,
     /// Step 3; nothing.
-    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
+    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer>, among: BTreeSet<ClusterId> },
     /// Step 4. Carries removals; nothing.
-    Reap { fence: Fence },
+    Reap { fence: Fence, among: BTreeSet<ClusterId> },
     /// The job's id.
     StartJob(Box<JobSpec>),
     /// The job, if it is known.

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::signing::{PublicKey, SigningKey};
 use crate::base::stamp::time_text;
+use crate::cluster::backup::{Known, cluster_of};
 use crate::cluster::job::{Job, JobState};
 use crate::policy::filter::{Filter, Segments};
-use crate::{Reason, Result, ensure};
+use crate::{Reason, Result, View, ensure};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +32,17 @@ pub struct Receipt {
     pub held: u64,
     pub holds: BTreeSet<String>,
     pub holders: Vec<Holder>,
+    pub backups: Vec<OlderBackup>,
+}
+
+/// One that began before the purge was done, and had not gone when the receipt was issued.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OlderBackup {
+    pub place: String,
+    pub began_at: String,
+    /// `None` if only an operator removes it.
+    pub expires_at: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,7 +142,7 @@ impl HashedFilter {
 
 impl Receipt {
     /// The document for a purge that is done.
-    pub fn issue(job: &Job, cluster: &str, key: &SigningKey) -> Result<String> {
+    pub fn issue(job: &Job, view: &View, backups: &[Known], key: &SigningKey) -> Result<String> {
         let (id, Job { spec, progress, .. }) = (job.id, job.clone());
         ensure!(spec.task.is_purge(), NoReceipt, "job {id} is no purge, so it has no receipt");
         let salt = job.salt.as_ref().filter(|_| job.state == JobState::Done).ok_or_else(|| {
@@ -142,14 +154,25 @@ impl Receipt {
         let listed: u64 = progress.by_bucket.values().sum();
         let buckets = progress.by_bucket.into_iter();
         let holders = progress.clean.into_iter();
+        let done_at = job.updated_at.max(spec.start);
+        let older = |backup: &Known| OlderBackup {
+            place: backup.place.to_string(),
+            began_at: time_text(backup.began),
+            expires_at: view.backup_schedule().and_then(|it| it.expiry(backup)).map(time_text),
+        };
+        // By the order of their commands, which no clock can blur.
+        let holds_bytes = |backup: &&Known| {
+            cluster_of(&backup.id) != view.topology.own_id() || backup.purges < progress.recorded_as
+        };
         let receipt = Self {
-            cluster: cluster.to_owned(),
+            backups: backups.iter().filter(holds_bytes).map(older).collect(),
+            cluster: view.topology.own_id().to_owned(),
             public_key: key.public().to_string(),
             job: id.to_string(),
             requested_by: spec.started_by,
             reason: spec.reason,
             requested_at: time_text(spec.start),
-            done_at: time_text(job.updated_at.max(spec.start)),
+            done_at: time_text(done_at),
             filter: HashedFilter::new(spec.filter, salt),
             erased: progress.counts.changed,
             buckets: buckets.map(|(bucket, erased)| Erased { bucket, erased }).collect(),

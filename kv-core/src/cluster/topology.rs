@@ -88,6 +88,9 @@ pub struct Topology {
     pub rewind: Option<Arc<Rewind>>,
     #[serde(default)]
     pub recovery: Recovery,
+    /// If it was restored from a backup; see [`crate::cluster::old_copies`].
+    #[serde(default)]
+    pub kin: BTreeSet<ClusterId>,
 }
 
 /// The refusal of a removed peer.

@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::job::{Job, JobId};
+use crate::cluster::backup::Schedule;
+use crate::cluster::job::{Job, JobId, Task};
+use crate::cluster::old_copies::SharedReaps;
+use crate::cluster::peer::ClusterId;
 use crate::cluster::topology::Topology;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
@@ -32,6 +35,14 @@ pub struct Times {
     /// How far each Raft id is known to have applied the log.
     pub applied: BTreeMap<u64, u64>,
     pub voters: BTreeSet<Name>,
+    /// The latest purge to have begun.
+    #[serde(default)]
+    pub last_purge: JobId,
+    /// When the latest whole backup began; with a schedule, the latest in its repository.
+    #[serde(default)]
+    pub last_backup: Stamp,
+    #[serde(default)]
+    pub shared_reaps: BTreeMap<ClusterId, SharedReaps>,
 }
 
 /// A part of the view that rarely changes, and is sent only when it has.
@@ -174,7 +185,17 @@ impl View {
 
     /// The job during which no fence is committed, if there is one.
     pub fn job_that_stops_reaping(&self) -> Option<&Arc<Job>> {
-        self.jobs.values().find(|job| job.spec.task.is_of_whole_cluster())
+        self.jobs.values().find(|job| job.spec.task == Task::Transfer)
+    }
+
+    /// Of the members' schedules, the one that keeps backups longest.
+    pub fn backup_schedule(&self) -> Option<&Schedule> {
+        let schedules = self.topology.members.values().filter_map(|it| it.backups.as_ref());
+        schedules.max_by_key(|schedule| schedule.keep)
+    }
+
+    pub fn reaps_shared_with(&self, cluster: &str) -> SharedReaps {
+        self.times.shared_reaps.get(cluster).copied().unwrap_or_default()
     }
 
     pub fn check_tree(&self, n_val: u32) -> Result<()> {

@@ -108,9 +108,14 @@ impl State {
             Command::Rewind(to) => self.rewind(to)?,
             Command::OpenStore(opening) => return Ok(Applied::Store(self.open_store(opening))),
             Command::StoreFilled { node, epoch } => self.store_filled(&node, epoch)?,
-            Command::CommitFence { topology, fence, answers } => {
+            Command::CommitFence { topology, fence, answers, among } => {
                 self.commit_fence(topology, fence, &answers)?;
+                self.share_reap(among, |shared| shared.joined = shared.joined.max(fence.clock));
             }
+            Command::ConfirmFence { fence, among } => self.share_reap(among, |shared| {
+                shared.confirmed = shared.confirmed.max(fence.clock.min(shared.joined))
+            }),
+            Command::ChangeBackups(change) => self.change_backups(change)?,
             Command::ChangeCatalog(change) => return self.change_catalog(*change),
             Command::ChangePeers(change) => self.change_peers(change)?,
             Command::StartJob(spec) if spec.task.hold().is_some() => {
@@ -122,7 +127,7 @@ impl State {
                 self.save_job(id, lease, state, *progress, at)?;
             }
             Command::SteerJob { id, steer, at } => self.steer_job(id, steer, at)?,
-            Command::AdoptKey(key) => self.adopt_key(key),
+            Command::AdoptKey(key) => self.adopt_key(key)?,
             Command::Record(_) => {}
             Command::TrimTrail(through) => self.trail.trim(through, &self.view)?,
         }
@@ -135,23 +140,22 @@ impl State {
         Ring::check_size(ring_size)?;
         ensure!(!store_ids.is_empty(), InvalidArgument, "no initial member has the vnode role");
         let storing = members.iter().filter(|(name, _)| store_ids.contains_key(*name));
-        let ring = match restored {
+        let ring = match &restored {
             None => crate::cluster::plan::first_ring(
                 ring_size,
                 storing.map(|(name, member)| (name, member.zone.as_str())),
             ),
-            Some(manifest) => {
-                let mut nodes = manifest.ring.nodes().to_vec();
+            Some(seed) => {
+                let mut nodes = seed.ring.nodes().to_vec();
                 nodes.sort();
                 ensure!(
                     nodes.iter().eq(store_ids.keys()),
                     InvalidArgument,
-                    "the backup's storage nodes are {}; give exactly those in --initial-members",
+                    "the backup was restored for the storage nodes {}; give exactly those in \
+                     --initial-members, or restore it again with --nodes",
                     nodes.join(", ")
                 );
-                *self.view.catalog.edit(self.view.version) = manifest.catalog;
-                self.trail.span = manifest.audit;
-                manifest.ring
+                seed.ring.clone()
             }
         };
         let filled = |id| Store { id: Some(id), epoch: 0, unfilled_since: None, is_orphan: false };
@@ -164,6 +168,11 @@ impl State {
             stores,
             ..Topology::default()
         };
+        if let Some(seed) = restored {
+            *self.view.catalog.edit(self.view.version) = seed.catalog;
+            self.trail.span = seed.audit;
+            self.inherit(&seed.id, seed.legacy);
+        }
         Ok(())
     }
 

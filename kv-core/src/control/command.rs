@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::signing::SigningKey;
 use crate::cluster::audit::{Event, Link};
-use crate::cluster::backup::Manifest;
+use crate::cluster::backup::{Known, Seed};
 use crate::cluster::job::{JobId, JobSpec, JobState, Progress};
 use crate::cluster::member::Member;
-use crate::cluster::peer::PeerChange;
+use crate::cluster::peer::{ClusterId, PeerChange};
+use crate::cluster::place::Place;
 use crate::cluster::plan::Plan;
 use crate::policy::catalog::{Change, Edit};
 use crate::policy::scope::Scope;
@@ -25,7 +26,7 @@ pub struct Founding {
     pub members: BTreeMap<Name, Member>,
     pub store_ids: BTreeMap<Name, u64>,
     /// The backup that the stores were made from.
-    pub restored: Option<Box<Manifest>>,
+    pub restored: Option<Box<Seed>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,23 +118,79 @@ pub enum Steer {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum BackupChange {
+    Begin {
+        backup: Known,
+        first_purge: u64,
+    },
+    /// By its id.
+    Complete(String),
+    Gone(BTreeSet<Place>),
+    Forget {
+        ledger: Place,
+        reason: String,
+    },
+    /// Gives a purge its number, and keeps its hashes.
+    Record {
+        job: JobId,
+        has_met_holds: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Form(Founding),
-    Register { name: Name, member: Member },
+    Register {
+        name: Name,
+        member: Member,
+    },
     Forget(Name),
     CommitPlan(Box<(Option<Plan>, JobSpec)>),
-    AdvanceTransfer { topology: u64, answers: Vec<Answer> },
+    AdvanceTransfer {
+        topology: u64,
+        answers: Vec<Answer>,
+    },
     Tick(Tick),
     Rewind(Stamp),
     OpenStore(Opening),
-    StoreFilled { node: Name, epoch: u64 },
-    CommitFence { topology: u64, fence: Fence, answers: Vec<Answer> },
+    StoreFilled {
+        node: Name,
+        epoch: u64,
+    },
+    CommitFence {
+        topology: u64,
+        fence: Fence,
+        answers: Vec<Answer>,
+        /// The clusters that take part in the reap.
+        #[serde(default)]
+        among: BTreeSet<ClusterId>,
+    },
+    /// All of those have committed it.
+    ConfirmFence {
+        fence: Fence,
+        among: BTreeSet<ClusterId>,
+    },
+    ChangeBackups(BackupChange),
     ChangeCatalog(Box<CatalogChange>),
     ChangePeers(PeerChange),
     StartJob(Box<JobSpec>),
-    ClaimJob { id: JobId, lease: u64, holder: Name },
-    SaveJob { id: JobId, lease: u64, state: JobState, progress: Box<Progress>, at: Stamp },
-    SteerJob { id: JobId, steer: Steer, at: Stamp },
+    ClaimJob {
+        id: JobId,
+        lease: u64,
+        holder: Name,
+    },
+    SaveJob {
+        id: JobId,
+        lease: u64,
+        state: JobState,
+        progress: Box<Progress>,
+        at: Stamp,
+    },
+    SteerJob {
+        id: JobId,
+        steer: Steer,
+        at: Stamp,
+    },
     AdoptKey(SigningKey),
     Record(Vec<Event>),
     TrimTrail(Link),

@@ -5,12 +5,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::command::{Applied, Asked, CatalogChange, Command, Counted, Steer};
+use super::command::{Applied, Asked, BackupChange, CatalogChange, Command, Counted, Steer};
 use super::state::State;
 use crate::base::stamp::time_text;
 use crate::cluster::audit::{Event, TRIMMED_THROUGH, Texts};
 use crate::cluster::job::{Job, JobSpec, JobState, Task};
 use crate::cluster::peer::{Peer, PeerChange, Types};
+use crate::cluster::place::WhichLedger;
 use crate::policy::catalog::{Change, Edit};
 use crate::policy::props::Props;
 use crate::policy::scope::Scope;
@@ -72,6 +73,8 @@ fn call_of(spec: &JobSpec) -> &'static str {
         Task::Drop => "DropBucket",
         Task::Transfer => "Commit",
         Task::Backup => "Backup",
+        Task::Prune => "PruneBackups",
+        Task::Restore => "Restore",
         Task::Pin(_) => "PlaceHold",
         Task::Unpin(_) => "ReleaseHold",
     }
@@ -112,6 +115,15 @@ fn job_details(spec: &JobSpec, salt: String) -> Texts {
         ("rate_limit", spec.rate_limit.map(|rate| rate.to_string())),
         ("peer_id", spec.peer.clone()),
         ("directory", Some(spec.directory.clone()).filter(|path| !path.is_empty())),
+        ("from", spec.from.as_ref().map(Scope::to_string)),
+        (
+            "ledger",
+            match &spec.ledger {
+                WhichLedger::Own => None,
+                WhichLedger::At(place) => Some(place.to_string()),
+                WhichLedger::Without => Some("none".to_owned()),
+            },
+        ),
         ("part_of", spec.request_id.clone().filter(|_| spec.is_part)),
     ])
 }
@@ -121,6 +133,7 @@ pub(super) fn job_end(job: &Job) -> Event {
     let mut counts = vec![("changed", progress.counts.changed)];
     counts.extend((progress.counts.skipped > 0).then_some(("skipped", progress.counts.skipped)));
     counts.extend((progress.counts.held > 0).then_some(("held", progress.counts.held)));
+    counts.extend((progress.counts.purged > 0).then_some(("purged", progress.counts.purged)));
     counts.extend(spec.task.is_purge().then_some(("written_since", progress.written_since)));
     let has_counts = !matches!(spec.task, Task::Backup | Task::Drop);
     let counts = counts.into_iter().filter(|_| has_counts);
@@ -210,13 +223,17 @@ impl State {
                     of_job(new, Event { before: state(old), after: state(new), ..event })
                 }))
             }
+            Command::ChangeBackups(BackupChange::Forget { ledger, reason }) => {
+                let details = texts([("ledger", Some(ledger.to_string()))]);
+                vec![Event { details, reason, ..accepted("ForgetBackups") }]
+            }
             Command::Rewind(to) => {
                 let time = |stamp| texts([("time", Some(time_text(stamp)))]);
                 let from = before.time_ahead_of(to).unwrap_or(to);
                 vec![Event { before: time(from), after: time(to), ..accepted("Rewind") }]
             }
             Command::Form(founding) if before.topology.cluster_id.is_none() => {
-                let backup = founding.restored.map(|manifest| manifest.id);
+                let backup = founding.restored.map(|seed| seed.id);
                 let details = texts([("formed", Some(founding.cluster_id)), ("backup", backup)]);
                 vec![Event { after: nodes(self.view.ring().nodes()), ..own(details) }]
             }

@@ -103,6 +103,9 @@ impl State {
 
     fn add_job(&mut self, spec: JobSpec) -> JobId {
         let id = self.view.version;
+        if spec.task.is_purge() {
+            self.view.times.last_purge = id;
+        }
         let (state, updated_at, progress) = (JobState::Running, spec.start, Progress::default());
         self.store_job(Job {
             id,

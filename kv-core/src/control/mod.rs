@@ -1,6 +1,7 @@
 //! The control plane's state machine. Raft orders the commands; this decides what they do.
 
 mod apply;
+mod backups;
 mod command;
 mod decisions;
 mod events;
@@ -14,8 +15,8 @@ mod stores;
 mod trail;
 
 pub use self::command::{
-    Applied, Asked, CatalogChange, Command, Counted, Founding, IfRestored, Opening, Proposal,
-    Steer, StoreVerdict, Tick,
+    Applied, Asked, BackupChange, CatalogChange, Command, Counted, Founding, IfRestored, Opening,
+    Proposal, Steer, StoreVerdict, Tick,
 };
 pub use self::members::{needs_another_voter, voter_count};
 pub use self::state::State;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::state::State;
 use crate::base::signing::SigningKey;
-use crate::cluster::job::{Job, JobId};
+use crate::cluster::job::{Job, JobId, JobState};
 use crate::cluster::receipt::Receipt;
 use crate::{Reason, Result, Stamp};
 
@@ -22,12 +22,18 @@ impl Job {
 
 impl State {
     /// The first key stays, since receipts are checked against it.
-    pub(super) fn adopt_key(&mut self, proposed: SigningKey) {
-        let key = self.signing_key.get_or_insert(proposed);
+    pub(super) fn adopt_key(&mut self, proposed: SigningKey) -> Result<()> {
+        let key = &self.signing_key.get_or_insert(proposed).clone();
+        // Those of format 1, whose exports may still be imported.
+        let done = self.ended_jobs.values().filter(|job| job.state == JobState::Done);
+        for id in Vec::from_iter(done.filter(|job| job.spec.task.is_purge()).map(|job| job.id)) {
+            self.record_purge(id, false)?;
+        }
         for purge in self.ended_jobs.values_mut().filter(|job| job.spec.task.is_purge()) {
             Arc::make_mut(purge).forget_names(key);
             self.view.last_ending = Some(self.view.version);
         }
+        Ok(())
     }
 
     /// Hashes the filters of the jobs that ended by a time.
@@ -47,7 +53,7 @@ impl State {
     }
 
     pub fn receipt(&self, id: JobId, key: &SigningKey) -> Result<String> {
-        let cluster = self.view.topology.cluster_id.as_deref().unwrap_or_default();
-        Receipt::issue(self.job(id).ok_or_else(|| Job::unknown(id))?, cluster, key)
+        let job = self.job(id).ok_or_else(|| Job::unknown(id))?;
+        Receipt::issue(job, &self.view, &self.register.backups, key)
     }
 }

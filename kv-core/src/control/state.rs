@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::command::Applied;
 use super::trail::Trail;
 use crate::base::signing::SigningKey;
+use crate::cluster::backup::Register;
 use crate::cluster::job::{Job, JobId};
+use crate::cluster::purges::Purge;
 use crate::cluster::topology::Topology;
 use crate::{Stamp, View};
 
@@ -23,6 +25,11 @@ pub struct State {
     pub signing_key: Option<SigningKey>,
     #[serde(default)]
     pub trail: Trail,
+    #[serde(default)]
+    pub register: Register,
+    /// Oldest first.
+    #[serde(default)]
+    pub purges: VecDeque<Arc<Purge>>,
 }
 
 /// What a snapshot may cost for each log entry that it replaces, in buckets and jobs written.
@@ -33,7 +40,12 @@ impl State {
     pub fn is_worth_a_snapshot(&self, entries_since_last: u64) -> bool {
         let types = self.view.catalog.types();
         let levels: usize = types.map(|(_, it)| 1 + it.record.buckets.size()).sum();
-        let items = levels + self.view.jobs.len() + self.ended_jobs.len() + self.trail.swept.len();
+        let items = levels
+            + self.view.jobs.len()
+            + self.ended_jobs.len()
+            + self.trail.swept.len()
+            + self.register.backups.len()
+            + self.purges.len();
         entries_since_last.saturating_mul(ITEMS_PER_ENTRY) >= items as u64
     }
 

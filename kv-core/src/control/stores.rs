@@ -1,11 +1,15 @@
 //! The control plane's record of time and of stores: ticks, fences, and the restore check.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::command::{IfRestored, Opening, StoreVerdict, Tick};
 
 use super::state::State;
+use crate::base::limits;
 use crate::cluster::job::JobState;
+use crate::cluster::old_copies::SharedReaps;
+use crate::cluster::peer::ClusterId;
 use crate::cluster::topology::{Rewind, Store};
 use crate::replication::reap::{Answer, Fence, Marks};
 use crate::{Name, Reason, Result, Stamp, View, ensure};
@@ -48,7 +52,8 @@ impl State {
         let times = &mut self.view.times;
         times.marks.values_mut().for_each(|marks| marks.set_back(to));
         let (Fence { clock, settled }, spread) = (&mut times.fence, &mut times.spread);
-        for time in [&mut times.agreed, &mut times.settled, clock, settled] {
+        for time in [&mut times.agreed, &mut times.settled, &mut times.last_backup, clock, settled]
+        {
             *time = to.min(*time);
         }
         *spread = Fence::default();
@@ -125,6 +130,24 @@ impl State {
         self.commit_answers(topology, answers)?;
         self.view.times.fence.raise(fence);
         Ok(())
+    }
+
+    /// Steps 1 and 2 of [`crate::cluster::old_copies`].
+    pub(super) fn share_reap(
+        &mut self,
+        among: BTreeSet<ClusterId>,
+        edit: impl Fn(&mut SharedReaps),
+    ) {
+        let (topology, shared) = (&self.view.topology, &mut self.view.times.shared_reaps);
+        for id in among.into_iter().filter(|id| id != topology.own_id()) {
+            if shared.len() < limits::CONNECTED_CLUSTERS
+                || topology.peers.contains_key(&id)
+                || shared.contains_key(&id)
+            {
+                edit(shared.entry(id).or_default());
+            }
+        }
+        shared.retain(|id, _| !topology.removed_peers.contains(id));
     }
 
     /// From now on, a copy of a store from before its answer is known for an old one.

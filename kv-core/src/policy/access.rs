@@ -42,7 +42,7 @@ impl Need {
             | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps" | "ListHolds"
             | "GetReceipt" | "GetSigningKey" => (Role::Reader, false),
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
-            | "FetchClocksNval" | "ListEvents" => (Role::Reader, true),
+            | "FetchClocksNval" | "ListEvents" | "ListBackups" => (Role::Reader, true),
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
             "CreateType" | "DeleteType" | "UpdateType" | "UpdateBucket" | "DropBucket"
             | "EraseKeys" | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob"

@@ -56,6 +56,11 @@ impl Filter {
         Self { scope, ..Self::default() }
     }
 
+    /// For a job that is about no type.
+    pub fn whole_cluster() -> Self {
+        Self::over(Scope::new("", None))
+    }
+
     pub fn across(self, types: BTreeSet<String>) -> Self {
         let scope = Scope::new(types.first().map_or("", String::as_str), None);
         Self { scope, types, ..self }

@@ -52,6 +52,8 @@ pub struct Sibling {
     /// Equal for a Put and its repeats. Format 1 had none.
     pub digest: Option<u64>,
     pub pins: Pins,
+    /// For a value from a backup or an export: when it was first written.
+    pub restored_from: Option<Stamp>,
     /// The encoded [`crate::records::content::Content`]. A head leaves it out.
     #[serde(skip)]
     pub body: Option<Bytes>,
@@ -60,6 +62,16 @@ pub struct Sibling {
 impl Sibling {
     pub fn body_bytes(&self) -> usize {
         self.body.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// What a purge goes by, so that one takes an old value which is restored while it runs.
+    pub fn first_written(&self) -> Stamp {
+        self.restored_from.unwrap_or(self.stamps.written_at)
+    }
+
+    /// Whether an erase that began at `start` is about it.
+    pub fn precedes_erase(&self, start: Stamp, is_purge: bool) -> bool {
+        self.stamps.written_at <= start || (is_purge && self.first_written() <= start)
     }
 
     pub fn own_deadline(&self) -> Option<Stamp> {

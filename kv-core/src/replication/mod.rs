@@ -5,6 +5,7 @@ pub mod debt;
 pub mod reap;
 pub mod repair;
 pub mod replica;
+pub mod restoring;
 pub mod sparing;
 pub mod spread;
 pub mod write;

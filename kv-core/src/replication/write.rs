@@ -44,6 +44,15 @@ pub struct Put {
     pub seen: Object,
     /// [`Put::date_to_keep`] of a quorum read, as the coordinator may lack what is replaced.
     pub kept_date: Option<Stamp>,
+    pub restored: Option<Restored>,
+}
+
+/// What a value from a backup or an export comes with.
+#[derive(Clone, Copy, Debug)]
+pub struct Restored {
+    pub first_written: Stamp,
+    /// The latest purge that it has been tested against.
+    pub last_purge: u64,
 }
 
 impl Put {
@@ -214,6 +223,7 @@ impl Coordinator<'_> {
             value_bytes: put.value_bytes,
             digest: Some(put.digest()),
             pins: Default::default(),
+            restored_from: put.restored.map(|it| it.first_written),
             body: Some(put.body.clone()),
         };
         self.make_way(&mut object, &new, put.replaces_all(self.rules));

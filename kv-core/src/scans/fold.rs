@@ -34,6 +34,7 @@ pub enum Select {
     Erasable {
         start: Stamp,
         hidden_too: bool,
+        is_purge: bool,
     },
     /// Objects past their TTL at the agreed time or, with `cuts`, under a cut that a TTL left.
     Expired {
@@ -60,6 +61,9 @@ pub enum Select {
 
 impl Select {
     pub const ALL_TOMBSTONES: Self = Self::Reapable { settled: Stamp::MAX };
+    /// What a purge that began now would take.
+    pub const ALL_VALUES: Self =
+        Self::Erasable { start: Stamp::MAX, hidden_too: true, is_purge: true };
 
     pub fn is_of_tombstones(&self) -> bool {
         matches!(self, Self::Tombstones | Self::Reapable { .. })
@@ -207,9 +211,9 @@ impl Fold {
                     && siblings_above.is_none_or(|bound| measure.siblings > bound)
                     && bytes_above.is_none_or(|bound| measure.value_bytes > bound)
             }
-            Select::Erasable { start, hidden_too } => {
+            Select::Erasable { start, hidden_too, is_purge } => {
                 (hidden_too || is_live())
-                    && head.siblings.iter().any(|s| carries(s) && s.stamps.written_at <= start)
+                    && head.siblings.iter().any(|s| carries(s) && s.precedes_erase(start, is_purge))
             }
             Select::Expired { .. } => {
                 head.siblings.iter().all(|s| rules.is_gone_with_the_bucket(s, agreed.time))

@@ -1,7 +1,7 @@
 //! Reads of many keys: folds and queries.
 
 pub mod fold;
-mod hashing;
+pub(crate) mod hashing;
 pub mod posting;
 pub mod query;
 pub mod stats;

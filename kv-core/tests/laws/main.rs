@@ -8,6 +8,7 @@ mod holds;
 mod objects;
 mod placement;
 mod props;
+mod purges;
 mod receipts;
 mod rules;
 mod undo;

@@ -87,6 +87,7 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                     condition,
                     seen,
                     kept_date: None,
+                    restored: None,
                 };
                 let Outcome::Stored(object, dot) = coordinator.put(&before, &put).unwrap() else {
                     continue;

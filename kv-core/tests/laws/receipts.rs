@@ -14,7 +14,7 @@ use kv_core::policy::scope::Scope;
 use kv_core::records::index::{IndexEntry, Term};
 use kv_core::{Reason, Stamp};
 
-const KEY: SigningKey = SigningKey { seed: [1, 2, 3, 4] };
+pub const KEY: SigningKey = SigningKey { seed: [1, 2, 3, 4] };
 const OTHER_KEY: SigningKey = SigningKey { seed: [1, 2, 3, 5] };
 
 fn by_term(name: &str, term: Term) -> Filter {
@@ -36,7 +36,7 @@ pub fn has_name(text: &str) -> bool {
     text.contains("Jo/") || text.contains("Jo@")
 }
 
-fn apply(state: &mut State, command: Command) -> u64 {
+pub fn apply(state: &mut State, command: Command) -> u64 {
     let version = state.view.version + 1;
     state.apply(version, Proposal { id: version, command, asked: None }).unwrap();
     version

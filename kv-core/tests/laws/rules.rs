@@ -230,6 +230,7 @@ fn under_first_write_a_coordinator_that_lacks_the_value_keeps_the_date_that_was_
         condition: Condition::None,
         seen: Object::default(),
         kept_date: None,
+        restored: None,
     };
     let mut object = write(&put, 1, Stamp(10));
     put.body = "second".into();

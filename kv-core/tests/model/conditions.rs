@@ -28,6 +28,7 @@ fn put(value: u8, condition: Condition, context: &Object, seen: &Object) -> Put 
         condition,
         seen,
         kept_date: None,
+        restored: None,
     }
 }
 

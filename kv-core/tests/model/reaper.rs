@@ -90,7 +90,15 @@ impl Reaper {
                 let (topology, answers) =
                     (self.topologies[cluster], own.map(|(_, answer)| answer.clone()).collect());
                 return Ok(world
-                    .commit(cluster, Command::CommitFence { topology, fence, answers })
+                    .commit(
+                        cluster,
+                        Command::CommitFence {
+                            topology,
+                            fence,
+                            answers,
+                            among: Default::default(),
+                        },
+                    )
                     .is_ok());
             }
             Some(step @ (Step::Remove(at) | Step::RemoveSpent(at))) => {

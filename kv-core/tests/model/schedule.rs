@@ -242,6 +242,7 @@ impl Schedule {
             condition,
             seen,
             kept_date: None,
+            restored: None,
         };
         self.coordinate(at, &doomed, |coordinator, stored| match coordinator.put(stored, &put) {
             Ok(Outcome::Stored(object, _)) => Some(object),

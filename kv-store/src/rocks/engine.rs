@@ -1,12 +1,10 @@
 //! RocksDB as an engine.
 
-use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::working_bytes;
 use kv_core::{Result, ensure};
-use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{DBRawIterator, WriteBatch};
 
 use super::failure::{failed, read_failed};
@@ -119,11 +117,6 @@ impl Engine for Rocks {
             ensure!(!is_lost, Corrupt, "{} is missing", table.display());
         }
         Ok(())
-    }
-
-    /// It shares the store's files where it is on the same file system.
-    fn checkpoint(&self, into: &Path) -> Result<()> {
-        Checkpoint::new(&self.db).and_then(|writer| writer.create_checkpoint(into)).map_err(failed)
     }
 
     fn halt(&self) {

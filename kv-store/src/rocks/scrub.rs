@@ -18,7 +18,7 @@ use super::failure::{failed, read_failed};
 use super::handle::{Rocks, bounded};
 use crate::engine::{Engine, Family, META, Scrubbed, Thoroughness};
 
-/// An old file stays for as long as a scan, a checkpoint or an earlier compaction runs.
+/// An old file stays for as long as a scan or an earlier compaction runs.
 const PATIENCE: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(10);
 /// Other chores wait for one step.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kv_core::Name;
-use kv_core::cluster::backup::{FileSum, Files, Manifest, Request};
 use kv_core::cluster::clock_guard::Verdict;
 use kv_core::cluster::job::{Job, JobId};
 use kv_core::cluster::member::{Member, Role};
+use kv_core::cluster::old_copies::SharedReaps;
 use kv_core::cluster::peer::{Backlog, LinkReport, Links, Outgoing, Peer, Types};
 use kv_core::cluster::plan::Plan;
 use kv_core::cluster::report::{Report, StoreReport};
@@ -28,11 +28,11 @@ messages! {
     Debts => Debts { clock, owed }
     Vec<Name> => Names { names } as [names]
     Ring => Ring { preferences }
-    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol, audit_retention, erase_within }
+    Member => Member { address, zone, roles, version, raft_id, aae_of, protocol, audit_retention, erase_within, backups }
     Types => Types { names } as [Self(names)]
     Peer => Peer { id, name, addresses, sends, receives, paused, since }
     (Name, Types) => Target { name, types } as [(name, types)]
-    Outgoing => Outgoing { version, to }
+    Outgoing => Outgoing { version, to, kin }
     Links => Links { by_cluster } as [by_cluster]
     Store => Store { id, epoch, unfilled_since, is_orphan }
     Transfer => Transfer { job, phase, since, other, leaving, lasts_until }
@@ -40,9 +40,13 @@ messages! {
     Rewind => Rewind { version, to, catalog }
     Topology => Topology {
         cluster_id, max_clock_offset, members, ring, transfer, layout, stores, peers,
-        removed_peers, far_links, rewind, recovery,
+        removed_peers, far_links, rewind, recovery, kin,
     }
-    Times => Times { agreed, settled, fence, spread, marks, applied, voters }
+    SharedReaps => SharedReaps { joined, confirmed }
+    Times => Times {
+        agreed, settled, fence, spread, marks, applied, voters, last_purge, last_backup,
+        shared_reaps,
+    }
     Section<Topology> => TopologySection { changed_at, value }
     Section<Catalog> => CatalogSection { changed_at, value }
     Section<BTreeMap<JobId, Arc<Job>>> => JobsSection { changed_at, value }
@@ -59,10 +63,6 @@ messages! {
         view_version, clock, clock_verdict, store, stalled, links, troubles,
     }
     Plan => Plan { base, ring, leaving, evicted }
-    FileSum => FileSum { bytes, xxh128 }
-    Files => Files { by_name } as [by_name]
-    Manifest => Manifest { format, id, began, ring, catalog, files, audit, audit_file }
-    Request => BackupRequest { id, directory, trail, manifest }
 }
 
 enums! {

@@ -35,7 +35,7 @@ messages! {
     Vec<Event> => Events { events } as [events]
     Query => EventQuery { after, limit, from, before, actor, kind, bucket_type, bucket }
     Page => EventPage { span, events, next }
-    State => State { view, ended_jobs, recent, signing_key, trail }
+    State => State { view, ended_jobs, recent, signing_key, trail, register, purges }
 }
 
 choices! {
@@ -47,7 +47,8 @@ choices! {
     Command in command {
         Form(it), Register { name, member }, Forget(it), CommitPlan(it),
         AdvanceTransfer { topology, answers }, Tick(it), Rewind(it), OpenStore(it),
-        StoreFilled { node, epoch }, CommitFence { topology, fence, answers }, ChangeCatalog(it),
+        StoreFilled { node, epoch }, CommitFence { topology, fence, answers, among },
+        ConfirmFence { fence, among }, ChangeBackups(it), ChangeCatalog(it),
         ChangePeers(it), StartJob(it), ClaimJob { id, lease, holder },
         SaveJob { id, lease, state, progress, at }, SteerJob { id, steer, at }, AdoptKey(it),
         Record(it), TrimTrail(it),

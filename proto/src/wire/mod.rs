@@ -1,6 +1,7 @@
 //! The internal messages that mirror kv-core's types. A field that either side lacks fails to
 //! compile.
 
+mod backups;
 mod cluster;
 mod commands;
 mod jobs;

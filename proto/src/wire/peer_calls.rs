@@ -22,8 +22,8 @@ choices! {
     Trees in trees { Cached {}, Range(it) }
     Call in call {
         Standing {}, Catalog {}, Count(it), Receive { addresses, types }, Share { name, theirs },
-        Deliver { digests }, Vouch {}, CommitFence { topology, fence, answers }, Reap { fence },
-        StartJob(it), Job(it), Hashes { trees, branches, segments },
+        Deliver { digests }, Vouch {}, CommitFence { topology, fence, answers, among },
+        Reap { fence, among }, StartJob(it), Job(it), Hashes { trees, branches, segments },
         Heads { trees, segments, from, limit },
     }
 }

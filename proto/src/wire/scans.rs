@@ -25,7 +25,8 @@ messages! {
 
 choices! {
     Select in select {
-        Live {}, Large { siblings_above, bytes_above }, Stored {}, Kept {}, StoredOrKept {}, Erasable { start, hidden_too },
+        Live {}, Large { siblings_above, bytes_above }, Stored {}, Kept {}, StoredOrKept {},
+        Erasable { start, hidden_too, is_purge },
         Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it), Held {},
         Unpinned(it), Pinned(it), Overdue { without },
     }

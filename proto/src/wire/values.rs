@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kv_core::cluster::audit::{Event, Link};
+use kv_core::cluster::place::Place;
 use kv_core::policy::bucket_type::{BucketType, ByBucket, TypeRecord};
 use kv_core::policy::props::Props;
 use kv_core::records::index::Term;
@@ -42,6 +43,7 @@ values! {
     usize => u64: |it| *it as u64, it.try_into().map_err(out_of_range);
     String => String: |it| it.clone(), Ok(it);
     Name => String: |it| it.to_string(), Ok(it.into());
+    Place => String: |it| it.to_string(), it.parse();
     Vec<u8> => Bytes: |it| it.clone().into(), Ok(it.into());
     Stamp => i64: |it| it.0, Ok(Stamp(it));
     Duration => prost_types::Duration: |it| time::from_duration(*it), it.try_into().map_err(out_of_range);

@@ -7,7 +7,7 @@ mod rollout;
 
 use std::path::{Path, PathBuf};
 
-use ebb_tests::{eventually, eventually_eq, now};
+use ebb_tests::{Output, Process, eventually, eventually_eq, now};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -54,6 +54,44 @@ async fn an_api_server_accepts_every_overlay_and_refuses_a_broken_selector() {
         broken["spec"]["selector"]["matchLabels"]["app.kubernetes.io/name"] = json!("other");
         let applied = server.kubectl("apply --dry-run=server -f -", &broken.to_string()).await;
         applied.fails(1, "`selector` does not match template `labels`");
+    }
+}
+
+#[tokio::test]
+async fn every_overlay_takes_the_components_for_backups_and_a_node_their_settings() {
+    let dir = TempDir::new().unwrap();
+    let server = ApiServer::start(dir.path()).await;
+    let mut copy = std::process::Command::new("cp");
+    copy.arg("-r").arg(repository().join("deploy")).arg(dir.path());
+    Output::of(copy, b"").await.ok();
+    for overlay in overlays() {
+        let overlay = dir.path().join("deploy/overlays").join(overlay.file_name().unwrap());
+        let (file, member) = (overlay.join("kustomization.yaml"), "  - ../../components/member\n");
+        let all =
+            ["member", "backups", "s3-backups"].map(|it| member.replace("member", it)).concat();
+        std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(member, &all))
+            .unwrap();
+        let manifests = server.render(&overlay).await;
+        for stateful in manifests.of_kind("StatefulSet") {
+            let containers = items(&stateful["spec"]["template"]["spec"]["containers"]);
+            let ebb = containers.iter().find(|it| it["name"] == "ebb").unwrap();
+            let mounts = Vec::from_iter(
+                items(&ebb["volumeMounts"]).iter().map(|it| string(&it["mountPath"])),
+            );
+            assert!(
+                mounts.contains(&"/backups") && mounts.contains(&"/etc/ebb-backups"),
+                "{mounts:?}"
+            );
+
+            let settings = &manifests
+                .named("ConfigMap", string(&ebb["envFrom"][0]["configMapRef"]["name"]))["data"];
+            let mut node = Process::new(dir.path(), "n1").command();
+            node.envs(
+                settings.as_object().unwrap().iter().map(|(name, value)| (name, string(value))),
+            );
+            // It has taken every setting, and lacks only the secret.
+            Output::of(node, b"").await.fails(2, "/etc/ebb-backups/credentials");
+        }
     }
 }
 

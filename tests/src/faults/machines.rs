@@ -61,6 +61,8 @@ pub trait Machines: Send {
     fn client(&self, machine: usize) -> Client;
     /// Where another cluster reaches it.
     fn address_for_peers(&self, machine: usize) -> String;
+    /// Where the main cluster can keep backups.
+    fn repositories(&self) -> Vec<String>;
 
     fn start(&mut self, machine: usize);
     fn is_running(&self, machine: usize) -> bool;

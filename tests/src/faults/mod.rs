@@ -15,3 +15,4 @@ mod trial;
 mod workload;
 
 pub use trial::{Coverage, Trial};
+pub use workload::Archive;

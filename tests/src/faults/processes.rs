@@ -62,6 +62,10 @@ impl Machines for Processes {
         false
     }
 
+    fn repositories(&self) -> Vec<String> {
+        vec![self.clusters[0].dir().join("backups").display().to_string()]
+    }
+
     fn client(&self, machine: usize) -> Client {
         self.at(machine).client()
     }

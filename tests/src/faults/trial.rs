@@ -13,7 +13,7 @@ use super::machines::Machines;
 use super::nemesis::World;
 use super::processes::Processes;
 use super::schedule::{self, Storm};
-use super::workload::{Pace, Workload};
+use super::workload::{Archive, Pace, Workload};
 use super::{calm, checker, healing};
 
 /// What a run that passed has been through.
@@ -25,6 +25,8 @@ pub struct Coverage {
     pub operations: u64,
     pub succeeded: u64,
     pub reaped: u64,
+    #[serde(skip)]
+    pub archive: Archive,
 }
 
 impl Coverage {
@@ -54,13 +56,20 @@ async fn exercise(
 ) -> Result<Coverage, String> {
     let pace = if machines.is_simulated() { Pace::SPARSE } else { Pace::STEADY };
     let mut world = World::start(machines).await?;
-    let workload = Workload::start(seed, pace, world.gateways(&history), history.clone()).await;
+    let workload = Workload::start(
+        seed,
+        pace,
+        world.gateways(&history),
+        history.clone(),
+        world.machines.repositories(),
+    )
+    .await;
     let began = Instant::now();
     for storm in &storms {
         world.endure(storm, &workload).await?;
     }
     let stormy_seconds = began.elapsed().as_secs();
-    world.attend(workload.stop()).await?;
+    let archive = world.attend(workload.stop()).await?;
     let reaped = healing::check(&mut world, &history).await?;
     calm::check(&mut world).await?;
     let events = history.events();
@@ -76,6 +85,7 @@ async fn exercise(
         operations: events.len() as u64,
         succeeded,
         reaped,
+        archive,
     })
 }
 

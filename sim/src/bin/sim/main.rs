@@ -17,7 +17,7 @@ use nix::sys::time::TimeValLike;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLANTED: [&str; 14] = [
+const PLANTED: [&str; 16] = [
     "erase-of-the-held",
     "hold-without-a-round",
     "final-at-a-peer",
@@ -32,6 +32,8 @@ const PLANTED: [&str; 14] = [
     "restamping-handoff",
     "reused-dot",
     "destruction-by-one-clock",
+    "purge-in-no-ledger",
+    "restored-as-new",
 ];
 
 #[derive(Parser)]

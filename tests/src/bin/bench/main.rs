@@ -1,6 +1,7 @@
 //! Measures the figures in docs/performance.md, on processes with default settings.
 #![expect(clippy::unwrap_used, reason = "a measurement that cannot go on should stop")]
 
+mod backups;
 mod cleaning;
 mod crowds;
 mod deadline;
@@ -32,6 +33,8 @@ enum Part {
     Deadline,
     /// Calls beside a thousand of them
     Holds,
+    /// To S3, and back
+    Backups,
     Memory,
     Soak,
     Replication,
@@ -69,6 +72,7 @@ async fn main() {
                 Part::Disk => space::disk(figures).await,
                 Part::Deadline => deadline::cost(figures).await,
                 Part::Holds => holds::a_thousand(figures).await,
+                Part::Backups => backups::a_gibibyte(figures).await,
                 Part::Memory => space::memory(figures).await,
                 Part::Soak => space::soak(figures).await,
                 Part::Replication => replication::lag_and_full_sync(figures).await,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ebb_tests::{Bucket, Cluster, Process, key};
+use ebb_tests::{Bucket, Builder, Cluster, Process, key};
 use kv_cli::load::{Load, Measured, noise, scatter};
 use proto::v1::{self, DeleteMode, Props, PutRequest};
 
@@ -36,8 +36,11 @@ impl Rig {
 
     pub async fn start_with(props: Props, settings: &[(&str, &str)]) -> Self {
         let builder = Cluster::of(3).with_default_settings();
-        let cluster =
-            settings.iter().fold(builder, |it, (key, value)| it.set(key, value)).start().await;
+        Self::on(settings.iter().fold(builder, |it, (key, value)| it.set(key, value)), props).await
+    }
+
+    pub async fn on(builder: Builder, props: Props) -> Self {
+        let cluster = builder.start().await;
         // As in the etcd that it is compared with.
         let bucket = cluster.client().create("t", Props { sync: Some(false), ..props }).await;
         Self { gateways: [0, 1, 2].map(|node| bucket.via(cluster.client_at(node))), cluster }

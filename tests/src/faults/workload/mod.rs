@@ -1,5 +1,6 @@
 //! Clients that use every kind of call, through every gateway, and record what happens.
 
+mod backups;
 mod holds;
 mod jobs;
 
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+pub use self::backups::Archive;
 use super::gateway::{CALL_LIMIT, Gateway, Read};
 use super::history::{History, Op, Place, Quorum, Site, Value};
 use super::kinds::{BUCKETS, KINDS, Kind};
@@ -79,6 +81,7 @@ struct Shared {
     is_held: AtomicBool,
     is_stopping: AtomicBool,
     faults_passed: Notify,
+    archive: parking_lot::Mutex<Archive>,
 }
 
 impl Shared {
@@ -100,7 +103,9 @@ impl Workload {
         pace: Pace,
         gateways: Vec<Gateway>,
         history: Arc<History>,
+        repositories: Vec<String>,
     ) -> Self {
+        Archive::create_type(&gateways[0].client).await;
         let mirror = gateways.iter().find(|gateway| gateway.site == Site::Mirror).unwrap();
         for kind in &KINDS {
             let props = Props {
@@ -129,6 +134,7 @@ impl Workload {
             is_held,
             is_stopping,
             faults_passed,
+            archive: Default::default(),
         });
         let (mut actors, mut seeds) = (JoinSet::new(), StdRng::seed_from_u64(seed));
         let mut actor =
@@ -141,6 +147,7 @@ impl Workload {
             actors.spawn(actor().place_holds(kind));
         }
         actors.spawn(actor().race());
+        actors.spawn(actor().back_up_and_restore(repositories));
         actors.spawn(actor().fold_after_faults());
         actors.spawn(actor().tidy_the_mirror());
         for gateway in shared.gateways.iter().filter(|gateway| gateway.site == Site::Main) {
@@ -160,10 +167,11 @@ impl Workload {
     }
 
     /// Returns when every job that it started is done.
-    pub async fn stop(self) {
+    pub async fn stop(self) -> Archive {
         self.shared.is_stopping.store(true, Ordering::Relaxed);
         self.shared.faults_passed.notify_one();
         self.actors.join_all().await;
+        self.shared.archive.lock().clone()
     }
 }
 
