@@ -36,9 +36,8 @@ impl Runner {
         claimed
             .map_err(refusing(folder.is_local, "choose a directory that the nodes may write to"))?;
         let ledger = Ledger::at(&beside, &backup.lineage);
-        let made = ledger
-            .bring_up_to_date(self.cluster(), first_purge, |from| self.node.purges_from(from))
-            .await;
+        let purges = self.node.purges_from(0).await?;
+        let made = ledger.bring_up_to_date(self.cluster(), first_purge, &purges).await;
         if made.as_ref().is_err_and(|_| beside.is_local) {
             // So that the command can be given again.
             survey::give_up(&folder).await?;
@@ -112,8 +111,10 @@ impl Runner {
         let Known { id, lineage, ledger, began, purges, .. } = writer.backup.clone();
         let (kin, key, is_pooled) =
             (view.topology.kin_of_a_backup(), writer.folder.keys.fingerprint(), writer.is_pooled());
+        let mut register = self.node.backups().await?;
+        register.backups.iter_mut().for_each(|it| it.is_whole |= it.id == id);
         let contents =
-            Some(Contents { lineage, ledger, purges, kin, key, is_pooled, parts, trail });
+            Some(Contents { lineage, ledger, purges, register, kin, key, is_pooled, parts, trail });
         let (ring, catalog) = (view.ring().clone(), (*view.catalog).clone());
         writer.finish(&Manifest { format: FORMAT, id, began, ring, catalog, contents }).await
     }

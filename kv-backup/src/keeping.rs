@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kv_core::Result;
-use kv_core::cluster::backup::{Known, cluster_of, job_of, to_prune};
+use kv_core::cluster::backup::{Known, cluster_of, job_of};
 use kv_core::cluster::errand::Findings;
-use kv_core::cluster::job::{Counts, JobId};
+use kv_core::cluster::job::{Counts, JobId, Task};
 use kv_core::cluster::place::{Place, WhichLedger};
 use kv_repository::ledger::Ledger;
 use kv_repository::{Backup, survey};
@@ -34,7 +34,7 @@ impl Runner {
         let has_ledger = ledger.exists().await?;
         if let Some(&first) = register.ledgers.get(place).filter(|_| has_ledger) {
             ledger
-                .bring_up_to_date(self.cluster(), first, |from| self.node.purges_from(from))
+                .bring_up_to_date(self.cluster(), first, &self.node.purges_from(0).await?)
                 .await?;
         }
         // Of a backup in S3, files can outlast its directory.
@@ -57,10 +57,13 @@ impl Runner {
                 Some(job) => job <= view.version && !view.jobs.contains_key(&job),
                 None => backup.began < before,
             };
-        let base = register.base_in(&repository, own).map(|it| &it.id);
         let choose = |found: &[Known]| {
-            let chosen = to_prune(found, before, has_ended).into_iter();
-            chosen.filter(|it| Some(&it.id) != base).map(|it| it.place.clone()).collect()
+            let mut chosen = register.prunes(own, found, before, has_ended);
+            let jobs = self.node.view().jobs.clone();
+            for restore in jobs.values().filter(|job| job.spec.task == Task::Restore) {
+                chosen.retain(|place| restore.spec.place().ok().as_ref() != Some(place));
+            }
+            chosen
         };
         let removed =
             kv_repository::prune(&self.storage.open(&repository)?, register.lineage(own), choose)

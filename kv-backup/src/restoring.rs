@@ -15,8 +15,9 @@ use kv_core::cluster::errand::Findings;
 use kv_core::cluster::job::{Counts, JobId, JobSpec, Spot};
 use kv_core::cluster::place::{Place, WhichLedger};
 use kv_core::cluster::purges::Purges;
+use kv_core::policy::catalog::Catalog;
 use kv_core::policy::scope::Scope;
-use kv_core::replication::restoring::puts;
+use kv_core::replication::restoring::{puts, to_restore};
 use kv_core::{Address, Reason, Result, Sibling, Stamp, View, ensure};
 use kv_replicas::{BATCH_BYTES, HasReplicas};
 use kv_repository::{Backup, Listing, Record};
@@ -29,6 +30,9 @@ use crate::runner::Runner;
 struct Source {
     backup: Backup,
     purges: Purges,
+    rewound_to: Option<Stamp>,
+    /// The backup's, set back with its records.
+    catalog: Catalog,
     listing: Option<(usize, Listing)>,
     span: Option<((usize, usize), Vec<Record>)>,
 }
@@ -132,9 +136,12 @@ impl Source {
         if !record.address.as_bytes().starts_with(&from.prefix()) {
             return Ok(None);
         }
-        let ((address, object), filter, manifest) =
+        let ((address, stored), filter, manifest) =
             (record.decode()?, &spec.filter, &self.backup.manifest);
-        let rules = manifest.catalog.rules_at(&address)?;
+        let Some(object) = to_restore(stored, &address, manifest, self.rewound_to)? else {
+            return Ok(None);
+        };
+        let rules = self.catalog.rules_at(&address)?;
         let mut values = Vec::from_iter(rules.visible(&object, now).cloned());
         let entries =
             values.iter().map(|it| Ok(it.content()?.indexes)).collect::<Result<Vec<_>>>()?;
@@ -150,7 +157,7 @@ impl Source {
         let (to, before) =
             (Address::new(&filter.scope.bucket_type, bucket, address.key())?, values.len());
         for (purges, at) in [(&self.purges, &address), (own_purges, &address), (own_purges, &to)] {
-            let taken = purges.takers(at, &object, rules, manifest.began)?;
+            let taken = purges.takers(at, &object, rules, manifest.began.min(now))?;
             values
                 .retain(|it| !it.pins.awaits_purge && taken.iter().all(|(dot, _)| *dot != it.dot));
         }
@@ -171,8 +178,12 @@ impl Runner {
             backup.folder.place,
             scope.bucket_type
         );
-        let purges = backup.purges(&*self.storage, ledger).await?.into_iter().collect();
-        Ok(Source { backup, purges, listing: None, span: None })
+        let (purges, manifest) = (backup.purges(&*self.storage, ledger).await?, &backup.manifest);
+        let rewinds = purges.iter().map(|it| (&*it.cluster, it.rewound));
+        let rewound_to =
+            manifest.rewound_to(rewinds.chain([(self.cluster(), self.node.view().rewound())]));
+        let (purges, catalog) = (manifest.purges_since(&purges), manifest.catalog_at(rewound_to));
+        Ok(Source { backup, purges, rewound_to, catalog, listing: None, span: None })
     }
 
     pub async fn try_source(

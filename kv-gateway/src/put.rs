@@ -57,9 +57,11 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
         condition,
         seen: Object::default(),
         kept_date: None,
-        restored: last_modified
-            .filter(|_| request.unless_purged)
-            .map(|first_written| Restored { first_written, last_purge: key.view.times.last_purge }),
+        restored: last_modified.filter(|_| request.unless_purged).map(|first_written| Restored {
+            first_written,
+            last_purge: key.view.times.last_purge,
+            is_from_a_backup: false,
+        }),
     })
 }
 

@@ -31,16 +31,9 @@ pub struct Tokens(HashMap<Vec<u8>, Arc<Caller>>);
 
 impl Tokens {
     pub fn parse(files: &[Vec<u8>]) -> Result<Self, String> {
-        let text = files.concat();
-        // The parser's own message quotes the file.
-        let file: File = toml::from_slice(&text).map_err(|error| {
-            let before = text.iter().take(error.span().map_or(0, |span| span.start));
-            format!(
-                "line {} is not as expected; each [[tokens]] table has a name, a token, a role \
-                 (reader, writer or admin) and optionally types",
-                1 + before.filter(|&&byte| byte == b'\n').count()
-            )
-        })?;
+        let expected = "each [[tokens]] table has a name, a token, a role (reader, writer or admin) \
+                        and optionally types";
+        let file: File = kv_rpc::from_secret_toml(&files.concat(), expected)?;
         let mut callers = HashMap::new();
         for (place, Entry { name, token, role, types }) in (1..).zip(file.tokens) {
             let problem = if name.is_empty() || name == token {

@@ -41,24 +41,26 @@ impl Ledger {
         Ok(self.0.names().await?.files.iter().any(|name| name.ends_with(COUNT)))
     }
 
-    /// Steps 1 and 2. `first` is the cluster's word for where its purges begin here, and `purges_from`
-    /// gives them from a number on.
-    pub async fn bring_up_to_date<F: Future<Output = Result<Vec<Arc<Purge>>>>>(
+    /// Steps 1 and 2. `first` is the cluster's word for where its purges must begin here. All that it
+    /// remembers are written, so that a restored cluster can keep them out of imports too.
+    pub async fn bring_up_to_date(
         &self,
         cluster: &str,
         first: u64,
-        purges_from: impl FnOnce(u64) -> F,
+        purges: &[Arc<Purge>],
     ) -> Result<()> {
         let (folder, name) = (&self.0, format!("{cluster}{COUNT}"));
         let (known, present) =
             (folder.get_document::<Count>(&name).await?, folder.names().await?.files);
+        let numbers = || purges.iter().filter(|it| it.cluster == cluster).map(|it| it.number);
+        // A ledger that is made again cannot have those that the cluster has forgotten.
+        let first = first.max(numbers().min().unwrap_or(0));
         let first = known.map_or(first, |known| known.first.min(first));
-        let purges = purges_from(first).await?;
         let write = async |purge: &Arc<Purge>| folder.put_document(&name_of(purge), purge).await;
         let writes =
             Vec::from_iter(purges.iter().filter(|it| !present.contains(&name_of(it))).map(write));
         stream::iter(writes).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
-        let last = purges.iter().map(|it| it.number).chain(known.map(|it| it.last)).max();
+        let last = numbers().chain(known.map(|it| it.last)).max();
         let count = Count { first, last: last.unwrap_or(first.saturating_sub(1)) };
         if known != Some(count) {
             folder.put_document(&name, &count).await?;

@@ -9,9 +9,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kv_core::Result;
 use kv_core::cluster::backup::{CLAIM, Known, LEDGERS, MANIFEST, Stored};
 use kv_core::cluster::place::Place;
+use kv_core::{Result, ensure};
 
 use crate::backup::Backup;
 use crate::folder::Folder;
@@ -47,6 +47,8 @@ pub async fn prune(
             break;
         }
         let Some(backup) = Backup::at(repository.child(known.place.name())).await? else {
+            // Another prune has taken it, after a later one that this has not seen took over its files.
+            ensure!(!known.is_whole, Conflict, "{} has just been pruned", known.place);
             spare.remove(&known.id);
             continue;
         };

@@ -1,7 +1,7 @@
 //! Which backups a repository has. That can be seen without their key.
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use kv_core::cluster::backup::{CLAIM, Known, MANIFEST, from_document, to_document};
+use kv_core::cluster::backup::{CLAIM, Known, MANIFEST, from_document, put_in_order, to_document};
 use kv_core::cluster::place::Place;
 use kv_core::{Result, ensure};
 
@@ -61,7 +61,7 @@ pub async fn backups_in(repository: &Folder) -> Result<Vec<Known>> {
     );
     let found: Vec<_> = stream::iter(looks).buffered(AT_ONCE).try_collect().await?;
     let mut found = Vec::from_iter(found.into_iter().flatten());
-    found.sort_by_key(|backup| backup.began);
+    put_in_order(&mut found);
     Ok(found)
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use kv_core::cluster::backup::{Contents, Known, Manifest, Part};
-use kv_core::{Stamp, records};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use kv_core::cluster::backup::{Contents, Known, MANIFEST, Manifest, Part};
+use kv_core::cluster::purges::Purge;
+use kv_core::{Reason, Stamp, records};
 use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
@@ -72,11 +73,11 @@ impl History {
             .write_part(1, 0, stream::iter(self.records.values().cloned()).map(Ok))
             .await
             .unwrap();
-        let (ledger, purges, kin, trail, ring, catalog) = Default::default();
+        let (ledger, purges, register, kin, trail, ring, catalog) = Default::default();
         let (lineage, key, is_pooled, parts) =
             ("c".to_owned(), folder.keys.fingerprint(), writer.is_pooled(), vec![part.clone()]);
         let contents =
-            Some(Contents { lineage, ledger, purges, kin, key, is_pooled, parts, trail });
+            Some(Contents { lineage, ledger, purges, register, kin, key, is_pooled, parts, trail });
         let manifest = Manifest {
             format: records::encoding::FORMAT,
             id: id(self.generation),
@@ -151,4 +152,36 @@ async fn a_dead_record_leaves_the_backups_by_the_deadline() {
     assert!(history.stored_bytes().await > 100 * RECORD_BYTES as u64);
     history.back_up().await;
     assert!(history.stored_bytes().await < 100 * RECORD_BYTES as u64);
+}
+
+#[tokio::test]
+async fn a_prune_that_another_has_overtaken_removes_no_file() {
+    let mut history = History::new("s3://pooled");
+    history.put(0..10);
+    history.back_up().await;
+    history.back_up().await;
+    let overtaken = |_: &[Known]| {
+        history.folder(2).remove([MANIFEST.to_owned()]).now_or_never().unwrap().unwrap();
+        Default::default()
+    };
+    let pruned = prune(&history.repository, "c", overtaken).await;
+    assert_eq!(pruned.unwrap_err().reason, Reason::Conflict);
+    assert!(history.stored_bytes().await > 10 * RECORD_BYTES as u64);
+}
+
+#[tokio::test]
+async fn a_ledger_that_is_made_again_does_without_the_purges_that_are_forgotten() {
+    let mut history = History::new("/linked");
+    history.put(0..1);
+    history.back_up().await;
+    let backup = Backup::at(history.folder(1)).await.unwrap().unwrap();
+    let contents = |purges| Contents { purges, ..backup.contents().unwrap().clone() };
+    let ledger = ledger::Ledger::at(&history.repository, "c");
+    let remembered =
+        [8, 9].map(|number| Arc::new(Purge { cluster: "c".into(), number, ..Purge::default() }));
+    for _ in 0..2 {
+        ledger.bring_up_to_date("c", 1, &remembered).await.unwrap();
+        assert_eq!(ledger.read("c-1", &contents(7)).await.unwrap(), remembered);
+        assert_eq!(ledger.read("c-1", &contents(6)).await.unwrap_err().reason, Reason::NoLedger);
+    }
 }

@@ -9,6 +9,7 @@ mod outsider;
 mod peers;
 pub mod protocol;
 mod reload;
+mod secrets;
 mod server;
 mod tls;
 
@@ -19,4 +20,5 @@ pub use listener::{Connection, Listener, Protocol, Socket, Stream};
 pub use network::{Network, Tcp};
 pub use outsider::Outsider;
 pub use reload::Reloading;
+pub use secrets::from_secret_toml;
 pub use tls::Tls;

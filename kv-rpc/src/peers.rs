@@ -29,15 +29,8 @@ struct Entry {
 pub(crate) type Peers = BTreeMap<ClusterId, (Authority, Grant)>;
 
 pub(crate) fn parse(text: &[u8], members: &Authority) -> Result<Peers, String> {
-    // The parser's own message quotes the file.
-    let file: File = toml::from_slice(text).map_err(|error| {
-        let before = text.iter().take(error.span().map_or(0, |span| span.start));
-        format!(
-            "line {} of the peers is not as expected; each [[peers]] table has a cluster_id, an \
-             authority and optionally may_send or may_send_all",
-            1 + before.filter(|&&byte| byte == b'\n').count()
-        )
-    })?;
+    let expected = "each [[peers]] table has a cluster_id, an authority and optionally may_send or may_send_all";
+    let file: File = crate::from_secret_toml(text, expected)?;
     let mut peers = Peers::new();
     for (place, Entry { cluster_id, authority, may_send, may_send_all }) in (1..).zip(file.peers) {
         let authority = Authority::parse(authority.as_bytes())

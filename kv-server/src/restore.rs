@@ -12,15 +12,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kv_cluster::{Identity, Node, Surroundings};
-use kv_core::cluster::backup::{Known, Legacy, Register, Seed};
+use kv_core::cluster::backup::{Legacy, Seed};
 use kv_core::cluster::place::WhichLedger;
-use kv_core::cluster::purges::Purges;
 use kv_core::cluster::topology::Topology;
 use kv_core::cluster::view::Section;
 use kv_core::layout::placement::place;
 use kv_core::layout::ring::Ring;
-use kv_core::replication::restoring::to_back_up;
-use kv_core::{Name, Object, View};
+use kv_core::replication::restoring::to_restore;
+use kv_core::{Name, Object, Stamp, View};
 use kv_repository::{Backup, Storage, survey};
 use kv_store::Disk;
 use kv_vnode::Filling;
@@ -30,6 +29,7 @@ use crate::data_dir::DataDir;
 pub struct Restore {
     pub backup: Backup,
     pub seed: Seed,
+    rewound_to: Option<Stamp>,
 }
 
 /// Of the partitions that were restored.
@@ -67,21 +67,14 @@ impl Restore {
     ) -> Result<Self> {
         let (manifest, contents) = (&backup.manifest, backup.contents()?);
         let purges = backup.purges(storage, ledger).await?;
-        let mut register =
-            Register { lineage: Some(contents.lineage.clone()), ..Register::default() };
-        if let Some(ledger) = backup.ledger_place(ledger) {
-            // The backup's parent may be closed to this user. Receipts then name none of these.
-            let beside =
-                survey::backups_in(&backup.folder.parent()).await.unwrap_or_else(|error| {
-                    tracing::warn!(%error, "the backups beside this one cannot be listed");
-                    Vec::new()
-                });
-            let shares_it =
-                |it: &Known| it.lineage == contents.lineage && it.ledger == contents.ledger;
-            let moved = |it| Known { ledger: ledger.clone(), ..it };
-            register.backups = beside.into_iter().filter(shares_it).map(moved).collect();
-            register.ledgers.insert(ledger, 1);
-        }
+        let repository = backup.folder.parent();
+        // It may be closed to this user. Receipts then name none of these.
+        let beside = survey::backups_in(&repository).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "the backups beside this one cannot be listed");
+            Vec::new()
+        });
+        let register = contents.bequeath(backup.ledger_place(ledger), &repository.place, beside);
+        let rewound_to = manifest.rewound_to(purges.iter().map(|it| (&*it.cluster, it.rewound)));
         let ring = match nodes.is_empty() {
             true => manifest.ring.clone(),
             false => {
@@ -91,11 +84,11 @@ impl Restore {
         let seed = Seed {
             id: manifest.id.clone(),
             ring,
-            catalog: manifest.catalog.clone(),
+            catalog: manifest.catalog_at(rewound_to),
             audit: contents.trail.span.clone(),
             legacy: Legacy { register, purges, kin: contents.kin.clone() },
         };
-        Ok(Self { backup, seed })
+        Ok(Self { backup, seed, rewound_to })
     }
 
     /// Steps 2 and 3, for some of the members. Those that are no storage nodes get no records.
@@ -137,9 +130,9 @@ impl Restore {
     }
 
     async fn fill(&self, stores: &BTreeMap<&Name, Filling>) -> Result<Restored> {
-        let (Seed { ring, catalog, legacy, .. }, began) = (&self.seed, self.backup.manifest.began);
-        let (purges, mut restored) =
-            (Purges::from_iter(legacy.purges.iter().cloned()), Restored::default());
+        let (Seed { ring, catalog, legacy, .. }, manifest) = (&self.seed, &self.backup.manifest);
+        let (purges, mut restored) = (manifest.purges_since(&legacy.purges), Restored::default());
+        let began = manifest.began.min(self.rewound_to.unwrap_or(Stamp::MAX));
         for part in &self.backup.contents()?.parts {
             let owners = Vec::from_iter(
                 ring.primaries(part.partition, part.n_val).iter().filter_map(|it| stores.get(it)),
@@ -151,12 +144,11 @@ impl Restore {
                 let mut records = Vec::new();
                 for record in self.backup.records(&span).await? {
                     let (address, stored) = record.decode()?;
-                    let rules = catalog.rules_at(&address)?;
-                    // It may have been dropped, or its type deleted, while the backup ran.
-                    let Some(mut object) = to_back_up(stored, &address, rules, Default::default())?
+                    let Some(mut object) = to_restore(stored, &address, manifest, self.rewound_to)?
                     else {
                         continue;
                     };
+                    let rules = catalog.rules_at(&address)?;
                     restored.purged +=
                         u64::from(purges.cleanse(&address, &mut object, rules, began)?);
                     records.extend((object != Object::default()).then_some((address, object)));

@@ -143,9 +143,7 @@ async fn a_ledger_that_is_away_blocks_purges_and_refuses_restores() {
     for (flag, gone) in
         [("--ledger moved", of_customers(&[1, 2])), ("--without-ledger", Vec::new())]
     {
-        let mut restored = Cluster::of(1).stopped();
-        restore_into(&restored, &cluster, &format!("all/backup {flag}")).await.ok();
-        restored.start_all().await;
+        let restored = restored_from(&cluster, &format!("all/backup {flag}")).await;
         assert_eq!(missing(&bucket.via(restored.client())).await, gone);
     }
     // The cluster itself has not forgotten.
@@ -207,9 +205,7 @@ async fn what_a_purge_left_to_a_hold_is_restored_until_the_hold_is_released() {
     bucket.client.await_done(&purge_customer(&cluster, 1).await).await;
     job_of(&cluster, "backup create after").await;
     let restore = async |backup| {
-        let mut restored = Cluster::of(1).stopped();
-        restore_into(&restored, &cluster, backup).await.ok();
-        restored.start_all().await;
+        let restored = restored_from(&cluster, backup).await;
         (bucket.via(restored.client()), restored)
     };
 
@@ -241,4 +237,77 @@ async fn a_purge_takes_what_a_running_restore_brings() {
     bucket.client.await_done(&restore).await;
     assert_eq!((missing(&bucket).await, purge.written_since), (of_customers(&[8]), 0));
     assert_eq!(traces(&cluster.nodes, &customer(8)), NO_FILE);
+}
+
+async fn restored_from(at: &Cluster, backup: &str) -> Cluster {
+    let mut restored = Cluster::of(1).stopped();
+    restore_into(&restored, at, backup).await.ok();
+    restored.start_all().await;
+    restored
+}
+
+#[tokio::test]
+async fn a_restored_cluster_keeps_every_ledger_and_the_purges_from_before_them() {
+    let mut first = Cluster::of(1).start().await;
+    let bucket = with_customers(&first).await;
+    first.ebb("export crm/b before.jsonl").await.ok();
+    bucket.client.await_done(&purge_customer(&first, 1).await).await;
+    let elsewhere = job_of(&first, "backup create one/a").await.directory;
+    job_of(&first, "backup create two/b").await;
+    first.kill_all();
+
+    let second = restored_from(&first, "two/b").await;
+    let import = format!("import crm/b {}/before.jsonl --output json", first.dir().display());
+    assert_eq!(second.ebb(&import).await.json()["purged"], 20);
+    let purge = second.client().await_done(&purge_customer(&second, 2).await).await.job_id;
+    let receipt = second.ebb(&format!("job receipt {purge}")).await.json();
+    assert_eq!(receipt["receipt"]["backups"][0]["place"], elsewhere);
+    let third = restored_from(&first, "one/a").await;
+    assert_eq!(missing(&bucket.via(third.client())).await, of_customers(&[1, 2]));
+}
+
+#[tokio::test]
+async fn a_purge_of_all_types_takes_from_one_that_only_a_backup_still_has() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = with_customers(&cluster).await;
+    job_of(&cluster, "backup create backup").await;
+    bucket.drop_with(|drop| drop.no_undo = true).await;
+    cluster.ebb("type delete crm").await.ok();
+    let purge = format!(
+        "fold erase --all-types --index customer={} --allow-unknown-index --purge --yes",
+        customer(3)
+    );
+    job_of(&cluster, &purge).await;
+
+    assert_eq!(job_of(&cluster, "restore backup crm/b --to default/b").await.purged_keys, 20);
+    let restored = restored_from(&cluster, "backup").await;
+    assert_eq!(missing(&bucket.via(restored.client())).await, of_customers(&[3]));
+}
+
+#[tokio::test]
+async fn purges_and_backups_keep_their_order_across_a_rewind() {
+    let mut cluster = Cluster::of(1).stopped();
+    cluster[0].set_clock("365d");
+    cluster.start_all().await;
+    let bucket = with_customers(&cluster).await;
+    bucket.client.await_done(&purge_customer(&cluster, 1).await).await;
+    job_of(&cluster, "backup create all/ahead").await;
+    cluster[0].kill();
+    cluster[0].set_clock("0s");
+    cluster.start_all().await;
+    cluster.ebb("cluster rewind --yes").await.ok();
+    let returned =
+        |put: &mut v1::PutRequest| put.indexes = vec![entry("customer", text(&customer(1)))];
+    eventually!(bucket.try_put("returned", "v", returned).await.is_ok());
+    job_of(&cluster, "backup create all/since").await;
+    bucket.client.await_done(&purge_customer(&cluster, 2).await).await;
+
+    for (source, target, has_returned) in [("all/ahead", "ahead", false), ("all", "latest", true)] {
+        job_of(&cluster, &format!("restore {source} crm/b --to crm/{target}")).await;
+        let restored = restored_from(&cluster, source).await;
+        for copy in [bucket.sibling(target), bucket.via(restored.client())] {
+            assert_eq!(missing(&copy).await, of_customers(&[1, 2]), "{source}");
+            assert_eq!(copy.get("returned").await.found, has_returned, "{source}");
+        }
+    }
 }

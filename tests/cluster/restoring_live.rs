@@ -114,3 +114,38 @@ async fn a_restore_goes_on_when_its_sweeper_is_killed() {
     eventually_eq!(bucket.agreeing(0..1000, ReplicaState::Live).await, 1000);
     assert!(bucket.get_all(0..1000).await.iter().all(|it| it.siblings.len() == 1));
 }
+
+#[tokio::test]
+async fn a_later_backup_replaces_what_an_earlier_one_brought_though_it_has_the_same_date() {
+    let cluster = Cluster::of(1).start().await;
+    let props = Props {
+        ttl_from: Some(v1::TtlFrom::FirstWrite.into()),
+        allow_mult: Some(false),
+        ..Ttl::Sweeper.of(DAY)
+    };
+    let bucket = cluster.client().create("t", props).await;
+    for day in ["monday", "tuesday"] {
+        bucket.put("k", day).await;
+        job_of(&cluster, &format!("backup create {day}")).await;
+    }
+    for (day, value) in [("monday", "monday"), ("tuesday", "tuesday"), ("monday", "tuesday")] {
+        job_of(&cluster, &format!("restore {day} t/b --to t/copy")).await;
+        assert_eq!(bucket.sibling("copy").values("k").await, [value]);
+    }
+}
+
+#[tokio::test]
+async fn a_prune_spares_the_backup_that_a_restore_is_reading() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load(0..200).await;
+    for name in ["a", "b", "c"] {
+        job_of(&cluster, &format!("backup create all/{name}")).await;
+    }
+    let restore = start_job(&cluster, "restore all/a t/b --to t/copy --rate-limit 1").await;
+    let pruned = async || job_of(&cluster, "backup prune all --keep 1s").await.changed;
+    eventually_eq!(pruned().await, 1);
+    cluster.ebb("backup verify all/a").await.ok();
+    cluster.ebb(&format!("job cancel {restore}")).await.ok();
+    eventually_eq!(pruned().await, 1);
+}

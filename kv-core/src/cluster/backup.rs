@@ -12,7 +12,8 @@ use crate::cluster::audit::Span;
 use crate::cluster::job::{JobId, JobSpec};
 use crate::cluster::peer::ClusterId;
 use crate::cluster::place::Place;
-use crate::cluster::purges::Purge;
+use crate::cluster::purges::{Purge, Purges};
+use crate::cluster::rewind::Rewound;
 use crate::layout::ring::{Partition, Ring};
 use crate::policy::catalog::Catalog;
 use crate::records::{encoding, format1};
@@ -61,6 +62,8 @@ pub struct Contents {
     pub ledger: Place,
     /// How many purges its cluster had recorded when it began. It holds nothing that those took.
     pub purges: u64,
+    /// Its cluster's, so that a restored one writes purges to the other ledgers too.
+    pub register: Register,
     /// The clusters that shared data with its own.
     pub kin: BTreeSet<ClusterId>,
     /// The fingerprint of the key that it is encrypted with.
@@ -82,6 +85,37 @@ pub struct Manifest {
     /// Format 1 has none. Instead, each node has a RocksDB checkpoint in a directory of its name.
     #[serde(default)]
     pub contents: Option<Contents>,
+}
+
+impl Manifest {
+    /// Those of its ledger's purges that it may hold anything of. The others are told by their
+    /// numbers, as their dates may be from clocks that ran ahead.
+    pub fn purges_since(&self, ledger: &[Arc<Purge>]) -> Purges {
+        let recorded = self.contents.as_ref().map_or(0, |it| it.purges);
+        // A recovery may have had numbers used again, but never the ids of jobs.
+        let is_earlier = |it: &Purge| {
+            it.cluster == cluster_of(&self.id)
+                && it.number <= recorded
+                && Some(it.job) < job_of(&self.id)
+        };
+        ledger.iter().filter(|it| !is_earlier(it)).cloned().collect()
+    }
+
+    /// Where its dates are to be set back to, as its cluster's have been since. Otherwise they would
+    /// seem later than the purges that followed. `rewinds` are any that are known, with their clusters.
+    pub fn rewound_to<'a>(
+        &self,
+        rewinds: impl IntoIterator<Item = (&'a str, Rewound)>,
+    ) -> Option<Stamp> {
+        let is_since = |(cluster, it): &(&str, Rewound)| {
+            *cluster == cluster_of(&self.id) && Some(it.version) > job_of(&self.id)
+        };
+        rewinds.into_iter().filter(is_since).map(|(_, it)| it.to).min()
+    }
+
+    pub fn catalog_at(&self, rewound_to: Option<Stamp>) -> Catalog {
+        rewound_to.map_or_else(|| self.catalog.clone(), |to| self.catalog.set_back(to))
+    }
 }
 
 pub fn id_of(cluster: &str, job: u64) -> String {
@@ -178,6 +212,34 @@ impl Register {
         })
     }
 
+    /// Of the backups `found` in a repository, those that this cluster's prune removes: its own, and
+    /// those that it took over when it was restored. See [`to_prune`].
+    pub fn prunes(
+        &self,
+        cluster: &str,
+        found: &[Known],
+        before: Stamp,
+        has_ended: impl Fn(&Known) -> bool,
+    ) -> BTreeSet<Place> {
+        let entry = |backup: &Known| self.backups.iter().find(|it| it.id == backup.id);
+        // A node's own directory lacks the manifest, if the node was down at the end.
+        let as_known = |it: &Known| Known {
+            is_whole: it.is_whole || entry(it).is_some_and(|it| it.is_whole),
+            ..it.clone()
+        };
+        let all = Vec::from_iter(found.iter().map(as_known));
+        let is_own = |it: &&Known| cluster_of(&it.id) == cluster || entry(it).is_some();
+        let own = Vec::from_iter(all.iter().filter(is_own).cloned());
+        let is_base = |backup: &Known| {
+            self.base_in(&backup.place.parent(), cluster).is_some_and(|it| it.id == backup.id)
+        };
+        let chosen = |among: &[Known]| {
+            let chosen = to_prune(among, before, &has_ended).into_iter();
+            BTreeSet::from_iter(chosen.filter(|it| !is_base(it)).map(|it| it.place.clone()))
+        };
+        &chosen(&all) & &chosen(&own)
+    }
+
     /// The ledger that an operator means by its place, its directory or one of its backups.
     pub fn ledger_meant_by(&self, place: &Place) -> Result<Place> {
         let has_it = |it: &&Known| it.place == *place || it.place.parent() == *place;
@@ -210,6 +272,18 @@ impl Schedule {
     }
 }
 
+/// Oldest first. A cluster's own order stands, even if its clocks have run ahead for a while.
+pub fn put_in_order(backups: &mut [Known]) {
+    backups.sort_by_key(|it| job_of(&it.id));
+    let mut next = BTreeMap::new();
+    for backup in backups.iter_mut().rev() {
+        let limit = next.entry(cluster_of(&backup.id).to_owned()).or_insert(backup.began);
+        *limit = backup.began.min(*limit);
+        backup.began = *limit;
+    }
+    backups.sort_by_key(|it| it.began);
+}
+
 /// A new backup's place in a repository.
 pub fn place_in(repository: &Place, now: Stamp, random: u64) -> Place {
     let time = jiff::Timestamp::from_microsecond(now.0).unwrap_or_default();
@@ -232,6 +306,30 @@ pub fn to_prune(found: &[Known], before: Stamp, has_ended: impl Fn(&Known) -> bo
         false => has_ended(it),
     };
     found.iter().filter(goes).collect()
+}
+
+impl Contents {
+    /// The register of a cluster that is restored from this backup. `ledger` is where its own ledger
+    /// has been read, and `beside` has the backups that its repository has now.
+    pub fn bequeath(
+        &self,
+        ledger: Option<Place>,
+        repository: &Place,
+        beside: Vec<Known>,
+    ) -> Register {
+        let others = self.register.ledgers.keys().filter(|it| **it != self.ledger).cloned();
+        let ledgers = BTreeMap::from_iter(others.chain(ledger.clone()).map(|it| (it, 1)));
+        let elsewhere =
+            self.register.backups.iter().filter(|it| it.place.parent() != *repository).cloned();
+        let follow = |it: Known| {
+            let ledger = if it.ledger == self.ledger { ledger.clone()? } else { it.ledger.clone() };
+            (it.lineage == self.lineage && ledgers.contains_key(&ledger))
+                .then_some(Known { ledger, ..it })
+        };
+        let mut backups = Vec::from_iter(elsewhere.chain(beside).filter_map(follow));
+        put_in_order(&mut backups);
+        Register { lineage: Some(self.lineage.clone()), ledgers, backups, purges: 0 }
+    }
 }
 
 /// What a restored cluster takes over, so that no later restore or import undoes a purge.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::job::{Job, JobId};
 use crate::cluster::peer::ClusterId;
+use crate::cluster::rewind::Rewound;
 use crate::policy::filter::Filter;
 use crate::records::index::{IndexEntry, Term};
 use crate::records::pins::HoldId;
@@ -33,7 +34,14 @@ pub struct Purge {
     pub prefix_bytes: usize,
     /// Those that stood in its types, if it met any.
     pub holds: BTreeSet<HoldId>,
+    /// Then it is also over those that its filter lacks, such as one that only a backup still has.
+    pub is_of_all_types: bool,
+    /// The last that its cluster had had.
+    pub rewound: Rewound,
 }
+
+/// No type has this name.
+const ANY_TYPE: &str = "\0";
 
 /// What every key that can match starts with.
 fn prefix_of(filter: &Filter) -> &str {
@@ -65,6 +73,7 @@ impl Purge {
             salt,
             filter,
             prefix_bytes: prefix.len(),
+            is_of_all_types: !(plain.types.is_empty() || plain.left_by_holds || job.spec.is_part),
             ..Self::default()
         }
     }
@@ -78,7 +87,12 @@ impl Purge {
     }
 
     fn is_over_type(&self, address: &Address) -> bool {
-        self.filter.bucket_types().any(|name| name == address.bucket_type())
+        self.bucket_types().any(|name| name == ANY_TYPE || name == address.bucket_type())
+    }
+
+    fn bucket_types(&self) -> impl Iterator<Item = &str> {
+        let named = self.filter.bucket_types().filter(|_| !self.is_of_all_types);
+        named.chain(self.is_of_all_types.then_some(ANY_TYPE))
     }
 
     fn is_over(&self, address: &Address) -> bool {
@@ -135,7 +149,7 @@ impl Shelf {
             self.prefix_lengths.insert(purge.prefix_bytes);
             vec![prefix.clone()]
         } else {
-            filter.bucket_types().map(str::to_owned).collect()
+            purge.bucket_types().map(str::to_owned).collect()
         };
         labels
             .into_iter()
@@ -143,7 +157,8 @@ impl Shelf {
     }
 
     fn labels(&self, salt: &str, address: &Address, entries: &BTreeSet<IndexEntry>) -> Vec<String> {
-        let (key, mut labels) = (address.key(), vec![address.bucket_type().to_owned()]);
+        let (key, mut labels) =
+            (address.key(), vec![address.bucket_type().to_owned(), ANY_TYPE.to_owned()]);
         labels.extend(self.has_keys.then(|| short_hash(salt, KEY, key)));
         let terms = entries.iter().filter(|it| self.indexes.contains(&it.name)).map(|it| &it.term);
         labels.extend(terms.map(|term| short_hash(salt, kind_of(term), &term.to_string())));
@@ -167,7 +182,8 @@ impl FromIterator<Arc<Purge>> for Purges {
     fn from_iter<I: IntoIterator<Item = Arc<Purge>>>(purges: I) -> Self {
         let mut all = Self::default();
         for purge in purges {
-            all.scopes.extend(purge.filter.scopes().map(|it| (it.bucket_type, it.bucket)));
+            let bucket = &purge.filter.scope.bucket;
+            all.scopes.extend(purge.bucket_types().map(|name| (name.to_owned(), bucket.clone())));
             match purge.filter.left_by_holds {
                 true => all.of_releases.push(purge),
                 false => all.by_salt.entry(purge.salt.clone()).or_default().file(&purge),
@@ -184,10 +200,12 @@ impl Purges {
 
     /// Whether any is about the bucket.
     pub fn are_over(&self, address: &Address) -> bool {
-        let has = |bucket: Option<&str>| {
-            self.scopes.contains(&(address.bucket_type().to_owned(), bucket.map(str::to_owned)))
+        let has = |name: &str, bucket: Option<&str>| {
+            self.scopes.contains(&(name.to_owned(), bucket.map(str::to_owned)))
         };
-        !self.is_empty() && (has(None) || has(Some(address.bucket())))
+        let own = address.bucket_type();
+        !self.is_empty()
+            && (has(ANY_TYPE, None) || has(own, None) || has(own, Some(address.bucket())))
     }
 
     /// Those whose filters match a value that was written at one time, of an object dated at another.

@@ -9,8 +9,17 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::records::object::Stamps;
 use crate::{Object, Reason, Result, Rules, Stamp, View, ensure};
+
+/// When a rewind was, by the version of the view, and where it went. Version 0 means none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rewound {
+    pub version: u64,
+    pub to: Stamp,
+}
 
 /// What is to be stored in place of a record, under the rules from before the rewind.
 pub fn redate(stored: &Object, rules: &Rules, to: Stamp) -> Option<Object> {
@@ -33,7 +42,10 @@ pub fn redate(stored: &Object, rules: &Rules, to: Stamp) -> Option<Object> {
     };
     set_back(&mut object.stamps);
     object.deleted_before = object.deleted_before.min(to);
-    object.siblings.iter_mut().for_each(|sibling| set_back(&mut sibling.stamps));
+    for sibling in &mut object.siblings {
+        set_back(&mut sibling.stamps);
+        sibling.restored_from = sibling.restored_from.min(Some(to));
+    }
     for hollow in &mut object.hollows {
         set_back(&mut hollow.sibling.stamps);
         hollow.expired_at = hollow.expired_at.min(Some(to));
@@ -90,7 +102,12 @@ impl View {
     }
 
     pub fn rewind_version(&self) -> u64 {
-        self.topology.rewind.as_ref().map_or(0, |rewind| rewind.version)
+        self.rewound().version
+    }
+
+    pub fn rewound(&self) -> Rewound {
+        let last = self.topology.rewind.as_ref();
+        last.map(|it| Rewound { version: it.version, to: it.to }).unwrap_or_default()
     }
 
     /// Refuses a copy that was read before a rewind, which would take a store's clock ahead again.

@@ -10,7 +10,7 @@ use crate::cluster::backup::{Known, Legacy, cluster_of};
 use crate::cluster::job::{Job, JobId, Task};
 use crate::cluster::place::Place;
 use crate::cluster::purges::Purge;
-use crate::{Result, ensure};
+use crate::{Result, Stamp, ensure};
 
 /// Every salt of a job is another.
 const OF_THE_LEDGER: u64 = 0;
@@ -88,9 +88,18 @@ impl State {
         }
         let purge = Purge::of(job, own, &self.key()?.salt(OF_THE_LEDGER));
         self.register.purges += 1;
-        self.purges.push_back(Arc::new(Purge { number: self.register.purges, holds, ..purge }));
+        let (number, rewound) = (self.register.purges, self.view.rewound());
+        self.purges.push_back(Arc::new(Purge { number, holds, rewound, ..purge }));
         self.forget_the_oldest_purges();
         Ok(())
+    }
+
+    /// What is dated at the rewind has outlived these purges, so they come just before it.
+    pub(super) fn rewind_backups(&mut self, to: Stamp) {
+        self.register.backups.iter_mut().for_each(|it| it.began = it.began.min(to));
+        for purge in self.purges.iter_mut().filter(|it| it.start >= to) {
+            Arc::make_mut(purge).start = Stamp(to.0 - 1);
+        }
     }
 
     fn forget_the_oldest_purges(&mut self) {

@@ -46,9 +46,8 @@ impl State {
             InvalidArgument,
             "{survivor} has no control plane to recover: it is empty, or has never joined"
         );
-        // No log grows by an entry each millisecond. Of two recoveries, the later therefore wins.
-        let version =
-            u64::try_from(now.0 / 1_000_000 * 1000).unwrap_or(0).max(self.view.version + 1);
+        // No log grows by an entry each microsecond. Of two recoveries, the later therefore wins.
+        let version = u64::try_from(now.0).unwrap_or(0).max(self.view.version + 1);
         let (lost, agreed) = (self.view.lost_in_a_recovery(survivor), self.view.times.agreed);
         self.view.version = version;
         let topology = self.topology();

@@ -57,6 +57,7 @@ impl State {
             *time = to.min(*time);
         }
         *spread = Fence::default();
+        self.rewind_backups(to);
         for id in Vec::from_iter(self.view.jobs.keys().copied()) {
             self.end_job(id, JobState::Cancelled);
         }

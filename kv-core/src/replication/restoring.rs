@@ -5,6 +5,8 @@
 //!
 //! Invariant: a restore replaces no value that is later than those which it brings.
 
+use crate::cluster::backup::Manifest;
+use crate::cluster::rewind::redate;
 use crate::policy::expiry::Agreed;
 use crate::replication::replica::{self, Replica};
 use crate::replication::write::{Condition, Put, Restored};
@@ -22,6 +24,22 @@ pub fn to_back_up(
         || (object.is_tombstone()
             && (object.purged_at.is_some() || rules.is_spent(&object, agreed)));
     Ok((!is_over).then_some(object))
+}
+
+/// What a backup's record stands for. It may have been dropped, or its type deleted, while the backup
+/// ran. See [`Manifest::rewound_to`].
+pub fn to_restore(
+    stored: Object,
+    address: &Address,
+    manifest: &Manifest,
+    rewound_to: Option<Stamp>,
+) -> Result<Option<Object>> {
+    let rules = manifest.catalog.rules_at(address)?;
+    let object = to_back_up(stored, address, rules, Agreed::default())?;
+    Ok(match rewound_to {
+        Some(to) => object.and_then(|object| redate(&object, rules, to)),
+        None => object,
+    })
 }
 
 fn is_same(live: &Sibling, old: &Sibling) -> bool {
@@ -63,7 +81,11 @@ pub fn puts(
         condition: Condition::None,
         seen: seen.clone(),
         kept_date: None,
-        restored: Some(Restored { first_written: old.first_written(), last_purge }),
+        restored: Some(Restored {
+            first_written: old.first_written(),
+            last_purge,
+            is_from_a_backup: true,
+        }),
     };
     // An attempt that failed may have left a value on too few.
     let is_safe = |live: &Sibling| {

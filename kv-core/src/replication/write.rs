@@ -53,6 +53,8 @@ pub struct Restored {
     pub first_written: Stamp,
     /// The latest purge that it has been tested against.
     pub last_purge: u64,
+    /// Then the key takes all its siblings again, though merges had taken it past its limits.
+    pub is_from_a_backup: bool,
 }
 
 impl Put {
@@ -92,7 +94,9 @@ impl Put {
             }
             // A correction has the date of what it replaced.
             TtlFrom::FirstWrite => {
-                self.last_modified.is_some_and(|date| date <= live.stamps.renewed_at())
+                let written = self.restored.map_or(Stamp::MIN, |it| it.first_written);
+                let theirs = (live.stamps.renewed_at(), live.first_written());
+                self.last_modified.is_some_and(|date| (date, written) <= theirs)
             }
         };
         rules.visible(object, now).any(|live| self.replaces(live, rules) && is_later(live))
@@ -237,7 +241,9 @@ impl Coordinator<'_> {
         object.hold(new);
         before.map_or(Ok(()), |before| sparing::check_spares(&object, &before, self.rules))?;
         self.rules.pin(self.address, &mut object)?;
-        self.check_size(&object)?;
+        if !put.restored.is_some_and(|it| it.is_from_a_backup) {
+            self.check_size(&object)?;
+        }
         Ok(Outcome::Stored(object, dot))
     }
 

@@ -10,6 +10,8 @@ mod placement;
 mod props;
 mod purges;
 mod receipts;
+mod recovery;
+mod restoring;
 mod rules;
 mod undo;
 

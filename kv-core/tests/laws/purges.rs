@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kv_core::cluster::backup::{Known, to_prune};
+use kv_core::cluster::backup::{Known, Register, put_in_order, to_prune};
 use kv_core::cluster::job::{JobSpec, Task};
 use kv_core::cluster::purges::Purges;
 use kv_core::control::{BackupChange, Command};
@@ -90,14 +90,13 @@ fn a_recorded_purge_names_nobody() {
     assert!(!has_name(&text) && !text.contains(&in_hex), "{text}");
 }
 
+fn backup((id, is_whole, began): (&str, bool, i64)) -> Known {
+    let place = format!("/all/{id}").parse().unwrap();
+    Known { id: id.to_owned(), place, is_whole, began: Stamp(began), ..Known::default() }
+}
+
 #[test]
 fn a_prune_spares_the_latest_backup_and_the_base_of_any_that_runs() {
-    let backup = |(id, is_whole, began): (&str, bool, i64)| Known {
-        id: id.to_owned(),
-        is_whole,
-        began: Stamp(began),
-        ..Known::default()
-    };
     let found = [
         ("a-1", true, 1),
         ("a-2", true, 2),
@@ -115,4 +114,28 @@ fn a_prune_spares_the_latest_backup_and_the_base_of_any_that_runs() {
     assert_eq!(pruned(9, "a-3"), ["a-1", "b-1", "b-2"].into());
     assert_eq!(pruned(9, ""), ["a-1", "a-2", "a-3", "b-1", "b-2"].into());
     assert_eq!(pruned(2, "a-3"), ["a-1", "b-1"].into());
+}
+
+#[test]
+fn a_prune_leaves_other_clusters_backups_and_parts_whose_manifest_is_on_other_nodes() {
+    let known = [("old-1", true, 1), ("own-1", true, 5), ("own-3", true, 7)].map(backup);
+    let register = Register { backups: known.into(), ..Register::default() };
+    let found = [
+        ("old-1", true, 1),
+        ("old-2", true, 2),
+        ("sister-1", false, 3),
+        ("own-1", false, 5),
+        ("own-2", false, 6),
+        ("own-3", true, 7),
+    ];
+    let pruned = register.prunes("own", &found.map(backup), Stamp(4), |_| true);
+    assert_eq!(Vec::from_iter(pruned.iter().map(|it| it.name())), ["old-1", "own-2"]);
+}
+
+#[test]
+fn a_backup_that_is_dated_ahead_does_not_stay_the_latest() {
+    let mut found =
+        [("a-10", true, 5), ("a-9", true, 99), ("b-1", true, 4), ("a-8", true, 3)].map(backup);
+    put_in_order(&mut found);
+    assert_eq!(found.map(|it| it.id), ["a-8", "b-1", "a-9", "a-10"]);
 }

@@ -6,6 +6,7 @@ use kv_core::cluster::backup::{Known, Legacy, Part, Register, Schedule, Seed, St
 use kv_core::cluster::errand::{Errand, Findings};
 use kv_core::cluster::place::{Place, WhichLedger};
 use kv_core::cluster::purges::Purge;
+use kv_core::cluster::rewind::Rewound;
 use kv_core::control::BackupChange;
 use kv_core::replication::write::Restored;
 
@@ -18,12 +19,15 @@ messages! {
     Known => Known { id, lineage, place, ledger, began, purges, is_whole }
     Register => BackupRegister { lineage, ledgers, backups, purges }
     Schedule => Schedule { repository, every, keep }
-    Purge => Purge { cluster, job, number, start, salt, filter, prefix_bytes, holds }
+    Purge => Purge {
+        cluster, job, number, start, salt, filter, prefix_bytes, holds, is_of_all_types, rewound,
+    }
+    Rewound => Rewound { version, to }
     Legacy => Legacy { register, purges, kin }
     Seed => Seed { id, ring, catalog, audit, legacy }
     BTreeSet<Place> => Places { places } as [places]
     Findings => Findings { part, trail, has_ledger, places, counts, next }
-    Restored => Restored { first_written, last_purge }
+    Restored => Restored { first_written, last_purge, is_from_a_backup }
 }
 
 choices! {

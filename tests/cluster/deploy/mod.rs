@@ -58,7 +58,7 @@ async fn an_api_server_accepts_every_overlay_and_refuses_a_broken_selector() {
 }
 
 #[tokio::test]
-async fn every_overlay_takes_the_components_for_backups_and_a_node_their_settings() {
+async fn every_overlay_takes_the_optional_components_and_a_node_their_settings() {
     let dir = TempDir::new().unwrap();
     let server = ApiServer::start(dir.path()).await;
     let mut copy = std::process::Command::new("cp");
@@ -67,8 +67,9 @@ async fn every_overlay_takes_the_components_for_backups_and_a_node_their_setting
     for overlay in overlays() {
         let overlay = dir.path().join("deploy/overlays").join(overlay.file_name().unwrap());
         let (file, member) = (overlay.join("kustomization.yaml"), "  - ../../components/member\n");
-        let all =
-            ["member", "backups", "s3-backups"].map(|it| member.replace("member", it)).concat();
+        let all = ["member", "backups", "s3-backups", "peers"]
+            .map(|it| member.replace("member", it))
+            .concat();
         std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(member, &all))
             .unwrap();
         let manifests = server.render(&overlay).await;
@@ -79,7 +80,9 @@ async fn every_overlay_takes_the_components_for_backups_and_a_node_their_setting
                 items(&ebb["volumeMounts"]).iter().map(|it| string(&it["mountPath"])),
             );
             assert!(
-                mounts.contains(&"/backups") && mounts.contains(&"/etc/ebb-backups"),
+                ["/backups", "/etc/ebb-backups", "/etc/ebb-peers"]
+                    .iter()
+                    .all(|it| mounts.contains(it)),
                 "{mounts:?}"
             );
 

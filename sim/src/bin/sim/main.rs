@@ -105,7 +105,7 @@ impl Args {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         let spent = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
         let (count, seconds) = (self.seeds().count(), totals.stormy_seconds as f64);
-        println!("{passed} of {count} seeds passed, with {totals:?}");
+        println!("{passed} of {count} seeds passed, with {}", serde_json::to_string(&totals)?);
         println!(
             "{:.1} hours of faults, {:.0} minutes of them a minute on each core",
             seconds / 3600.0,
