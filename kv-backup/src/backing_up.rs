@@ -29,7 +29,7 @@ fn refusing(is_local: bool, advice: &str) -> impl Fn(Error) -> Error {
 impl Runner {
     pub async fn claim(&self, job: JobId, first_purge: u64) -> Result<()> {
         let backup =
-            Known::of(job, &self.job(job)?.spec, self.cluster(), &self.node.backups().await?)?;
+            Known::of(job, &self.job(job)?.spec, &self.node.view(), &self.node.backups().await?)?;
         let (folder, beside) =
             (self.storage.open(&backup.place)?, self.storage.open(&backup.ledger)?);
         let claimed = survey::claim(&folder, &backup).await;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kv_core::Result;
 use kv_core::cluster::backup::{Known, cluster_of, job_of};
 use kv_core::cluster::errand::Findings;
 use kv_core::cluster::job::{Counts, JobId, Task};
 use kv_core::cluster::place::{Place, WhichLedger};
+use kv_core::{Reason, Result};
 use kv_repository::ledger::Ledger;
 use kv_repository::{Backup, survey};
 
@@ -65,11 +65,19 @@ impl Runner {
             }
             chosen
         };
-        let removed =
-            kv_repository::prune(&self.storage.open(&repository)?, register.lineage(own), choose)
-                .await?;
         let known =
             Vec::from_iter(register.backups.iter().filter(|it| it.place.parent() == repository));
+        let folder = self.storage.open(&repository)?;
+        if survey::is_empty(&folder).await? {
+            // Its volume may be away, and then its backups have not gone.
+            let reason = if known.is_empty() {
+                Reason::InvalidArgument
+            } else {
+                Reason::RepositoryUnavailable
+            };
+            return Err(reason.because(format!("there is nothing in {repository}")));
+        }
+        let removed = kv_repository::prune(&folder, register.lineage(own), choose).await?;
         let counts = Counts { changed: removed.len() as u64, ..Counts::default() };
         let places = self.missing(known.into_iter()).await.into_iter().chain(removed).collect();
         Ok(Findings { counts, places, ..Findings::default() })

@@ -15,9 +15,10 @@ use kv_core::cluster::errand::Findings;
 use kv_core::cluster::job::{Counts, JobId, JobSpec, Spot};
 use kv_core::cluster::place::{Place, WhichLedger};
 use kv_core::cluster::purges::Purges;
+use kv_core::cluster::restoring::to_restore;
 use kv_core::policy::catalog::Catalog;
 use kv_core::policy::scope::Scope;
-use kv_core::replication::restoring::{puts, to_restore};
+use kv_core::replication::restoring::{keep_deadlines, puts};
 use kv_core::{Address, Reason, Result, Sibling, Stamp, View, ensure};
 use kv_replicas::{BATCH_BYTES, HasReplicas};
 use kv_repository::{Backup, Listing, Record};
@@ -88,7 +89,8 @@ impl Restores {
                 break;
             }
             (at.record, counts.examined) = (at.record + 1, counts.examined + 1);
-            let taken = source.select(record, (spec, from), &own_purges, now, &mut counts)?;
+            let taken =
+                source.select(record, (spec, from), &own_purges, (&view, now), &mut counts)?;
             bytes +=
                 taken.iter().flat_map(|(_, values)| values).map(Sibling::body_bytes).sum::<usize>();
             wanted.extend(taken);
@@ -130,7 +132,7 @@ impl Source {
         record: &Record,
         (spec, from): (&JobSpec, &Scope),
         own_purges: &Purges,
-        now: Stamp,
+        (view, now): (&View, Stamp),
         counts: &mut Counts,
     ) -> Result<Option<Wanted>> {
         if !record.address.as_bytes().starts_with(&from.prefix()) {
@@ -160,6 +162,9 @@ impl Source {
             let taken = purges.takers(at, &object, rules, manifest.began.min(now))?;
             values
                 .retain(|it| !it.pins.awaits_purge && taken.iter().all(|(dot, _)| *dot != it.dot));
+        }
+        if to != address {
+            keep_deadlines(&mut values, rules, view.catalog.rules_at(&to)?);
         }
         counts.matched += 1;
         counts.purged += u64::from(values.len() < before);

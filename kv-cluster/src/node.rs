@@ -47,8 +47,9 @@ pub struct Surroundings {
     pub network: Arc<dyn Network>,
 }
 
-/// The latest purge, and those that are open. While these stay the same, so do all of them.
-type Edition = (JobId, Vec<JobId>);
+/// The latest purge, and those that are open, with how many keys each has found. While these stay the
+/// same, so do all of them.
+type Edition = (JobId, Vec<(JobId, usize)>);
 
 pub struct Node {
     pub name: Name,

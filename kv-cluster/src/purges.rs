@@ -10,7 +10,10 @@ use crate::node::Node;
 impl Node {
     /// All that have begun by `view`, but for any that ended early.
     pub async fn purges(&self, view: &View) -> Result<Arc<Purges>> {
-        let edition = (view.times.last_purge, view.open_purges().map(|job| job.id).collect());
+        let edition = (
+            view.times.last_purge,
+            view.open_purges().map(|job| (job.id, job.spec.found.len())).collect(),
+        );
         let mut remembered = self.purges.lock().await;
         if let Some((_, purges)) = remembered.as_ref().filter(|(known, _)| *known == edition) {
             return Ok(purges.clone());

@@ -1,5 +1,7 @@
 //! The Peers service. A peer is checked in full before either cluster records anything.
 
+use std::sync::Arc;
+
 use kv_core::base::limits;
 use kv_core::cluster::audit::Event;
 use kv_core::cluster::links::Flow;
@@ -156,6 +158,7 @@ impl Gateway {
         let receive =
             Call::Receive { addresses: view.topology.addresses_for_peers(), types: types.clone() };
         node.replicas().ask_peer::<()>(&peer, &receive, Vec::new()).await?;
+        self.tell_purges(&view, &peer, &types).await?;
         let (id, name) = (peer.id.clone(), peer.name.clone());
         self.change(PeerChange::Learn(theirs.links)).await?;
         self.change(PeerChange::Send { id, name, addresses, types: types.clone(), at: now })
@@ -167,6 +170,27 @@ impl Gateway {
             node.replicas().ask_peer::<()>(&peer, &share, Vec::new()).await?;
         }
         Ok(v1::Peer { up: true, ..self.peer(&view, view.topology.peer(&peer.id)?) })
+    }
+
+    /// Or an import or a restore there would send back what has been purged here.
+    async fn tell_purges(&self, view: &View, peer: &Peer, types: &Types) -> Result<()> {
+        let names = view.catalog.types().map(|(name, _)| name.to_owned());
+        let names = names.filter(|name| types.has(name)).collect();
+        let all = self.node.purges_from(0).await?;
+        let told = Vec::from_iter(all.iter().filter_map(|it| it.within(&names)).map(Arc::new));
+        let mut left = told.into_iter().peekable();
+        while left.peek().is_some() {
+            let (mut purges, mut weight) = (Vec::new(), 0);
+            while let Some(purge) = left.next_if(|_| weight < limits::LISTED) {
+                weight += purge.weight();
+                purges.push(purge);
+            }
+            self.node
+                .replicas()
+                .ask_peer::<()>(peer, &Call::Remember { purges }, Vec::new())
+                .await?;
+        }
+        Ok(())
     }
 
     async fn change(&self, change: PeerChange) -> Result<()> {

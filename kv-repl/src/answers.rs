@@ -9,7 +9,7 @@ use kv_core::cluster::old_copies::SharedReaps;
 use kv_core::cluster::peer::PeerChange;
 use kv_core::cluster::peer_calls::{Call, Delivered};
 use kv_core::cluster::peer_rights::{Carried, Grant, Rights};
-use kv_core::control::Command;
+use kv_core::control::{BackupChange, Command};
 use kv_core::records::encoding::decode_head;
 use kv_core::scans::fold::Select;
 use kv_core::{Address, Reason, Result, View, ensure};
@@ -81,6 +81,11 @@ pub async fn answer(node: &Arc<Node>, grant: Grant, request: PeerRequest) -> Res
             .await?,
         ),
         Call::Share { name, theirs } => with(rules::take(node, &from, &name, &theirs).await?),
+        Call::Remember { purges } => with(
+            node.propose(Command::ChangeBackups(BackupChange::Remember { purges }))
+                .await
+                .map(drop)?,
+        ),
         Call::Deliver { digests } => {
             with(take_delivery(node, &view, from, &digests, writes).await?)
         }

@@ -32,6 +32,7 @@ fn weigh(call: &Call) -> (Weight, Duration) {
         Call::Catalog
         | Call::Receive { .. }
         | Call::Share { .. }
+        | Call::Remember { .. }
         | Call::CommitFence { .. }
         | Call::StartJob(_)
         | Call::Job(_) => (Weight::Short, Duration::from_secs(20)),

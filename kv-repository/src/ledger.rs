@@ -20,7 +20,7 @@ const COUNT: &str = ".count";
 const PURGE: &str = ".purge";
 
 /// The numbers of one cluster's purges.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Count {
     first: u64,
     last: u64,
@@ -28,8 +28,9 @@ struct Count {
 
 pub struct Ledger(Folder);
 
+/// A cluster whose disks have been put back from a copy uses numbers and job ids again.
 fn name_of(purge: &Purge) -> String {
-    format!("{}-{:08}-{}{PURGE}", purge.cluster, purge.number, purge.job)
+    format!("{}-{:08}-{}{PURGE}", purge.cluster, purge.number, purge.start.0)
 }
 
 impl Ledger {
@@ -52,6 +53,7 @@ impl Ledger {
         let (folder, name) = (&self.0, format!("{cluster}{COUNT}"));
         let (known, present) =
             (folder.get_document::<Count>(&name).await?, folder.names().await?.files);
+        let purges = Vec::from_iter(purges.iter().filter(|it| it.number > 0).cloned());
         let numbers = || purges.iter().filter(|it| it.cluster == cluster).map(|it| it.number);
         // A ledger that is made again cannot have those that the cluster has forgotten.
         let first = first.max(numbers().min().unwrap_or(0));
@@ -62,10 +64,8 @@ impl Ledger {
         stream::iter(writes).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         let last = numbers().chain(known.map(|it| it.last)).max();
         let count = Count { first, last: last.unwrap_or(first.saturating_sub(1)) };
-        if known != Some(count) {
-            folder.put_document(&name, &count).await?;
-        }
-        Ok(())
+        // Even if it is the same, or a job that removes old files would take it.
+        folder.put_document(&name, &count).await
     }
 
     /// Step 3, for one backup.

@@ -1,8 +1,9 @@
 //! Which backups a repository has. That can be seen without their key.
 
 use futures::stream::{self, StreamExt, TryStreamExt};
-use kv_core::cluster::backup::{CLAIM, Known, MANIFEST, from_document, put_in_order, to_document};
+use kv_core::cluster::backup::{CLAIM, Known, LEDGERS, MANIFEST, from_document, to_document};
 use kv_core::cluster::place::Place;
+use kv_core::cluster::pruning::put_in_order;
 use kv_core::{Result, ensure};
 
 use crate::folder::{AT_ONCE, Folder};
@@ -22,6 +23,11 @@ pub async fn claim(folder: &Folder, backup: &Known) -> Result<()> {
     if claimant(folder).await?.is_some_and(|it| it.id == backup.id) {
         return Ok(());
     }
+    ensure!(
+        folder.place.name() != LEDGERS,
+        InvalidArgument,
+        "{LEDGERS} is the name of the erasure ledger; choose another"
+    );
     let names = folder.names().await?;
     let mut all = names.folders.iter().chain(&names.files);
     ensure!(
@@ -63,6 +69,10 @@ pub async fn backups_in(repository: &Folder) -> Result<Vec<Known>> {
     let mut found = Vec::from_iter(found.into_iter().flatten());
     put_in_order(&mut found);
     Ok(found)
+}
+
+pub async fn is_empty(repository: &Folder) -> Result<bool> {
+    Ok(repository.names().await?.folders.iter().all(|name| name == "lost+found"))
 }
 
 /// Those of some backups in one repository whose directories are not there.

@@ -18,7 +18,7 @@ use kv_core::cluster::job::{Counts, Job, Task};
 use kv_core::cluster::place::Place;
 use kv_core::control::BackupChange;
 use kv_core::layout::ring::Partition;
-use kv_core::{Name, Result, View};
+use kv_core::{Name, Reason, Result, View};
 use kv_replicas::HasReplicas;
 use kv_replicas::errands::Failure;
 use parking_lot::Mutex;
@@ -64,9 +64,12 @@ impl Run {
 
     async fn begin(&self, place: &Place) -> Result<Known, Setback> {
         let register = self.node.backups().await?;
-        let backup = Known::of(self.id, &self.spec, self.node.view().topology.own_id(), &register)?;
+        let backup = Known::of(self.id, &self.spec, &self.node.view(), &register)?;
         if let Some(begun) = register.backups.iter().find(|it| it.id == backup.id) {
             return Ok(begun.clone());
+        }
+        if register.ledgers.contains_key(&backup.ledger) {
+            self.check_ledger(&backup.ledger).await?;
         }
         let first_purge =
             register.ledgers.get(&backup.ledger).copied().unwrap_or(register.purges + 1);
@@ -76,11 +79,28 @@ impl Run {
         Ok(backup)
     }
 
+    /// A new ledger in the place of one whose volume is away would let purges end without the real one.
+    async fn check_ledger(&self, ledger: &Place) -> Result<(), Setback> {
+        let (found, failures) =
+            self.node.replicas().run_at(ledger, &Errand::Record(ledger.clone())).await;
+        if found.iter().any(|it| it.has_ledger) {
+            return Ok(());
+        }
+        if !failures.is_empty() {
+            return Setback::unless_any((Vec::new(), failures)).map(drop);
+        }
+        Err(Reason::NoLedger.because(format!(
+            "the erasure ledger at {ledger} is missing; bring it back or, if its backups are gone for \
+             good, run `ebb backup forget {ledger}`"
+        )).into())
+    }
+
     /// A node that fails leaves its partitions to the others, until some partition has none left.
     async fn write_parts(&self, n_val: u32, parts: &Parts) -> Result<(), Setback> {
         let (replicas, mut failures) = (self.node.replicas(), Vec::new());
         let exclusions = replicas.exclusions(&self.node.view(), n_val).await;
-        let mut exclusions = exclusions.map_err(|error| self.lacking_stores(error, Vec::new()))?;
+        let mut exclusions =
+            exclusions.map_err(|error| self.lacking_stores(error, n_val, Vec::new()))?;
         loop {
             let view = self.node.view();
             let left = Vec::from_iter(
@@ -90,7 +110,8 @@ impl Run {
                 return Ok(());
             }
             let shares = replicas.cover(&view, n_val, left, &exclusions);
-            let shares = shares.map_err(|error| self.lacking_stores(error, failures.clone()))?;
+            let shares =
+                shares.map_err(|error| self.lacking_stores(error, n_val, failures.clone()))?;
             let lanes = Vec::from_iter(
                 shares.into_iter().map(|(name, own)| self.write_share(name, n_val, own, parts)),
             );
@@ -129,8 +150,20 @@ impl Run {
         Ok(())
     }
 
-    fn lacking_stores(&self, error: kv_core::Error, mut failures: Vec<Failure>) -> Setback {
-        let mut blockers = self.node.store_blockers(&self.node.view());
+    fn lacking_stores(
+        &self,
+        error: kv_core::Error,
+        n_val: u32,
+        mut failures: Vec<Failure>,
+    ) -> Setback {
+        let view = self.node.view();
+        let mut blockers = self.node.store_blockers(&view);
+        if let Some((name, _)) = view.catalog.existing_types().find(|(_, it)| it.n_val() == n_val) {
+            let why = format!(
+                "; the type {name}, with n_val {n_val}, has no other replica of some partitions"
+            );
+            blockers.iter_mut().for_each(|it| it.reason += &why);
+        }
         if blockers.is_empty() && failures.is_empty() {
             failures.push((self.node.name.clone(), error));
         }

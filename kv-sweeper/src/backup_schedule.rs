@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_cluster::{Node, Worker};
-use kv_core::cluster::backup::{Schedule, place_in, to_prune};
+use kv_core::cluster::backup::place_in;
 use kv_core::cluster::job::{JobSpec, Task};
 use kv_core::cluster::member::Role;
+use kv_core::cluster::pruning::to_prune;
+use kv_core::cluster::schedule::Schedule;
 use kv_core::policy::filter::Filter;
 use kv_core::{Result, Stamp, View};
 

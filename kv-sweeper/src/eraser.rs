@@ -6,6 +6,7 @@
 //! Invariant: neither removes a version that was written after it was inspected. The vnodes spare
 //! what is held.
 
+use kv_core::control::BackupChange;
 use kv_core::records::encoding::encode;
 use kv_core::scans::fold::Select;
 use kv_core::{Address, Object, Result, Sibling, Stamp, View};
@@ -26,6 +27,11 @@ impl Run {
         let start = self.spec.start;
         // A term that only a hidden sibling carries says nothing of those that show.
         let spares_the_shown = self.is_for_hidden_terms(select);
+        let keys =
+            view.newly_found(self.id, self.spec.finds(heads.iter().filter(|_| !spares_the_shown)));
+        if !keys.is_empty() {
+            self.change_backups(BackupChange::Found { job: self.id, keys }).await?;
+        }
         let tally = self.send_each(view, select, heads, |address, head, now| {
             let rules = view.catalog.rules_at(address)?;
             let shown = rules.visible(head, start).filter(|it| !it.pins.awaits_purge);

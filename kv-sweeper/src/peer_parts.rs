@@ -181,6 +181,10 @@ impl Run {
                     node.cluster_id().unwrap_or_default()
                 ));
                 let mut spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
+                // Their tombstones are there before the part is.
+                if let Some(job) = node.current_view().await?.jobs.get(&self.id) {
+                    spec.found = job.spec.found.clone();
+                }
                 if spec.bucket_type().is_none() {
                     spec.filter = spec.filter.across(types);
                 }

@@ -101,7 +101,7 @@ impl Run {
             };
             let reason = format!("the purge must be in this erasure ledger, and {cause}");
             let remedy = format!(
-                "bring it back; or, if its backups are gone for good, run `ebb backup forget {ledger}`"
+                "bring it back, with the key that it was written with; or, if its backups are gone for good, run `ebb backup forget {ledger}`"
             );
             blockers.push(Blocker::new(
                 &ledger.to_string().into(),

@@ -1,8 +1,9 @@
 //! Jobs, sweeps, backups and blockers.
 
-use kv_core::cluster::backup::{Known, Schedule};
+use kv_core::cluster::backup::Known;
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{Job, JobState, Sweep, Task};
+use kv_core::cluster::schedule::Schedule;
 use kv_core::policy::window::Decision;
 
 use crate::time::{from_duration, timestamp};

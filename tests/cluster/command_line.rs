@@ -96,7 +96,7 @@ async fn an_import_reports_bad_rows_by_line_and_can_be_repeated() {
     );
     assert_eq!(
         import("{\"key\": 1, \"n\": 3}\n{\"key\": \"b\", \"big\": 1.10}\n").await,
-        json!({"stored": 1, "present": 1, "expired": 0, "bad": 0, "siblings": 0})
+        json!({"stored": 1, "present": 1, "expired": 0, "purged": 0, "bad": 0, "siblings": 0})
     );
     assert_eq!(cluster.ebb("get t/json b").await.ok(), "{\"key\": \"b\", \"big\": 1.10}");
     assert_eq!(cluster.ebb("query t/json n:number --from 0").await.ok(), "1  3\n");

@@ -311,3 +311,90 @@ async fn purges_and_backups_keep_their_order_across_a_rewind() {
         }
     }
 }
+
+#[tokio::test]
+async fn no_backup_or_prune_takes_an_empty_mount_point_for_the_repository() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = with_customers(&cluster).await;
+    let backup = job_of(&cluster, "backup create all/first").await.directory;
+    let (place, away) = (cluster.dir().join("all"), cluster.dir().join("away"));
+    std::fs::rename(&place, &away).unwrap();
+    std::fs::create_dir(&place).unwrap();
+    let (purge, prune) = (
+        purge_customer(&cluster, 1).await,
+        start_job(&cluster, "backup prune all --keep 1s").await,
+    );
+    let refused = start_job(&cluster, "backup create all/second").await;
+    eventually!(bucket.client.job(&refused).await.error.contains("is missing"));
+    bucket.client.await_blocked(&purge, place.to_str().unwrap()).await;
+    bucket.client.await_blocked(&prune, "n1").await;
+
+    std::fs::rename(&away, &place).unwrap();
+    bucket.client.await_done(&prune).await;
+    bucket.client.await_done(&purge).await;
+    let receipt = cluster.ebb(&format!("job receipt {purge}")).await.json();
+    assert_eq!(receipt["receipt"]["backups"][0]["place"], backup);
+}
+
+#[tokio::test]
+async fn a_purge_takes_the_older_values_of_a_key_from_before_it_had_the_term_or_the_date() {
+    let (cluster, peer) = pair(Cluster::of(1), Cluster::of(1)).await;
+    let bucket = with_customers(&cluster).await;
+    let at_peer = at_peer(&bucket, &peer).await;
+    eventually_eq!(at_peer.readable(0..200).await, 200);
+    for at in [&cluster, &peer] {
+        job_of(at, "backup create backup").await;
+    }
+    cluster.ebb("export crm/b before.jsonl").await.ok();
+    cluster.ebb(&format!("put crm/b {} moved --index customer=new --replace", key(4))).await.ok();
+    job_of(&cluster, "fold erase crm/b --index customer=new --purge --yes").await;
+    let since = kv_core::base::stamp::time_text(now());
+    cluster.ebb(&format!("put crm/b {} edited --replace", key(5))).await.ok();
+    job_of(&cluster, &format!("fold erase crm/b --modified-from {since} --purge --yes")).await;
+
+    assert_eq!(cluster.ebb("import crm/b before.jsonl --output json").await.json()["purged"], 2);
+    for at in [&cluster, &peer] {
+        assert_eq!(job_of(at, "restore backup crm/b").await.purged_keys, 2);
+        let restored = restored_from(at, "backup").await;
+        assert_eq!(missing(&bucket.via(restored.client())).await, [4, 5]);
+    }
+}
+
+#[tokio::test]
+async fn a_new_peer_brings_back_nothing_that_was_purged_before_the_link() {
+    let (lost, cluster, peer) =
+        tokio::join!(Cluster::of(1).start(), Cluster::of(1).start(), Cluster::of(1).start());
+    with_customers(&lost).await;
+    let backup = job_of(&lost, "backup create backup").await.directory;
+    let bucket = with_customers(&cluster).await;
+    cluster.ebb("export crm/b before.jsonl").await.ok();
+    bucket.client.await_done(&purge_customer(&cluster, 1).await).await;
+    cluster.client().add_peer("peer", peer.addresses()).await;
+    peer.client().add_peer("first", cluster.addresses()).await;
+
+    let import = format!("import crm/b {}/before.jsonl --output json", cluster.dir().display());
+    assert_eq!(peer.ebb(&import).await.json()["purged"], 20);
+    assert_eq!(job_of(&peer, &format!("restore {backup} crm/b")).await.purged_keys, 20);
+}
+
+#[tokio::test]
+async fn a_ledger_has_the_purges_from_before_and_after_the_disks_were_put_back() {
+    let mut cluster = Cluster::of(1).start().await;
+    let bucket = with_customers(&cluster).await;
+    job_of(&cluster, "backup create backup").await;
+    cluster.kill_all();
+    let (dir, copy) = (cluster[0].dir.clone(), cluster.dir().join("copy"));
+    let mut cp = std::process::Command::new("cp");
+    cp.arg("-a").arg(&dir).arg(&copy);
+    Output::of(cp, b"").await.ok();
+    cluster.start_all().await;
+    cluster.client().await_done(&purge_customer(&cluster, 1).await).await;
+    cluster.kill_all();
+    std::fs::remove_dir_all(&dir).unwrap();
+    std::fs::rename(&copy, &dir).unwrap();
+    cluster.start_all().await;
+    cluster.client().await_done(&purge_customer(&cluster, 2).await).await;
+
+    let restored = restored_from(&cluster, "backup").await;
+    assert_eq!(missing(&bucket.via(restored.client())).await, of_customers(&[1, 2]));
+}

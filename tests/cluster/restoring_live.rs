@@ -149,3 +149,14 @@ async fn a_prune_spares_the_backup_that_a_restore_is_reading() {
     cluster.ebb(&format!("job cancel {restore}")).await.ok();
     eventually_eq!(pruned().await, 1);
 }
+
+#[tokio::test]
+async fn a_value_keeps_its_deadline_in_a_bucket_without_a_ttl() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Ttl::Sweeper.of(DAY)).await;
+    bucket.put("k", "v").await;
+    job_of(&cluster, "backup create backup").await;
+    job_of(&cluster, "restore backup t/b --to default/b").await;
+    let deadline = async |of: &Bucket| of.get("k").await.siblings[0].expires_at.unwrap();
+    assert_eq!(deadline(&cluster.client().bucket("", "b")).await, deadline(&bucket).await);
+}

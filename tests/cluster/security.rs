@@ -126,7 +126,8 @@ fn request(
 async fn every_rpc_needs_a_token_with_its_role_and_type() {
     const READS: &str = "Get BatchGet Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
         MergeTreeRange MergeRootNval MergeBranchNval FetchClocksNval ListBuckets GetJob WaitJob ListJobs ListSweeps \
-        GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents ListHolds";
+        GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents ListHolds \
+        ListBackups";
     const WRITES: &str = "Put BatchPut Touch Delete BatchDelete";
     let cluster =
         Cluster::of(1).secured_by(&Authority::named("ca")).set("log.level", "trace").start().await;

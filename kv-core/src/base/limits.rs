@@ -44,6 +44,9 @@ pub const CONNECTED_CLUSTERS: usize = 256;
 pub const PEERS: usize = 8;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
+/// The keys that a purge keeps of those that it finds by a term or a date, and all active ones together.
+pub const FOUND: usize = 10_000;
+pub const FOUND_WHILE_ACTIVE: usize = 100_000;
 /// The keys and terms that one filter may list, in number and in all.
 pub const LISTED: usize = 10_000;
 pub const LISTED_BYTES: usize = MIB / 2;

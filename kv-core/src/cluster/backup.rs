@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,12 +11,13 @@ use crate::cluster::audit::Span;
 use crate::cluster::job::{JobId, JobSpec};
 use crate::cluster::peer::ClusterId;
 use crate::cluster::place::Place;
-use crate::cluster::purges::{Purge, Purges};
+use crate::cluster::purges::Purge;
 use crate::cluster::rewind::Rewound;
+use crate::cluster::schedule::Schedule;
 use crate::layout::ring::{Partition, Ring};
 use crate::policy::catalog::Catalog;
 use crate::records::{encoding, format1};
-use crate::{Reason, Result, Stamp, ensure};
+use crate::{Reason, Result, Stamp, View, ensure};
 
 /// It is written last, so a directory that has it holds a whole backup.
 pub const MANIFEST: &str = "manifest.json";
@@ -87,37 +87,6 @@ pub struct Manifest {
     pub contents: Option<Contents>,
 }
 
-impl Manifest {
-    /// Those of its ledger's purges that it may hold anything of. The others are told by their
-    /// numbers, as their dates may be from clocks that ran ahead.
-    pub fn purges_since(&self, ledger: &[Arc<Purge>]) -> Purges {
-        let recorded = self.contents.as_ref().map_or(0, |it| it.purges);
-        // A recovery may have had numbers used again, but never the ids of jobs.
-        let is_earlier = |it: &Purge| {
-            it.cluster == cluster_of(&self.id)
-                && it.number <= recorded
-                && Some(it.job) < job_of(&self.id)
-        };
-        ledger.iter().filter(|it| !is_earlier(it)).cloned().collect()
-    }
-
-    /// Where its dates are to be set back to, as its cluster's have been since. Otherwise they would
-    /// seem later than the purges that followed. `rewinds` are any that are known, with their clusters.
-    pub fn rewound_to<'a>(
-        &self,
-        rewinds: impl IntoIterator<Item = (&'a str, Rewound)>,
-    ) -> Option<Stamp> {
-        let is_since = |(cluster, it): &(&str, Rewound)| {
-            *cluster == cluster_of(&self.id) && Some(it.version) > job_of(&self.id)
-        };
-        rewinds.into_iter().filter(is_since).map(|(_, it)| it.to).min()
-    }
-
-    pub fn catalog_at(&self, rewound_to: Option<Stamp>) -> Catalog {
-        rewound_to.map_or_else(|| self.catalog.clone(), |to| self.catalog.set_back(to))
-    }
-}
-
 pub fn id_of(cluster: &str, job: u64) -> String {
     format!("{cluster}-{job}")
 }
@@ -171,17 +140,21 @@ pub struct Known {
     /// As in [`Contents`].
     pub purges: u64,
     pub is_whole: bool,
+    /// The last that its cluster had had.
+    pub rewound: Rewound,
 }
 
 impl Known {
     /// The backup that a job is about to begin.
-    pub fn of(job: JobId, spec: &JobSpec, cluster: &str, register: &Register) -> Result<Self> {
+    pub fn of(job: JobId, spec: &JobSpec, view: &View, register: &Register) -> Result<Self> {
+        let cluster = view.topology.own_id();
         Ok(Self {
             id: id_of(cluster, job),
             lineage: register.lineage(cluster).to_owned(),
             place: spec.place()?,
             ledger: spec.ledger_place()?,
             began: spec.start,
+            rewound: view.rewound(),
             ..Self::default()
         })
     }
@@ -212,34 +185,6 @@ impl Register {
         })
     }
 
-    /// Of the backups `found` in a repository, those that this cluster's prune removes: its own, and
-    /// those that it took over when it was restored. See [`to_prune`].
-    pub fn prunes(
-        &self,
-        cluster: &str,
-        found: &[Known],
-        before: Stamp,
-        has_ended: impl Fn(&Known) -> bool,
-    ) -> BTreeSet<Place> {
-        let entry = |backup: &Known| self.backups.iter().find(|it| it.id == backup.id);
-        // A node's own directory lacks the manifest, if the node was down at the end.
-        let as_known = |it: &Known| Known {
-            is_whole: it.is_whole || entry(it).is_some_and(|it| it.is_whole),
-            ..it.clone()
-        };
-        let all = Vec::from_iter(found.iter().map(as_known));
-        let is_own = |it: &&Known| cluster_of(&it.id) == cluster || entry(it).is_some();
-        let own = Vec::from_iter(all.iter().filter(is_own).cloned());
-        let is_base = |backup: &Known| {
-            self.base_in(&backup.place.parent(), cluster).is_some_and(|it| it.id == backup.id)
-        };
-        let chosen = |among: &[Known]| {
-            let chosen = to_prune(among, before, &has_ended).into_iter();
-            BTreeSet::from_iter(chosen.filter(|it| !is_base(it)).map(|it| it.place.clone()))
-        };
-        &chosen(&all) & &chosen(&own)
-    }
-
     /// The ledger that an operator means by its place, its directory or one of its backups.
     pub fn ledger_meant_by(&self, place: &Place) -> Result<Place> {
         let has_it = |it: &&Known| it.place == *place || it.place.parent() == *place;
@@ -257,79 +202,16 @@ pub fn ledger_at(place: &Place) -> Place {
     if place.name() == LEDGERS { place.parent() } else { place.clone() }
 }
 
-/// A member's settings `backup.repository`, `backup.every` and `backup.keep`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Schedule {
-    pub repository: Place,
-    /// Zero if backups are only taken on request.
-    pub every: Duration,
-    pub keep: Duration,
-}
-
 impl Schedule {
     pub fn expiry(&self, backup: &Known) -> Option<Stamp> {
         (backup.place.parent() == self.repository).then(|| backup.began.plus(self.keep))
     }
 }
 
-/// Oldest first. A cluster's own order stands, even if its clocks have run ahead for a while.
-pub fn put_in_order(backups: &mut [Known]) {
-    backups.sort_by_key(|it| job_of(&it.id));
-    let mut next = BTreeMap::new();
-    for backup in backups.iter_mut().rev() {
-        let limit = next.entry(cluster_of(&backup.id).to_owned()).or_insert(backup.began);
-        *limit = backup.began.min(*limit);
-        backup.began = *limit;
-    }
-    backups.sort_by_key(|it| it.began);
-}
-
 /// A new backup's place in a repository.
 pub fn place_in(repository: &Place, now: Stamp, random: u64) -> Place {
     let time = jiff::Timestamp::from_microsecond(now.0).unwrap_or_default();
     repository.child(&format!("{}-{:06x}", time.strftime("%Y%m%dT%H%M%SZ"), random >> 40))
-}
-
-/// The backups of a repository that a prune removes: those that began before a time, and those that
-/// `has_ended` without a manifest. It never takes the latest whole one, nor one that another may be
-/// building on.
-pub fn to_prune(found: &[Known], before: Stamp, has_ended: impl Fn(&Known) -> bool) -> Vec<&Known> {
-    let latest = |is_among: &dyn Fn(&Known) -> bool| {
-        let whole = found.iter().filter(|it| it.is_whole && is_among(it));
-        whole.max_by_key(|it| it.began).map(|it| &it.id)
-    };
-    let running = Vec::from_iter(found.iter().filter(|it| !it.is_whole && !has_ended(it)));
-    let base = |next: &&Known| latest(&|it| cluster_of(&it.id) == cluster_of(&next.id));
-    let spared = BTreeSet::from_iter(running.iter().filter_map(base).chain(latest(&|_| true)));
-    let goes = |it: &&Known| match it.is_whole {
-        true => it.began < before && !spared.contains(&it.id),
-        false => has_ended(it),
-    };
-    found.iter().filter(goes).collect()
-}
-
-impl Contents {
-    /// The register of a cluster that is restored from this backup. `ledger` is where its own ledger
-    /// has been read, and `beside` has the backups that its repository has now.
-    pub fn bequeath(
-        &self,
-        ledger: Option<Place>,
-        repository: &Place,
-        beside: Vec<Known>,
-    ) -> Register {
-        let others = self.register.ledgers.keys().filter(|it| **it != self.ledger).cloned();
-        let ledgers = BTreeMap::from_iter(others.chain(ledger.clone()).map(|it| (it, 1)));
-        let elsewhere =
-            self.register.backups.iter().filter(|it| it.place.parent() != *repository).cloned();
-        let follow = |it: Known| {
-            let ledger = if it.ledger == self.ledger { ledger.clone()? } else { it.ledger.clone() };
-            (it.lineage == self.lineage && ledgers.contains_key(&ledger))
-                .then_some(Known { ledger, ..it })
-        };
-        let mut backups = Vec::from_iter(elsewhere.chain(beside).filter_map(follow));
-        put_in_order(&mut backups);
-        Register { lineage: Some(self.lineage.clone()), ledgers, backups, purges: 0 }
-    }
 }
 
 /// What a restored cluster takes over, so that no later restore or import undoes a purge.

@@ -92,6 +92,10 @@ impl JobState {
     }
 }
 
+/// The keys that a purge has [found](super::found), by their digests: when the latest value that it
+/// took of each was first written. A later one was not seen, and may be somebody else's.
+pub type Found = BTreeMap<String, Stamp>;
+
 /// What was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobSpec {
@@ -124,6 +128,9 @@ pub struct JobSpec {
     /// The name of the hold that it places or releases, or whose release it follows.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hold: String,
+    /// Grows while a purge runs, and goes with its names.
+    #[serde(default, skip_serializing_if = "Found::is_empty")]
+    pub found: Found,
 }
 
 impl JobSpec {
@@ -182,6 +189,7 @@ impl JobSpec {
             started_by: String::new(),
             decides: None,
             hold: String::new(),
+            found: Found::new(),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::cluster::backup::Schedule;
+use crate::cluster::schedule::Schedule;
 
 /// The version of what members and peers say to each other: that of the package `ebb.internal`.
 pub const PROTOCOL: u32 = 2;

@@ -1,11 +1,13 @@
 //! What peer clusters ask of each other, and what they answer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::Stamp;
 use crate::cluster::blocker::Blocker;
 use crate::cluster::job::{JobId, JobSpec};
 use crate::cluster::peer::{ClusterId, Links, Peer, Types};
+use crate::cluster::purges::Purge;
 use crate::policy::bucket_type::BucketType;
 use crate::policy::filter::Filter;
 use crate::policy::scope::Scope;
@@ -71,6 +73,8 @@ pub enum Call {
     Receive { addresses: Vec<String>, types: Types },
     /// The caller's rules for a type that it sends; nothing.
     Share { name: String, theirs: Box<BucketType> },
+    /// The purges from before the link, which imports and restores there are to respect; nothing.
+    Remember { purges: Vec<Arc<Purge>> },
     /// Carries copies; [`Delivered`].
     Deliver { digests: BTreeMap<String, u64> },
     /// Step 2 of a reap. Carries tombstones to merge or, upstream, to check; [`Vouched`].

@@ -6,6 +6,7 @@
 //! Invariant: a peer changes a type only if it is granted that, and links carry the type from there
 //! to here.
 
+use crate::base::limits;
 use crate::cluster::job::{JobSpec, Task};
 use crate::cluster::peer::{Peer, Types};
 use crate::cluster::peer_calls::{Call, Trees};
@@ -69,6 +70,15 @@ impl<'a> Rights<'a> {
             }
             Call::Receive { types, .. } => types.0.iter().try_for_each(|it| self.check_granted(it)),
             Call::Share { name, .. } => self.check_sends(name),
+            Call::Remember { purges } => purges.iter().try_for_each(|purge| {
+                ensure!(
+                    !purge.is_of_all_types && !purge.filter.left_by_holds,
+                    PermissionDenied,
+                    "that purge reaches beyond the link"
+                );
+                self.check_date(purge.start)?;
+                purge.filter.bucket_types().try_for_each(|it| self.check_sends(it))
+            }),
             Call::CommitFence { fence, answers, .. } => {
                 let is_whole = answers.iter().all(|answer| answer.clock <= fence.clock);
                 ensure!(is_whole, PermissionDenied, "the fence is earlier than its answers");
@@ -99,6 +109,7 @@ impl<'a> Rights<'a> {
             matches!(spec.task, Task::Erase { .. } | Task::Reap | Task::Apply { .. } | Task::Drop);
         ensure!(travels && spec.is_part, PermissionDenied, "that job is no part of a peer's");
         self.check_date(spec.start)?;
+        limits::at_most("the number of found keys", spec.found.len(), limits::FOUND)?;
         let mut types = spec.filter.bucket_types().chain([&*spec.filter.scope.bucket_type]);
         types.try_for_each(|name| self.check_reaches(name))
     }

@@ -1,6 +1,7 @@
 //! Purges as the erasure ledger keeps them, and what they take from an older copy of the data.
 //!
-//! A purge's filter is run on the copy, through hashes of its keys and terms.
+//! A purge's filter is run on the copy, through hashes of its keys and terms. It also takes the keys
+//! that it has [`found`].
 //!
 //! Invariant: a copy that has passed through [`Purges`] has no value that one of them would have
 //! taken from it, but for what is under a hold that still stood at the last of them.
@@ -10,7 +11,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::job::{Job, JobId};
+use crate::cluster::found::{self, FOUND};
+use crate::cluster::job::{Found, Job, JobId};
 use crate::cluster::peer::ClusterId;
 use crate::cluster::rewind::Rewound;
 use crate::policy::filter::Filter;
@@ -24,7 +26,7 @@ use crate::{Address, Object, Reason, Result, Rules, Sibling, Stamp, View, ensure
 pub struct Purge {
     pub cluster: ClusterId,
     pub job: JobId,
-    /// Each cluster counts its own from 1, so a gap in a ledger shows.
+    /// Each cluster counts its own from 1, so a gap in a ledger shows. One that a peer told of has 0.
     pub number: u64,
     pub start: Stamp,
     pub salt: String,
@@ -32,6 +34,8 @@ pub struct Purge {
     /// masked instead, with the prefix that they share.
     pub filter: Filter,
     pub prefix_bytes: usize,
+    /// Salted.
+    pub found: Found,
     /// Those that stood in its types, if it met any.
     pub holds: BTreeSet<HoldId>,
     /// Then it is also over those that its filter lacks, such as one that only a backup still has.
@@ -65,6 +69,8 @@ impl Purge {
             end_key: mask("end", &plain.end_key),
             ..plain.with_names(|kind, name| short_hash(salt, kind, name))
         };
+        let found =
+            job.spec.found.iter().map(|(key, at)| (short_hash(salt, FOUND, key), *at)).collect();
         let (cluster, salt, start) = (cluster.to_owned(), salt.to_owned(), job.spec.start);
         Self {
             cluster,
@@ -73,6 +79,7 @@ impl Purge {
             salt,
             filter,
             prefix_bytes: prefix.len(),
+            found,
             is_of_all_types: !(plain.types.is_empty() || plain.left_by_holds || job.spec.is_part),
             ..Self::default()
         }
@@ -83,7 +90,27 @@ impl Purge {
         let Filter { types, segments, start_key, end_key, .. } = &self.filter;
         let bounds: usize = start_key.iter().chain(end_key).map(String::len).sum();
         let segments = segments.as_ref().map_or(0, |it| it.ids.len());
-        8 + self.filter.listed() + self.holds.len() + types.len() + bounds / 32 + segments / 4
+        8 + self.filter.listed()
+            + self.found.len()
+            + self.holds.len()
+            + types.len()
+            + bounds / 32
+            + segments / 4
+    }
+
+    /// As it is told to a peer that is to be sent these types, if it is about any of them.
+    pub fn within(&self, types: &BTreeSet<String>) -> Option<Self> {
+        let is_its = |name: &&String| self.bucket_types().any(|it| it == ANY_TYPE || it == *name);
+        let types = BTreeSet::from_iter(types.iter().filter(is_its).cloned());
+        if types.is_empty() || self.filter.left_by_holds {
+            return None;
+        }
+        let filter = if self.filter.types.is_empty() {
+            self.filter.clone()
+        } else {
+            self.filter.clone().across(types)
+        };
+        Some(Self { filter, is_of_all_types: false, holds: BTreeSet::new(), ..self.clone() })
     }
 
     fn is_over_type(&self, address: &Address) -> bool {
@@ -132,12 +159,17 @@ struct Shelf {
     /// By a hash or, for one that has none, by each of its types.
     filed: BTreeMap<String, Vec<Arc<Purge>>>,
     has_keys: bool,
+    /// By each key that they have found.
+    finders: BTreeMap<String, Vec<Arc<Purge>>>,
     indexes: BTreeSet<String>,
     prefix_lengths: BTreeSet<usize>,
 }
 
 impl Shelf {
     fn file(&mut self, purge: &Arc<Purge>) {
+        for key in purge.found.keys() {
+            self.finders.entry(key.clone()).or_default().push(purge.clone());
+        }
         let filter = &purge.filter;
         let labels = if !filter.listed_keys.is_empty() {
             self.has_keys = true;
@@ -232,6 +264,18 @@ impl Purges {
         found
     }
 
+    /// Those that have found the key, each with the time until which it took the key's values.
+    fn finders(&self, address: &Address) -> Vec<(&Purge, Stamp)> {
+        let mut all = Vec::new();
+        for (salt, shelf) in self.by_salt.iter().filter(|(_, it)| !it.finders.is_empty()) {
+            let key = short_hash(salt, FOUND, &found::digest(address));
+            let finders =
+                shelf.finders.get(&key).into_iter().flatten().filter(|it| it.is_over(address));
+            all.extend(finders.filter_map(|it| Some((&**it, it.start.min(*it.found.get(&key)?)))));
+        }
+        all
+    }
+
     /// Whether one has taken a value of which only the date is known, as of an exported row.
     pub fn have_taken(
         &self,
@@ -239,7 +283,9 @@ impl Purges {
         entries: &BTreeSet<IndexEntry>,
         date: Stamp,
     ) -> bool {
-        self.are_over(address) && !self.on(address, entries, date, date).is_empty()
+        self.are_over(address)
+            && (!self.on(address, entries, date, date).is_empty()
+                || self.finders(address).iter().any(|(_, until)| date <= *until))
     }
 
     /// Each sibling that a purge takes, with that purge. `rules` and `now` say which siblings show.
@@ -251,8 +297,15 @@ impl Purges {
         now: Stamp,
     ) -> Result<Vec<(Dot, &Purge)>> {
         let mut taken = Vec::new();
+        if !self.are_over(address) {
+            return Ok(taken);
+        }
+        for (purge, until) in self.finders(address) {
+            let older = object.siblings.iter().filter(|it| it.first_written() <= until);
+            taken.extend(older.map(|it| (it.dot, purge)));
+        }
         let shows = |sibling| rules.shows(sibling, object, now);
-        for carrier in object.siblings.iter().filter(|_| self.are_over(address)) {
+        for carrier in &object.siblings {
             let entries = carrier.content()?.indexes;
             for purge in self.on(address, &entries, carrier.first_written(), object.fold_time()) {
                 // A term that only a hidden sibling carries says nothing of those that show.

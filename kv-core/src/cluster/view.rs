@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::backup::Schedule;
 use crate::cluster::job::{Job, JobId, Task};
 use crate::cluster::old_copies::SharedReaps;
 use crate::cluster::peer::ClusterId;
+use crate::cluster::schedule::Schedule;
 use crate::cluster::topology::Topology;
 use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;

@@ -7,7 +7,7 @@ use super::command::BackupChange;
 use super::state::State;
 use crate::base::limits;
 use crate::cluster::backup::{Known, Legacy, cluster_of};
-use crate::cluster::job::{Job, JobId, Task};
+use crate::cluster::job::{Found, Job, JobId, Task};
 use crate::cluster::place::Place;
 use crate::cluster::purges::Purge;
 use crate::{Result, Stamp, ensure};
@@ -27,6 +27,8 @@ impl State {
             }
             BackupChange::Forget { ledger, .. } => self.forget_ledger(&ledger)?,
             BackupChange::Record { job, has_met_holds } => self.record_purge(job, has_met_holds)?,
+            BackupChange::Found { job, keys } => self.keep_found(job, keys),
+            BackupChange::Remember { purges } => self.remember(purges),
         }
         Ok(())
     }
@@ -92,6 +94,36 @@ impl State {
         self.purges.push_back(Arc::new(Purge { number, holds, rewound, ..purge }));
         self.forget_the_oldest_purges();
         Ok(())
+    }
+
+    fn keep_found(&mut self, id: JobId, keys: Found) {
+        let keys = self.view.newly_found(id, keys);
+        if let Some(mut job) = self.view.jobs.get(&id).map(|it| Job::clone(it)) {
+            job.spec.found.extend(keys);
+            self.store_job(job);
+        }
+    }
+
+    /// They have no number, as they took nothing here and so belong in no ledger. They are the first
+    /// to be forgotten.
+    fn remember(&mut self, theirs: Vec<Arc<Purge>>) {
+        let name = |it: &Purge| {
+            (
+                it.cluster.clone(),
+                it.job,
+                it.start,
+                Vec::from_iter(it.filter.scopes().map(|it| it.bucket_type)),
+            )
+        };
+        let mut known = BTreeSet::from_iter(self.purges.iter().map(|it| name(it)));
+        for purge in theirs.into_iter().rev() {
+            if purge.cluster != self.view.topology.own_id() && known.insert(name(&purge)) {
+                self.purges
+                    .push_front(Arc::new(Purge { number: 0, ..Arc::unwrap_or_clone(purge) }));
+            }
+        }
+        self.forget_the_oldest_purges();
+        self.view.times.last_purge = self.view.version;
     }
 
     /// What is dated at the rewind has outlived these purges, so they come just before it.

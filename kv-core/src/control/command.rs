@@ -1,6 +1,7 @@
 //! What can be asked of the control plane, and what it answers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::signing::SigningKey;
 use crate::cluster::audit::{Event, Link};
 use crate::cluster::backup::{Known, Seed};
-use crate::cluster::job::{JobId, JobSpec, JobState, Progress};
+use crate::cluster::job::{Found, JobId, JobSpec, JobState, Progress};
 use crate::cluster::member::Member;
 use crate::cluster::peer::{ClusterId, PeerChange};
 use crate::cluster::place::Place;
 use crate::cluster::plan::Plan;
+use crate::cluster::purges::Purge;
 use crate::policy::catalog::{Change, Edit};
 use crate::policy::scope::Scope;
 use crate::replication::reap::{Answer, Fence, Marks};
@@ -134,6 +136,14 @@ pub enum BackupChange {
     Record {
         job: JobId,
         has_met_holds: bool,
+    },
+    Found {
+        job: JobId,
+        keys: Found,
+    },
+    /// A new peer's earlier purges.
+    Remember {
+        purges: Vec<Arc<Purge>>,
     },
 }
 

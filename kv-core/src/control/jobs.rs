@@ -218,7 +218,7 @@ impl State {
         job.map(|job| Job::clone(job)).ok_or_else(lost)
     }
 
-    fn store_job(&mut self, mut job: Job) {
+    pub(super) fn store_job(&mut self, mut job: Job) {
         if job.state != JobState::Blocked {
             job.progress.blockers.clear();
         }

@@ -16,6 +16,7 @@ impl Job {
         if self.salt.is_none() {
             let salt = self.salt.insert(key.salt(self.id));
             self.spec.filter = self.spec.filter.hashed(salt);
+            self.spec.found.clear();
         }
     }
 }

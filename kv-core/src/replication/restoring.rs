@@ -5,8 +5,6 @@
 //!
 //! Invariant: a restore replaces no value that is later than those which it brings.
 
-use crate::cluster::backup::Manifest;
-use crate::cluster::rewind::redate;
 use crate::policy::expiry::Agreed;
 use crate::replication::replica::{self, Replica};
 use crate::replication::write::{Condition, Put, Restored};
@@ -26,20 +24,12 @@ pub fn to_back_up(
     Ok((!is_over).then_some(object))
 }
 
-/// What a backup's record stands for. It may have been dropped, or its type deleted, while the backup
-/// ran. See [`Manifest::rewound_to`].
-pub fn to_restore(
-    stored: Object,
-    address: &Address,
-    manifest: &Manifest,
-    rewound_to: Option<Stamp>,
-) -> Result<Option<Object>> {
-    let rules = manifest.catalog.rules_at(address)?;
-    let object = to_back_up(stored, address, rules, Agreed::default())?;
-    Ok(match rewound_to {
-        Some(to) => object.and_then(|object| redate(&object, rules, to)),
-        None => object,
-    })
+/// For values that go to another bucket, which would keep them for longer than their own does.
+pub fn keep_deadlines(values: &mut [Sibling], from: &Rules, to: &Rules) {
+    let ttl = from.expiry.ttl.filter(|ttl| to.expiry.ttl.is_none_or(|longer| *ttl < longer));
+    for value in values.iter_mut().filter(|it| it.pins.is_empty()) {
+        value.ttl = value.ttl.into_iter().chain(ttl).min();
+    }
 }
 
 fn is_same(live: &Sibling, old: &Sibling) -> bool {

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kv_core::cluster::backup::{Known, Register, put_in_order, to_prune};
+use kv_core::cluster::backup::{Known, Register};
 use kv_core::cluster::job::{JobSpec, Task};
+use kv_core::cluster::pruning::{put_in_order, to_prune};
 use kv_core::cluster::purges::Purges;
+use kv_core::cluster::rewind::Rewound;
 use kv_core::control::{BackupChange, Command};
 use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
@@ -136,6 +138,7 @@ fn a_prune_leaves_other_clusters_backups_and_parts_whose_manifest_is_on_other_no
 fn a_backup_that_is_dated_ahead_does_not_stay_the_latest() {
     let mut found =
         [("a-10", true, 5), ("a-9", true, 99), ("b-1", true, 4), ("a-8", true, 3)].map(backup);
+    found[0].rewound = Rewound { version: 10, to: Stamp(5) };
     put_in_order(&mut found);
     assert_eq!(found.map(|it| it.id), ["a-8", "b-1", "a-9", "a-10"]);
 }

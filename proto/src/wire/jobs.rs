@@ -12,7 +12,7 @@ messages! {
     Blocker => Blocker { holder, reason, since, remedy }
     JobSpec => JobSpec {
         task, filter, start, rate_limit, reason, request_id, fingerprint, peer, is_part, directory,
-        started_by, decides, hold, ledger, from,
+        started_by, decides, hold, ledger, from, found,
     }
     Counts => Counts { examined, matched, changed, skipped, held, purged, bytes, bytes_sent }
     Spot => Spot { part, span, record }

@@ -24,7 +24,7 @@ choices! {
         Standing {}, Catalog {}, Count(it), Receive { addresses, types }, Share { name, theirs },
         Deliver { digests }, Vouch {}, CommitFence { topology, fence, answers, among },
         Reap { fence, among }, StartJob(it), Job(it), Hashes { trees, branches, segments },
-        Heads { trees, segments, from, limit },
+        Heads { trees, segments, from, limit }, Remember { purges },
     }
 }
 
