@@ -68,7 +68,11 @@ impl Runner {
         let known =
             Vec::from_iter(register.backups.iter().filter(|it| it.place.parent() == repository));
         let folder = self.storage.open(&repository)?;
-        if survey::is_empty(&folder).await? {
+        let is_awaited = view.jobs.values().any(|job| {
+            job.spec.task == Task::Backup
+                && job.spec.place().is_ok_and(|it| it.parent() == repository)
+        });
+        if !(is_awaited && known.is_empty()) && survey::is_empty(&folder).await? {
             // Its volume may be away, and then its backups have not gone.
             let reason = if known.is_empty() {
                 Reason::InvalidArgument

@@ -83,6 +83,7 @@ impl Restores {
         view.catalog.existing(&spec.filter.scope.bucket_type)?;
         view.check_writable(&spec.filter.scope.bucket_type)?;
         let own_purges = runner.node.purges(&view).await?;
+        kv_cluster::planted!("restored-as-new", let own_purges = Arc::<Purges>::default());
         let (mut counts, mut wanted, mut bytes) = (Counts::default(), Vec::new(), 0);
         for record in source.span.iter().flat_map(|(_, records)| records).skip(at.record) {
             if wanted.len() >= keys || bytes >= BATCH_BYTES {
