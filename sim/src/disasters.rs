@@ -31,7 +31,7 @@ pub async fn strike(mut park: Park, archive: &Archive, mut luck: StdRng) -> Resu
     restore(&mut park, archive)
         .await
         .map_err(|error| format!("P13: a whole restore failed: {error:#}"))?;
-    check(&mut park, archive).await.map_err(|it| format!("after a whole restore, {it}"))?;
+    check(&mut park, archive).await.map_err(|it| format!("after a whole restore: {it}"))?;
 
     let survivor = luck.random_range(0..NODES);
     park.note(format_args!("every disk is lost but that of {}", NAMES[survivor]));
@@ -42,7 +42,7 @@ pub async fn strike(mut park: Park, archive: &Archive, mut luck: StdRng) -> Resu
     let recovered = Survivor::open(&disk, &store_path("control"))
         .and_then(|it| it.recover(&NAMES[survivor].into(), luck.random(), now()));
     recovered.map_err(|error| format!("a recovery failed: {error}"))?;
-    check(&mut park, archive).await.map_err(|it| format!("after a recovery, {it}"))
+    check(&mut park, archive).await.map_err(|it| format!("after a recovery: {it}"))
 }
 
 async fn restore(park: &mut Park, archive: &Archive) -> anyhow::Result<()> {

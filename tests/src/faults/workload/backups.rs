@@ -102,7 +102,7 @@ impl Actor {
             let this_round = &Archive { kept, purged, ..Archive::default() };
             let checked =
                 self.insist(|client| async move { this_round.check(&client).await }).await;
-            checked.unwrap_or_else(|violation| panic!("after a restore, {violation}"));
+            checked.unwrap_or_else(|violation| panic!("after a restore: {violation}"));
             *self.shared.archive.lock() = archive.clone();
         }
     }
