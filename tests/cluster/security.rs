@@ -166,7 +166,7 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             (READER, &own, is_in(READS)),
             (WRITER, &own, is_in(READS) || is_in(WRITES)),
             (ADMIN, &own, true),
-            (TENANT, &own, (own != other && name != "ListEvents") || is_listing),
+            (TENANT, &own, (own != other && !is_in("ListEvents Restore")) || is_listing),
             (TENANT, &other, is_listing),
         ] {
             let code = code(Some(token), request).await;
