@@ -3,18 +3,19 @@
 //! Invariant: a tree is the XOR of the stored heads that it has loaded. Each change XORs out the
 //! head that is stored, not one that the log names, so applying a change twice is harmless.
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use kv_core::base::limits::{PAGE_BYTES, Room};
 use kv_core::layout::keys;
-use kv_core::layout::tree::{self, CACHED_SIZE, Tree};
+use kv_core::layout::tree::{self, CACHED_SIZE};
 use kv_core::records::encoding::{decode_head, encode};
 use kv_core::scans::fold::listed_time;
 use kv_core::{Address, Object, Result, View};
 use kv_store::{Batch, Command, Db, Disk, Family, FamilySpec, LogDamage, Seen};
 use proto::internal::{ClocksRequest, ClocksResponse, Entry, HashesRequest};
+
+use crate::trees::{TOGGLES, Trees};
 
 pub const BY_SEGMENT: Family = "by segment";
 /// The LMD index. It holds the whole head, so a fold reads nothing else.
@@ -35,9 +36,9 @@ pub struct Wear {
 
 pub struct Heads {
     pub db: Arc<Db>,
-    /// They are in memory only. After a start they are loaded a page at a time, between changes.
-    trees: BTreeMap<u32, Tree>,
-    /// The first key that is not in them yet.
+    trees: Trees,
+    /// A store that has no trees yet has them made a page at a time, between changes. This is the
+    /// first key that is not in them.
     unloaded: Option<Vec<u8>>,
     pub wear: Wear,
 }
@@ -49,19 +50,17 @@ impl Heads {
         let specs = [
             FamilySpec { point_reads: true, ..FamilySpec::named(BY_SEGMENT) },
             FamilySpec::named(BY_TIME),
+            FamilySpec::named(TOGGLES),
         ];
         let db = Arc::new(Db::open(disk, path, &specs, LogDamage::LosesTheRest)?);
         db.check_files()?;
         let wear = Wear { commits: 0, removed: db.meta(REMOVED)?.unwrap_or(0) };
-        Ok(Self { db, trees: BTreeMap::new(), unloaded: Some(Vec::new()), wear })
-    }
-
-    fn tree(&mut self, n_val: u32) -> &mut Tree {
-        self.trees.entry(n_val).or_insert_with(|| Tree::new(CACHED_SIZE))
+        let trees = Trees::load(&db)?;
+        Ok(Self { db, unloaded: (!trees.is_stored).then(Vec::new), trees, wear })
     }
 
     fn toggle(&mut self, n_val: u32, address: &Address, hash: u32) {
-        self.tree(n_val).toggle(tree::segment(address, CACHED_SIZE), hash);
+        self.trees.toggle(n_val, tree::segment(address, CACHED_SIZE), hash);
     }
 
     /// Stores the latest head of each address, or removes it if it belongs in no tree.
@@ -69,43 +68,55 @@ impl Heads {
         &mut self,
         batch: &mut Batch,
         view: &View,
-        heads: Vec<(Address, Object)>,
+        mut heads: Vec<(Address, Object)>,
     ) -> Result<()> {
         assert!(batch.is_empty(), "the head that is XORed out must be the latest");
-        let latest: HashMap<_, _> = heads.into_iter().collect();
         // In key order, neighbouring reads and writes share blocks and memtable paths.
-        let mut latest: Vec<_> = latest.into_iter().collect();
-        latest.sort_unstable_by_key(|(address, _)| address.placement_hash());
+        heads.sort_by(|(a, _), (b, _)| (a.placement_hash(), a).cmp(&(b.placement_hash(), b)));
         let before = self.wear;
-        for (address, head) in &latest {
-            let rules = view.catalog.rules_at(address)?;
-            let (n_val, partition) = (rules.props.n_val, view.ring().partition(address));
-            let key = keys::by_segment(n_val, address);
-            let old = self.db.get_with(BY_SEGMENT, &key, decode_head)?;
-            let new = Some(head).filter(|head| rules.is_in_trees(head));
-            if old.as_ref() == new {
-                continue;
-            }
-            if let Some(old) = &old {
-                batch.delete(BY_TIME, &keys::timed(address, partition, listed_time(old)));
-                self.wear.removed += 1;
-            }
-            match new.map(encode) {
-                Some(value) => {
-                    batch.put(BY_SEGMENT, &key, &value);
-                    batch.put(BY_TIME, &keys::timed(address, partition, listed_time(head)), &value);
-                }
-                None => batch.delete(BY_SEGMENT, &key),
-            }
-            if self.unloaded.as_ref().is_none_or(|unloaded| key < *unloaded) {
-                let hash =
-                    old.iter().chain(new).fold(0, |sum, head| sum ^ tree::hash(address, head, 0));
-                self.toggle(n_val, address, hash);
-            }
-            self.wear.commits = before.commits + 1;
-        }
+        let mut latest = heads.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
+        let stored =
+            latest.try_for_each(|(address, head)| self.store_one(batch, view, address, head));
+        // What is in the batch is committed after a failure too.
+        self.trees.save(batch);
+        self.wear.commits += u64::from(!batch.is_empty());
         if self.wear.removed != before.removed {
             batch.set_meta(REMOVED, &self.wear.removed);
+        }
+        stored
+    }
+
+    fn store_one(
+        &mut self,
+        batch: &mut Batch,
+        view: &View,
+        address: &Address,
+        head: &Object,
+    ) -> Result<()> {
+        self.db.disk().give_way();
+        let rules = view.catalog.rules_at(address)?;
+        let (n_val, partition) = (rules.props.n_val, view.ring().partition(address));
+        let key = keys::by_segment(n_val, address);
+        let old = self.db.get_with(BY_SEGMENT, &key, decode_head)?;
+        let new = Some(head).filter(|head| rules.is_in_trees(head));
+        if old.as_ref() == new {
+            return Ok(());
+        }
+        if let Some(old) = &old {
+            batch.delete(BY_TIME, &keys::timed(address, partition, listed_time(old)));
+            self.wear.removed += 1;
+        }
+        match new.map(encode) {
+            Some(value) => {
+                batch.put(BY_SEGMENT, &key, &value);
+                batch.put(BY_TIME, &keys::timed(address, partition, listed_time(head)), &value);
+            }
+            None => batch.delete(BY_SEGMENT, &key),
+        }
+        if self.unloaded.as_ref().is_none_or(|unloaded| key < *unloaded) {
+            let hash =
+                old.iter().chain(new).fold(0, |sum, head| sum ^ tree::hash(address, head, 0));
+            self.toggle(n_val, address, hash);
         }
         Ok(())
     }
@@ -118,7 +129,8 @@ impl Heads {
             }
         }
         self.wear.removed += u64::from(u32::MAX);
-        (self.trees, self.unloaded) = (BTreeMap::new(), None);
+        self.trees.clear(batch);
+        self.unloaded = None;
         Ok(())
     }
 }
@@ -129,7 +141,7 @@ pub struct LoadTrees;
 impl Command<Heads> for LoadTrees {
     type Reply = bool;
 
-    fn apply(self, heads: &mut Heads, _: &mut Batch) -> Result<bool> {
+    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<bool> {
         let Some(from) = &heads.unloaded else { return Ok(true) };
         let (mut page, room) = (Vec::new(), &mut Room::new(LOAD_PAGE, 4 * PAGE_BYTES));
         heads.unloaded =
@@ -139,7 +151,24 @@ impl Command<Heads> for LoadTrees {
                 Ok(Seen::Taken(key.len()))
             })?;
         page.iter().for_each(|(n_val, hash, address)| heads.toggle(*n_val, address, *hash));
+        if heads.unloaded.is_none() {
+            heads.trees.condense(batch);
+        }
         Ok(heads.unloaded.is_none())
+    }
+}
+
+/// Takes the toggles of removed heads out of the stored trees: each tells a part of its key's hash.
+pub struct Condense;
+
+impl Command<Heads> for Condense {
+    type Reply = ();
+
+    fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<()> {
+        if heads.trees.is_stored {
+            heads.trees.condense(batch);
+        }
+        Ok(())
     }
 }
 
@@ -150,7 +179,7 @@ impl Command<Heads> for Hash {
     type Reply = Vec<u32>;
 
     fn apply(self, heads: &mut Heads, _: &mut Batch) -> Result<Vec<u32>> {
-        heads.tree(self.0.n_val).hashes(&self.0.branches, self.0.segments)
+        heads.trees.of(self.0.n_val).hashes(&self.0.branches, self.0.segments)
     }
 }
 

@@ -9,5 +9,6 @@ mod janitor;
 mod scrubbing;
 mod service;
 mod starting;
+mod trees;
 
 pub use crate::aae::{Aae, Settings};

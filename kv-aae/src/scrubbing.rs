@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use kv_core::Result;
 use kv_scrub::Keeper;
 use kv_store::{Family, Owner};
 
-use crate::heads::{BY_TIME, Heads};
+use crate::heads::{BY_TIME, Condense, Heads};
 
 pub struct Scrubbing(pub Arc<Owner<Heads>>);
 
@@ -17,5 +18,9 @@ impl Keeper for Scrubbing {
 
     fn owner(&self) -> &Arc<Owner<Heads>> {
         &self.0
+    }
+
+    async fn let_go(&self) -> Result<()> {
+        self.0.ask(Condense).await
     }
 }

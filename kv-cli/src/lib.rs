@@ -149,6 +149,9 @@ pub fn main() -> ExitCode {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
+    // The stores have threads of their own. Workers that outnumber the free cores only wake each other.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    runtime.worker_threads((cores - 1).max(1));
     let runtime = runtime.enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));

@@ -5,28 +5,42 @@
 
 use std::time::Duration;
 
-use kv_core::base::pace::{Work, rest};
+use kv_core::base::limits::Room;
+use kv_core::base::pace::{BUSY_WINDOW, page_room, rest_after_piece};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// A client's call within this time means that clients are using the node.
-const BUSY_WINDOW: Duration = Duration::from_millis(200);
 /// A piece that took longer was waiting for a disk, which is no work to rest from.
-const PIECE_MAX: Duration = Duration::from_millis(500);
+const PIECE_MAX: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+struct Clients {
+    last_call: Option<Instant>,
+    /// A moving mean.
+    wait: Duration,
+}
 
 #[derive(Default)]
 pub struct Background {
-    last_client_call: Mutex<Option<Instant>>,
+    clients: Mutex<Clients>,
     rested_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Background {
-    pub fn note_client_call(&self) {
-        *self.last_client_call.lock() = Some(Instant::now());
+    /// Takes how long the call has waited for the store.
+    pub fn note_client_call(&self, waited: Duration) {
+        let mut clients = self.clients.lock();
+        *clients =
+            Clients { last_call: Some(Instant::now()), wait: (clients.wait * 15 + waited) / 16 };
     }
 
     pub fn is_busy(&self) -> bool {
-        self.last_client_call.lock().is_some_and(|call| call.elapsed() < BUSY_WINDOW)
+        self.clients.lock().last_call.is_some_and(|call| call.elapsed() < BUSY_WINDOW)
+    }
+
+    /// For a page that has this much room on an idle node.
+    pub fn room(&self, entries: usize, bytes: usize) -> Room {
+        page_room(entries, bytes, self.is_busy())
     }
 
     /// Runs a piece in its turn. It may wait for nothing but this node's stores.
@@ -37,7 +51,8 @@ impl Background {
             tokio::time::sleep_until(time).await;
         }
         let (began, result) = (Instant::now(), piece.await);
-        *rested_at = Some(Instant::now() + rest(Work::Page, began.elapsed().min(PIECE_MAX), true));
+        let rest = rest_after_piece(began.elapsed().min(PIECE_MAX), self.clients.lock().wait);
+        *rested_at = Some(Instant::now() + rest);
         result
     }
 }
@@ -48,11 +63,12 @@ mod tests {
 
     /// On simulated time.
     #[tokio::test(start_paused = true)]
-    async fn many_workers_share_half_of_a_busy_node_and_have_all_of_an_idle_one() {
-        const PIECE: Duration = Duration::from_millis(10);
-        for (is_busy, pieces_long) in [(true, 2 * 40 - 1), (false, 5)] {
+    async fn many_workers_share_from_half_to_a_fifth_of_a_busy_node_and_have_all_of_an_idle_one() {
+        const PIECE: Duration = Duration::from_millis(2);
+        let (prompt, held_up) = (Some(Duration::ZERO), Some(Duration::from_secs(9)));
+        for (waited, pieces_long) in [(prompt, 40 + 39), (held_up, 40 + 4 * 39), (None, 5)] {
             let (background, began) = (Background::default(), Instant::now());
-            let call = || is_busy.then(|| background.note_client_call());
+            let call = || waited.map(|waited| background.note_client_call(waited));
             let worker = async || {
                 for _ in 0..5 {
                     call();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use http::HeaderValue;
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::JobId;
@@ -14,6 +15,7 @@ use kv_core::cluster::view::ViewUpdate;
 use kv_core::{Error, Name, Reason, Result, Stamp, View, ensure};
 use kv_rpc::{Channel, Network, Reloading, Tls};
 use parking_lot::{Mutex, RwLock};
+use proto::internal::{PipeRequest, PipeResponse};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +53,9 @@ pub struct Surroundings {
 /// same, so do all of them.
 type Edition = (JobId, Vec<(JobId, usize)>);
 
+/// Takes reads and writes with no encoding.
+pub type OwnStore = Box<dyn Fn(PipeRequest) -> BoxFuture<'static, PipeResponse> + Send + Sync>;
+
 pub struct Node {
     pub name: Name,
     pub seeds: BTreeMap<Name, String>,
@@ -58,6 +63,8 @@ pub struct Node {
     pub random: Random,
     pub metrics: Metrics,
     pub background: Background,
+    /// Set if this process has a vnode.
+    pub own_store: OnceLock<OwnStore>,
     /// Cancelled first: the public port finishes its calls and takes no more.
     pub draining: CancellationToken,
     /// Cancelled last: workers and the cluster port stop.
@@ -89,6 +96,7 @@ impl Node {
             clock,
             metrics: Metrics::default(),
             background: Background::default(),
+            own_store: OnceLock::new(),
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
             remotes: RwLock::default(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kv_core::Result;
-use kv_core::base::pace::{Work, rest};
+use kv_core::base::pace::rest_after_tidying;
 use tokio::time::Instant;
 
 pub struct Tidying {
@@ -30,7 +30,7 @@ impl Tidying {
         work: impl FnOnce(bool) -> F,
     ) -> Result<()> {
         let is_busy = std::mem::replace(&mut self.commits, commits) != commits;
-        if self.ended.elapsed() < rest(Work::Tidying, self.took, is_busy) {
+        if self.ended.elapsed() < rest_after_tidying(self.took, is_busy) {
             return Ok(());
         }
         let began = Instant::now();
@@ -46,7 +46,7 @@ mod tests {
 
     #[tokio::test]
     async fn work_that_failed_is_followed_by_a_rest_too() {
-        let rested = Instant::now() - rest(Work::Tidying, Duration::ZERO, false);
+        let rested = Instant::now() - rest_after_tidying(Duration::ZERO, false);
         let mut tidying = Tidying { ended: rested, ..Tidying::default() };
         let failing = async |_| Err(kv_core::Reason::Internal.because("the disk is full"));
         assert!(tidying.if_rested(0, failing).await.is_err());

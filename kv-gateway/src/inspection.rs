@@ -9,13 +9,18 @@ use crate::replicate::NOT_APPLIED;
 use crate::route::{Asked, Key};
 
 impl Gateway {
-    /// Gives the head. A caller that accepts fewer replicas for the write accepts them for the read.
+    /// Gives the head. It is a majority's if one can be had, as the first primary may lack a write that
+    /// another has coordinated. Otherwise a caller that accepts fewer replicas accepts them here too.
     pub(crate) async fn read_before_writing(&self, key: &mut Key, needed: Asked) -> Result<Object> {
-        let quorum = |key: &Key| {
+        let accepted = |key: &Key| {
             let replicas = key.read_quorum(None, None)?.replicas;
             Ok(Votes { replicas: replicas.min(needed.of(key.replicas()).replicas), primaries: 0 })
         };
-        let seen = self.read(key, quorum, true, Values::None).await;
+        let preferred = |key: &Key| Ok(key.majority(accepted(key)?));
+        let mut seen = self.read(key, preferred, true, Values::None).await;
+        if seen.is_err() && accepted(key)? != preferred(key)? {
+            seen = self.read(key, accepted, true, Values::None).await;
+        }
         Ok(seen.map_err(|error| error.and(NOT_APPLIED))?.object)
     }
 

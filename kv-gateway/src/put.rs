@@ -80,7 +80,9 @@ impl Gateway {
         let (sync, is_conditional) =
             (request.sync.unwrap_or(key.rules.props.sync), put.condition != Condition::None);
         let mut replication = Replication::plan(&key, needed, sync, is_conditional)?;
-        if is_conditional {
+        if put.suits_any_coordinator(&key.address, &key.rules) {
+            replication.prefer_own_store();
+        } else if is_conditional {
             let seen = Box::pin(self.read(&mut key, condition_quorum, true, Values::None)).await;
             put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
         } else if put.keeps_date(&key.rules) {
@@ -138,20 +140,22 @@ impl Gateway {
             new.body = Some(put.body);
         }
         // A repeated import is replicated too: the first attempt may have missed its quorum.
-        match written {
+        let news = match written {
             Some(_) => replication.finish(&copy).await?,
             None => {
                 replication
                     .finish(&Replica { object: copy.object.clone().into_head(), ..copy })
                     .await?
             }
-        }
+        };
         if request.return_body {
             // The coordinator may have missed a write. This one has applied, whatever the read does.
             let quorum = |key: &Key| key.read_quorum(None, None);
             let seen = Box::pin(self.read(&mut key, quorum, true, Values::Visible)).await;
             let has_it = |seen: &Replica| seen.object.vector.descends(&copy.object.vector);
             copy = seen.ok().filter(has_it).unwrap_or(copy);
+        } else {
+            copy.object.merge(&news);
         }
         key.now = self.node.clock.now().unwrap_or(key.now);
         if request.return_body {

@@ -11,6 +11,7 @@ use kv_core::base::quorum::{ReadTally, Votes};
 use kv_core::replication::repair;
 use kv_core::replication::replica::Replica;
 use kv_core::{Error, Reason, Result};
+use kv_replicas::Haste;
 
 use crate::Gateway;
 use crate::budget::hold;
@@ -35,8 +36,9 @@ impl Key {
         &self,
         target: &Target,
         head: bool,
+        haste: Haste,
     ) -> impl Future<Output = Result<Option<Replica>>> + use<> {
-        let outcome = self.lanes.read(&target.node, target.read(&self.address, head));
+        let outcome = self.lanes.read(&target.node, target.read(&self.address, head), haste);
         async move { outcome.await?.to_replica() }
     }
 
@@ -55,7 +57,7 @@ impl Key {
             for (target, copy) in
                 copies.iter_mut().filter(|(_, copy)| copy.object.sibling(dot).is_some())
             {
-                match self.read_at(target, false).await {
+                match self.read_at(target, false, Haste::Needed).await {
                     Ok(whole) => (*copy, fetched) = (whole.unwrap_or_default(), true),
                     Err(error) => cause = error,
                 }
@@ -101,15 +103,17 @@ impl Gateway {
         let route = key.read_route();
         let [reachable, _] = route.votes();
         reachable.require(needed, "r").map_err(|error| short(error, None))?;
+        let own = &self.node.name;
         let nearest =
-            route.targets.iter().position(|target| target.node == self.node.name).unwrap_or(0);
+            route.targets.iter().find(|target| target.node == *own).or(route.targets.first());
         let mut tally = ReadTally::new(needed, notfound_ok, reachable.primaries);
-        let ask = |(at, target): (usize, Target)| {
-            let answer = key.read_at(&target, values == Values::None || at != nearest);
+        let ask = |target: &Target| {
+            let head = values == Values::None || Some(target) != nearest;
+            let answer = key.read_at(target, head, route.haste(target, nearest, own, needed));
+            let target = target.clone();
             async move { (target, answer.await) }
         };
-        let mut answers: FuturesUnordered<_> =
-            route.targets.into_iter().enumerate().map(ask).collect();
+        let mut answers: FuturesUnordered<_> = route.targets.iter().map(ask).collect();
 
         let (mut copies, mut cause) = (Copies::new(), None);
         while !tally.is_met()

@@ -1,8 +1,10 @@
 //! The quorum write.
 //!
-//! 1. The first target coordinates. Another is tried only if the first provably did nothing.
+//! 1. The first target coordinates, or this process's own store if the write suits any. Another is
+//!    tried only if that one provably did nothing.
 //! 2. Its result goes to the other targets. A fallback stands in for one that fails, and a copy
 //!    that a reap has overtaken, or that lacks a value, is read from the coordinator again.
+//!    A write that fsyncs goes to the coordinator again meanwhile, so that all fsync at once.
 //! 3. The caller is answered at the quorum; the remaining sends go on by themselves.
 //! 4. The stores that noted the write are told where it is. They owe it to the other primaries.
 //!
@@ -18,7 +20,8 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::replication::replica::Replica;
-use kv_core::{Error, Name, Reason, Result};
+use kv_core::{Error, Name, Object, Reason, Result};
+use kv_replicas::Haste;
 use proto::internal::write::Action;
 use proto::internal::{Outcome, Write};
 
@@ -49,6 +52,8 @@ pub struct Replication {
     tickets: Vec<(Name, u64)>,
     /// The primaries that have the coordinator's result.
     stored_at: Vec<Name>,
+    /// What they knew beyond it.
+    news: Object,
 }
 
 impl Drop for Replication {
@@ -89,6 +94,7 @@ impl Replication {
             sends: FuturesUnordered::new(),
             tickets: Vec::new(),
             stored_at: Vec::new(),
+            news: Object::default(),
         }
     }
 
@@ -126,6 +132,18 @@ impl Replication {
             .map_err(|error| error.and(NOT_APPLIED))
     }
 
+    /// For a write that suits any coordinator. A later Delete looks only at the first primary and a
+    /// majority, so the write needs a majority too. A peer would be sent it twice.
+    pub fn prefer_own_store(&mut self) {
+        let (topology, own) = (&self.key.view.topology, &self.key.lanes.node.name);
+        if self.needed[0].replicas >= Quorum::Majority.of(self.key.replicas())
+            && topology.peers.is_empty()
+            && topology.is_filled(own)
+        {
+            self.route.begin_at(own);
+        }
+    }
+
     pub async fn coordinate(&mut self, action: Action, wants_values: bool) -> Result<Outcome> {
         let write = Write { wants_values, ..Write::new(&self.key.address, action) };
         self.coordinate_while(write, |reason| reason.is_declined()).await
@@ -135,6 +153,11 @@ impl Replication {
     pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Outcome> {
         let write = Write::new(&self.key.address, action);
         self.coordinate_while(write, |reason| reason.is_declined() || reason.is_ambiguous()).await
+    }
+
+    /// A proposal's vote, and a fallback's hints for the others, are not made a second time.
+    fn syncs_later(&self, coordinator: &Target) -> bool {
+        self.sync && self.needed[0].replicas > 1 && coordinator.is_primary() && !self.is_conditional
     }
 
     async fn coordinate_while(
@@ -147,10 +170,11 @@ impl Replication {
             let Some(target) = self.route.targets.first().cloned() else {
                 return Err(Reason::QuorumNotMet.because("no replica is up").and(NOT_APPLIED));
             };
+            let sync = self.sync && !self.syncs_later(&target);
             let error = match self
                 .key
                 .lanes
-                .write(&target.node, target.write(write.clone()), self.sync)
+                .write(&target.node, target.write(write.clone()), sync, Haste::Needed)
                 .await
             {
                 Ok(outcome) => {
@@ -180,14 +204,15 @@ impl Replication {
         }
     }
 
-    /// Sends the coordinator's result to the other targets, and returns at the quorum.
-    pub async fn finish(mut self, copy: &Replica) -> Result<()> {
+    /// Sends the coordinator's result to the other targets, and returns at the quorum, with a head of
+    /// what that knows and the coordinator did not.
+    pub async fn finish(mut self, copy: &Replica) -> Result<Object> {
         let action = if self.is_conditional { Action::Propose } else { Action::Merge };
         let write = Write::new(&self.key.address, action(copy.into()));
         let source = self.coordinator.clone().filter(Target::is_primary);
         loop {
             self.source.clone_from(&source);
-            let has_quorum = self.spread(&write).await;
+            let has_quorum = self.spread(&write, copy).await;
             if self.key.is_outdated() {
                 self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?;
             } else if has_quorum {
@@ -196,18 +221,28 @@ impl Replication {
                 return Err(self.failure(self.stored));
             }
         }
+        let news = std::mem::take(&mut self.news);
         if !self.sends.is_empty() {
             tokio::spawn(async move { while self.take_answer(&write).await {} });
         }
-        Ok(())
+        Ok(news)
     }
 
     /// Returns whether the quorum was met.
-    async fn spread(&mut self, write: &Write) -> bool {
+    async fn spread(&mut self, write: &Write, copy: &Replica) -> bool {
         for target in self.route.targets.clone() {
             match Some(&target) == self.coordinator.as_ref() {
+                true if self.syncs_later(&target) => {
+                    // If it has lost the value since, it refuses the head.
+                    let head = Replica { object: copy.object.clone().into_head(), ..*copy };
+                    self.send(target, &Write::merge(&self.key.address, &head), Haste::Needed);
+                }
                 true => self.count(&target, true),
-                false => self.send(target, write),
+                false => {
+                    let (first, own) = (self.coordinator.as_ref(), &self.key.lanes.node.name);
+                    let haste = self.route.haste(&target, first, own, self.needed[0]);
+                    self.send(target, write, haste);
+                }
             }
         }
         while !self.stored.into_iter().zip(self.needed).all(|(stored, needed)| stored.meets(needed))
@@ -241,29 +276,38 @@ impl Replication {
     /// Returns false when no answer is left to come.
     async fn take_answer(&mut self, write: &Write) -> bool {
         let Some((target, answer)) = self.sends.next().await else { return false };
-        match answer {
-            Ok(outcome) => {
+        match answer.and_then(|outcome| Ok((outcome.to_replica()?, outcome))) {
+            Ok((news, outcome)) => {
+                news.iter().for_each(|news| self.news.merge(&news.object));
                 self.tickets.extend(outcome.ticket.map(|ticket| (target.node.clone(), ticket)));
                 self.count(&target, !outcome.is_contradicted());
             }
             Err(error) => {
                 self.cause = Some(error);
                 if let Some(stand_in) = self.route.stand_in(&target) {
-                    self.send(stand_in, write);
+                    self.send(stand_in, write, Haste::Needed);
                 }
             }
         }
         true
     }
 
-    fn send(&mut self, target: Target, write: &Write) {
+    fn send(&mut self, target: Target, write: &Write, haste: Haste) {
         let (key, sync) = (self.key.clone(), self.sync);
-        let coordinator = self.coordinator.as_ref().filter(|target| target.is_primary());
+        let coordinator =
+            self.coordinator.as_ref().filter(|it| it.is_primary() && !self.syncs_later(it));
         let stored_at = coordinator.map(|target| target.node.to_string());
         // A later copy would say nothing of rivals.
-        let source = self.source.clone().filter(|_| target.is_primary() && !self.is_conditional);
-        let sent =
-            key.lanes.write(&target.node, target.write(Write { stored_at, ..write.clone() }), sync);
+        let source = self
+            .source
+            .clone()
+            .filter(|it| it.node != target.node && target.is_primary() && !self.is_conditional);
+        let sent = key.lanes.write(
+            &target.node,
+            target.write(Write { stored_at, ..write.clone() }),
+            sync,
+            haste,
+        );
         self.sends.push(Box::pin(async move {
             let answer = match (sent.await, source) {
                 (Err(error), Some(source)) if error.reason.wants_a_fresh_copy() => {
@@ -279,8 +323,12 @@ impl Replication {
 async fn resend(key: &Key, source: &Target, target: &Target, sync: bool) -> Result<Outcome> {
     let mut attempt = 0;
     loop {
-        let copy = key.read_at(source, false).await?.unwrap_or_default();
-        match key.lanes.write(&target.node, Write::merge(&key.address, &copy), sync).await {
+        let copy = key.read_at(source, false, Haste::Needed).await?.unwrap_or_default();
+        match key
+            .lanes
+            .write(&target.node, Write::merge(&key.address, &copy), sync, Haste::Needed)
+            .await
+        {
             Err(error) if error.reason.wants_a_fresh_copy() && attempt < REREADS => attempt += 1,
             answer => return answer,
         }

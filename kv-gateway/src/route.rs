@@ -7,7 +7,7 @@ use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::layout::ring::Ring;
 use kv_core::replication::context;
 use kv_core::{Address, Name, Object, Result, Rules, Stamp, View};
-use kv_replicas::Lanes;
+use kv_replicas::{Haste, Lanes};
 use proto::internal::{Read, Write};
 
 /// One key, with the view and the time that its request goes by.
@@ -74,7 +74,7 @@ pub struct Route {
     /// In the order in which they are asked to coordinate: filled primaries, unfilled, fallbacks.
     pub targets: Vec<Target>,
     /// The fallbacks that are not in use, the most preferred last.
-    spares: Vec<Name>,
+    unused: Vec<Name>,
 }
 
 impl Route {
@@ -84,10 +84,34 @@ impl Route {
         votes
     }
 
+    /// Whether only primaries of one ring are asked, so that any of them counts as much as another.
+    fn is_even(&self) -> bool {
+        self.targets.iter().all(|target| target.is_primary() && target.rings == [true, false])
+    }
+
+    /// The quorum is expected from `first`, this node, and those whose names follow its own. So a
+    /// gateway needs the same few lanes for all keys, and their batches are full.
+    pub fn haste(&self, of: &Target, first: Option<&Target>, own: &Name, needed: Votes) -> Haste {
+        let place = |it: &Target| (Some(it) != first, it.node < *own, it.node.clone());
+        let before = self.targets.iter().filter(|target| place(target) < place(of)).count();
+        match before >= needed.replicas.max(needed.primaries) && self.is_even() {
+            true => Haste::Spare,
+            false => Haste::Needed,
+        }
+    }
+
+    /// Has a node coordinate, if it is one of the primaries.
+    pub fn begin_at(&mut self, node: &Name) {
+        let at = self.targets.iter().position(|target| target.node == *node);
+        if let Some(at) = at.filter(|_| self.is_even()) {
+            self.targets[..=at].rotate_right(1);
+        }
+    }
+
     /// A fallback for a target that has failed.
     pub fn stand_in(&mut self, failed: &Target) -> Option<Target> {
         let hint_for = Some(failed.hint_for.as_ref().unwrap_or(&failed.node).clone());
-        Some(Target { node: self.spares.pop()?, hint_for, rings: failed.rings })
+        Some(Target { node: self.unused.pop()?, hint_for, rings: failed.rings })
     }
 
     /// Takes a target out, and a fallback in if there is one.
@@ -184,9 +208,9 @@ impl Key {
         }
         for node in rings.flat_map(|ring| ring.fallbacks(partition, props.n_val)) {
             let is_taken =
-                route.spares.contains(node) || route.targets.iter().any(|t| t.node == *node);
+                route.unused.contains(node) || route.targets.iter().any(|t| t.node == *node);
             if props.sloppy_quorum && !is_taken && self.lanes.node.is_storing(node) {
-                route.spares.insert(0, node.clone());
+                route.unused.insert(0, node.clone());
             }
         }
         let is_down = |target: &&Target| !self.lanes.node.is_storing(&target.node);
@@ -206,5 +230,40 @@ impl Key {
             .targets
             .retain(|target| !target.is_primary() || self.view.topology.is_filled(&target.node));
         route
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of_primaries() -> Route {
+        let targets = ["n3", "n1", "n2"].map(|name| Target::new(&name.into(), None));
+        Route { targets: targets.into(), unused: vec!["n4".into()] }
+    }
+
+    fn spares(route: &Route, own: &str, replicas: usize) -> Vec<String> {
+        let (first, needed) = (route.targets.first(), Votes { replicas, primaries: 0 });
+        let is_spare = |it: &&Target| route.haste(it, first, &own.into(), needed) == Haste::Spare;
+        route.targets.iter().filter(is_spare).map(|it| it.node.to_string()).collect()
+    }
+
+    #[test]
+    fn only_what_is_beyond_the_quorum_waits() {
+        let mut route = of_primaries();
+        assert_eq!(spares(&route, "n2", 2), ["n1"]);
+        assert_eq!(spares(&route, "n9", 2), ["n2"]);
+        assert_eq!(spares(&route, "n2", 3), [""; 0]);
+        route.begin_at(&"n1".into());
+        assert_eq!(spares(&route, "n1", 2), ["n3"]);
+        assert_eq!(spares(&route, "n1", 1), ["n3", "n2"]);
+    }
+
+    #[test]
+    fn with_a_fallback_nothing_waits_and_the_first_primary_coordinates() {
+        let mut route = of_primaries();
+        route.replace(&Target::new(&"n2".into(), None));
+        route.begin_at(&"n1".into());
+        assert_eq!((&*route.targets[0].node, spares(&route, "n1", 1)), ("n3", Vec::new()));
     }
 }

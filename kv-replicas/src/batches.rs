@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use futures::FutureExt;
 use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure};
 use prost::Message;
 use proto::internal::aae_client::AaeClient;
 use proto::internal::vnode_client::VnodeClient;
 use proto::internal::{
-    AdvanceRequest, AdvanceResponse, Outcome, Read, ReadRequest, WriteRequest, WriteResponse,
-    pipe_request, pipe_response,
+    AdvanceRequest, AdvanceResponse, Outcome, PipeRequest, Read, ReadRequest, WriteRequest,
+    WriteResponse, pipe_request, pipe_response,
 };
 use tonic::{Response, Status};
 
@@ -46,6 +47,35 @@ impl Replicas<'_> {
         self.node.call(member, CALL_LIMIT, |link| call(unlimited!(AaeClient::new(link)))).await
     }
 
+    /// Takes the cheapest way to a store: none if it is this process's, or else a lane's stream.
+    async fn exchange(
+        self,
+        name: &Name,
+        request: pipe_request::Kind,
+        pipe: Option<&mut Pipe>,
+    ) -> Result<pipe_response::Kind> {
+        use pipe_response::Kind;
+        let own = self.node.own_store.get().filter(|_| *name == self.node.name);
+        let answer = match (own, pipe, request) {
+            (Some(store), _, request) => {
+                let answer =
+                    |_| store(PipeRequest { kind: Some(request) }).map(Response::new).map(Ok);
+                self.node.call(name, CALL_LIMIT, answer).await?.kind.ok_or_else(mismatched)?
+            }
+            (_, Some(pipe), request) => pipe.call(self.node, name, request).await?,
+            (.., pipe_request::Kind::Read(read)) => Kind::Read(
+                self.vnode(name, |mut vnode| async move { vnode.read(read).await }).await?,
+            ),
+            (.., pipe_request::Kind::Write(write)) => Kind::Write(
+                self.vnode(name, |mut vnode| async move { vnode.write(write).await }).await?,
+            ),
+        };
+        match answer {
+            Kind::Error(error) => Err(error.into()),
+            answer => Ok(answer),
+        }
+    }
+
     /// One call, which answers the first few reads at least.
     pub(crate) async fn read_some(
         self,
@@ -54,14 +84,9 @@ impl Replicas<'_> {
         pipe: Option<&mut Pipe>,
     ) -> Result<Vec<Outcome>> {
         request.rules_version = self.node.view().rules_version();
-        let response = match pipe {
-            None => self.vnode(name, |mut vnode| async move { vnode.read(request).await }).await?,
-            Some(pipe) => {
-                match pipe.call(self.node, name, pipe_request::Kind::Read(request)).await? {
-                    pipe_response::Kind::Read(response) => response,
-                    _ => return Err(mismatched()),
-                }
-            }
+        let request = pipe_request::Kind::Read(request);
+        let pipe_response::Kind::Read(response) = self.exchange(name, request, pipe).await? else {
+            return Err(mismatched());
         };
         ensure!(!response.outcomes.is_empty(), Internal, "{name} answered no read");
         // What was read must not be shown by older rules or owners than the replica's.
@@ -105,14 +130,9 @@ impl Replicas<'_> {
             has_room
         });
         let is_empty = request.writes.is_empty();
-        let response = match pipe {
-            None => self.vnode(name, |mut vnode| async move { vnode.write(request).await }).await?,
-            Some(pipe) => {
-                match pipe.call(self.node, name, pipe_request::Kind::Write(request)).await? {
-                    pipe_response::Kind::Write(response) => response,
-                    _ => return Err(mismatched()),
-                }
-            }
+        let request = pipe_request::Kind::Write(request);
+        let pipe_response::Kind::Write(response) = self.exchange(name, request, pipe).await? else {
+            return Err(mismatched());
         };
         ensure!(is_empty || !response.outcomes.is_empty(), Internal, "{name} answered no write");
         // Nor may a write be acknowledged by older owners than the replica's.

@@ -11,29 +11,34 @@ use proto::internal::confirm_request::Confirmation;
 
 use crate::replicas::HasReplicas;
 
-/// The tickets of one store, by the stores that have their writes.
-type Tickets = BTreeMap<Vec<Name>, Vec<u64>>;
-
+/// By the stores that have the writes, and then by the store that gave the tickets.
 #[derive(Default)]
-pub(crate) struct Confirmations(BTreeMap<Name, Tickets>);
+pub(crate) struct Confirmations(BTreeMap<Vec<Name>, BTreeMap<Name, Vec<u64>>>);
 
 impl Confirmations {
     /// Takes the tickets that stores gave for one write, and where that write is stored.
     pub fn add(&mut self, tickets: Vec<(Name, u64)>, mut stored_at: Vec<Name>) {
         stored_at.sort_unstable();
+        let by_store = self.0.entry(stored_at).or_default();
         for (store, ticket) in tickets {
-            self.0.entry(store).or_default().entry(stored_at.clone()).or_default().push(ticket);
+            by_store.entry(store).or_default().push(ticket);
         }
     }
 
     pub fn send(self, node: &Arc<Node>) {
-        let confirmation = |(stored_at, tickets): (Vec<Name>, _)| Confirmation {
-            stored_at: stored_at.iter().map(ToString::to_string).collect(),
-            tickets,
-        };
-        for (store, tickets) in self.0 {
-            let confirmations = tickets.into_iter().map(confirmation).collect();
-            let (sender, request) = (node.clone(), ConfirmRequest { confirmations });
+        let mut requests = BTreeMap::<_, ConfirmRequest>::new();
+        for (stored_at, by_store) in self.0 {
+            for (store, tickets) in by_store {
+                let stored_at = stored_at.iter().map(ToString::to_string).collect();
+                requests
+                    .entry(store)
+                    .or_default()
+                    .confirmations
+                    .push(Confirmation { stored_at, tickets });
+            }
+        }
+        for (store, request) in requests {
+            let sender = node.clone();
             // Apart, so that a slow store holds no other up.
             node.spawn(async move {
                 let sent = sender

@@ -6,6 +6,7 @@ mod confirmations;
 pub mod coverage;
 mod debts;
 pub mod errands;
+mod lane;
 mod lanes;
 pub mod peers;
 mod pipe;
@@ -15,5 +16,6 @@ mod replicas;
 pub mod trees;
 
 pub use batches::{BATCH_BYTES, by_holder};
+pub use lane::Haste;
 pub use lanes::Lanes;
 pub use replicas::{HasReplicas, Replicas};

@@ -72,9 +72,6 @@ impl Pipe {
         };
         let (open, answer) = node.call(name, CALL_LIMIT, exchange).await?;
         self.0 = Some(open).filter(|_| sent.max(answer.encoded_len()) <= KEPT_BYTES_MAX);
-        match answer {
-            pipe_response::Kind::Error(error) => Err(error.into()),
-            answer => Ok(answer),
-        }
+        Ok(answer)
     }
 }

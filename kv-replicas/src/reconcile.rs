@@ -28,8 +28,6 @@ pub struct Reconciled {
     pub agreed: Vec<Address>,
     /// The keys of which some replica was changed.
     pub changed: BTreeSet<Address>,
-    /// Whether clients are using some of the nodes.
-    pub busy: bool,
     /// The nodes that had no room for what they lack. The others were mended all the same.
     pub full: BTreeMap<Name, Error>,
 }
@@ -152,7 +150,6 @@ impl Replicas<'_> {
             let (origin, view_version) = (Origin::Repair.into(), view.rules_version());
             let request = WriteRequest { writes, origin, view_version, ..WriteRequest::default() };
             let response = self.write_all(&name, request).await?;
-            outcome.busy |= response.busy;
             for (address, result) in sent.into_iter().zip(response.outcomes) {
                 match result.into_result() {
                     Ok(done) => outcome.changed.extend(done.is_changed().then(|| address.clone())),

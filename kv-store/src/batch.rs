@@ -39,6 +39,23 @@ impl Batch {
         self.changes.push((family, change));
     }
 
+    /// `append` adds the value to the bytes that it is given, which spares a copy.
+    pub fn put_with(
+        &mut self,
+        family: Family,
+        key: &[u8],
+        append: impl FnOnce(Vec<u8>) -> Vec<u8>,
+    ) {
+        let key = self.keep(key);
+        self.buffer = append(std::mem::take(&mut self.buffer));
+        let value = key.end..self.buffer.len();
+        self.changes.push((family, Change::Put { key, value }));
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.buffer.reserve(bytes);
+    }
+
     pub fn put_json(&mut self, family: Family, key: &[u8], value: &impl Serialize) {
         let mut bytes = vec![FORMAT];
         serde_json::to_writer(&mut bytes, value).expect("documents have only string keys");

@@ -1,4 +1,5 @@
-//! One store, as its readers see it. Every method blocks, so call them on the store's threads.
+//! One store, as its readers see it. Whatever may reach the disk blocks, and belongs on the
+//! store's threads.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -11,7 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::batch::Batch;
 use crate::disk::Disk;
-use crate::engine::{Engine, Family, FamilySpec, Flow, LogDamage, META, Scrubbed, Thoroughness};
+use crate::engine::{
+    Engine, Family, FamilySpec, Flow, LogDamage, META, Reach, Scrubbed, Thoroughness,
+};
 
 /// A file that marks a store as corrupt, so that it is replaced at the next start.
 const CONDEMNED: &str = "CORRUPT";
@@ -122,8 +125,20 @@ impl Db {
         key: &[u8],
         read: impl Fn(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
+        self.get_within(Reach::Disk, family, key, read)
+    }
+
+    pub fn get_within<T>(
+        &self,
+        reach: Reach,
+        family: Family,
+        key: &[u8],
+        read: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
         let mut found = None;
-        self.note_damage(self.engine.get(family, key, &mut |value| found = Some(read(value))))?;
+        self.note_damage(
+            self.engine.get(family, key, reach, &mut |value| found = Some(read(value))),
+        )?;
         found.transpose()
     }
 

@@ -39,6 +39,12 @@ pub trait Disk: Send + Sync {
 
     fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>>;
 
+    /// Has [`Disk::give_way`] take effect for a while.
+    fn note_client_call(&self);
+
+    /// Lets the threads that serve clients run first. Long work calls it for each entry.
+    fn give_way(&self);
+
     /// Makes a directory if need be, and keeps other processes from claiming it while the result
     /// lives. Fails with `WouldBlock` if one has.
     fn claim(&self, directory: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;

@@ -15,6 +15,14 @@ pub enum Flow {
     Stop,
 }
 
+/// How far a lookup may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// It fails rather than wait for the disk, so any thread may make it.
+    Memory,
+    Disk,
+}
+
 pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<Flow>;
 
 /// Called as a compaction starts; gives the test of a key and value that it removes by.
@@ -62,11 +70,17 @@ pub struct Scrubbed {
     pub next: Option<Vec<u8>>,
 }
 
-/// Every method blocks. Damage, an unreadable file included, is `Corrupt`. A read that fails for a
+/// Every method blocks, but for a lookup in memory. Damage, an unreadable file included, is `Corrupt`. A read that fails for a
 /// passing cause is `Overloaded`.
 pub trait Engine: Send + Sync {
     /// Calls `read` with the value, if there is one.
-    fn get(&self, family: Family, key: &[u8], read: &mut dyn FnMut(&[u8])) -> Result<()>;
+    fn get(
+        &self,
+        family: Family,
+        key: &[u8],
+        reach: Reach,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()>;
 
     /// Visits one state of several ranges and families at once, in the order of what follows each
     /// key's first `skip` bytes.

@@ -115,6 +115,7 @@ impl Scan<'_> {
                 continue;
             }
             let flow = self.db.scan(self.families, &range, |stored, value| {
+                self.db.disk().give_way();
                 let taken =
                     self.offer(page, bucket, keys::key_after(stored, key_at)?, value, rules)?;
                 if taken && matches!(self.fold.output, Output::Buckets(_)) {

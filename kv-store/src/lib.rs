@@ -16,7 +16,8 @@ pub use batch::{Batch, Change};
 pub use db::{Db, pardon};
 pub use disk::{Disk, Duty, Threads, Work};
 pub use engine::{
-    Engine, Family, FamilySpec, Flow, LogDamage, META, Removes, Scrubbed, Thoroughness, Visit,
+    Engine, Family, FamilySpec, Flow, LogDamage, META, Reach, Removes, Scrubbed, Thoroughness,
+    Visit,
 };
 pub use litter::{Litter, Places};
 pub use owner::{Command, Owner, Queue, State};

@@ -1,8 +1,9 @@
 //! The one writer of a store, which also owns the state that changes with it.
 //!
 //! 1. Commands wait in two bounded queues, clients' and background.
-//! 2. A step applies one background command and then the clients' that are waiting. It returns
-//!    their one batch, and their replies, each with whether it needs an fsync.
+//! 2. A step applies the clients' commands that are waiting or, if there are none or they have had
+//!    a few steps in a row, one background command. It returns one batch, and the replies, each
+//!    with whether it needs an fsync.
 //! 3. The batch is committed, and the replies that need no fsync are released.
 //! 4. Another thread fsyncs, once for all the replies that are waiting, and releases those.
 //!
@@ -12,6 +13,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use kv_core::base::pace::STEPS_AHEAD;
 use kv_core::{Error, Reason, Result, ensure};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -87,12 +89,35 @@ impl<S> Line<S> {
 struct Inbox<S> {
     clients: Line<S>,
     background: Line<S>,
+    /// The steps that the first background command has waited for.
+    passed_over: u32,
     /// Here between steps, and with the thread during one.
     idle: Option<S>,
     /// After a failed commit the state is ahead of the store. After a failed fsync the store may
     /// have lost what a later fsync would vouch for.
     broken: Option<Error>,
     unsynced: Vec<Release>,
+}
+
+impl<S> Inbox<S> {
+    /// Which queue the next step serves, and at most how many of its commands.
+    fn next_turn(&mut self) -> (Queue, usize) {
+        let (clients, has_background) =
+            (self.clients.commands.len(), !self.background.commands.is_empty());
+        if has_background && (clients == 0 || self.passed_over == STEPS_AHEAD) {
+            self.passed_over = 0;
+            return (Queue::Background, 1);
+        }
+        self.passed_over += u32::from(has_background);
+        (Queue::Clients, clients)
+    }
+
+    fn line(&mut self, queue: Queue) -> &mut Line<S> {
+        match queue {
+            Queue::Clients => &mut self.clients,
+            Queue::Background => &mut self.background,
+        }
+    }
 }
 
 pub struct Owner<S> {
@@ -112,6 +137,7 @@ impl<S: State> Owner<S> {
         let inbox = Inbox {
             clients: Line::EMPTY,
             background: Line::EMPTY,
+            passed_over: 0,
             idle: Some(state),
             broken: None,
             unsynced: Vec::new(),
@@ -162,10 +188,7 @@ impl<S: State> Owner<S> {
 
     fn enqueue(self: &Arc<Self>, queue: Queue, bytes: usize, command: Waiting<S>) -> Result<()> {
         let mut inbox = self.inbox.lock();
-        let line = match queue {
-            Queue::Clients => &mut inbox.clients,
-            Queue::Background => &mut inbox.background,
-        };
+        let line = inbox.line(queue);
         ensure!(line.bytes < QUEUE_BYTES, Overloaded, "too much is waiting for a store; slow down");
         line.bytes += bytes;
         line.commands.push_back((bytes, command));
@@ -192,21 +215,15 @@ impl<S: State> Owner<S> {
 
     fn step(&self, state: &mut S) -> Ready {
         let mut inbox = self.inbox.lock();
-        let (background, waiting) = (inbox.background.pop(), inbox.clients.commands.len());
-        let refusal = inbox.broken.as_ref().map(refusal);
+        let ((queue, waiting), refusal) = (inbox.next_turn(), inbox.broken.as_ref().map(refusal));
         drop(inbox);
-        let mut run = |command: Waiting<S>, ready: &mut Ready| {
-            command(refusal.clone().map_or(Ok(&mut *state), Err), ready);
-        };
         let (mut ready, mut asked) = (Ready::default(), 0);
-        background.into_iter().for_each(|(_, command)| run(command, &mut ready));
-        let batched = ready.batch.bytes();
         for _ in 0..waiting {
-            let Some((bytes, command)) = self.inbox.lock().clients.pop() else { break };
-            run(command, &mut ready);
+            let Some((bytes, command)) = self.inbox.lock().line(queue).pop() else { break };
+            command(refusal.clone().map_or(Ok(&mut *state), Err), &mut ready);
             asked += bytes;
             // A command can write far more than it brought.
-            if asked.max(ready.batch.bytes() - batched) >= STEP_BYTES {
+            if asked.max(ready.batch.bytes()) >= STEP_BYTES {
                 break;
             }
         }

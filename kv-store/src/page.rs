@@ -36,6 +36,7 @@ impl Db {
             && let Some(from) = next.take()
         {
             self.scan(families, &clipped(range.clone(), &from), |key, value| {
+                self.disk().give_way();
                 match offer(key, value)? {
                     Seen::Taken(bytes) => room.take(bytes),
                     Seen::Passed => room.pass(),

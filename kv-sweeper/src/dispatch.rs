@@ -15,23 +15,26 @@ use tokio::task::JoinHandle;
 
 use crate::outlook::Outlook;
 use crate::run::Run;
+use crate::scans::Scans;
 
 /// How often the health of other jobs' holders is looked at.
 const RECHECK: Duration = Duration::from_millis(500);
-/// The pages that all of this sweeper's jobs together work on at once.
-const PAGES_AT_ONCE: usize = 6;
+/// The pages that all of this sweeper's jobs together have others work on at once. Each is a call,
+/// and a connection must keep room for more.
+const PAGES_AT_ONCE: usize = 256;
 
 pub struct Dispatcher {
     node: Arc<Node>,
+    scans: Arc<Scans>,
     running: BTreeMap<JobId, JoinHandle<()>>,
     turns: Arc<Semaphore>,
     outlook: watch::Sender<Outlook>,
 }
 
 impl Dispatcher {
-    pub fn new(node: Arc<Node>) -> Self {
+    pub fn new(node: Arc<Node>, scans: Arc<Scans>) -> Self {
         let turns = Arc::new(Semaphore::new(PAGES_AT_ONCE));
-        Self { node, running: BTreeMap::new(), turns, outlook: watch::Sender::default() }
+        Self { node, scans, running: BTreeMap::new(), turns, outlook: watch::Sender::default() }
     }
 
     fn should_claim(&self, job: &Job, view: &View) -> bool {
@@ -72,6 +75,7 @@ impl Worker for Dispatcher {
 
     async fn step(&mut self) -> Result<Duration> {
         let node = self.node.clone();
+        self.scans.tidy(&node.view());
         node.view_where(|view| !view.jobs.is_empty()).await;
         let view = node.serving()?.0;
         let outlook = Outlook::of(&node);

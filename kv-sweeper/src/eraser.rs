@@ -6,51 +6,52 @@
 //! Invariant: neither removes a version that was written after it was inspected. The vnodes spare
 //! what is held.
 
-use kv_core::control::BackupChange;
+use kv_core::control::{BackupChange, Command};
 use kv_core::records::encoding::encode;
 use kv_core::scans::fold::Select;
 use kv_core::{Address, Object, Result, Sibling, Stamp, View};
 use proto::internal::Write;
 use proto::internal::write::Action;
 
-use crate::run::Run;
-use crate::turn::{Heads, Tally};
+use crate::turn::{Heads, Tally, Turn};
 
-impl Run {
+impl Turn<'_> {
     /// Whether it is a purge's second scan of an index.
     pub fn is_for_hidden_terms(&self, select: &Select) -> bool {
-        self.spec.filter.index.is_some()
+        self.job.spec.filter.index.is_some()
             && matches!(select, Select::Erasable { hidden_too: true, .. })
     }
 
     pub async fn erase(&self, view: &View, select: &Select, heads: &Heads) -> Result<Tally> {
-        let start = self.spec.start;
+        let start = self.job.spec.start;
         // A term that only a hidden sibling carries says nothing of those that show.
         let spares_the_shown = self.is_for_hidden_terms(select);
-        let keys =
-            view.newly_found(self.id, self.spec.finds(heads.iter().filter(|_| !spares_the_shown)));
+        let keys = view.newly_found(
+            self.job.id,
+            self.job.spec.finds(heads.iter().filter(|_| !spares_the_shown)),
+        );
         if !keys.is_empty() {
-            self.change_backups(BackupChange::Found { job: self.id, keys }).await?;
+            let found = BackupChange::Found { job: self.job.id, keys };
+            self.node.propose(Command::ChangeBackups(found)).await?;
         }
         let tally = self.send_each(view, select, heads, |address, head, now| {
             let rules = view.catalog.rules_at(address)?;
             let shown = rules.visible(head, start).filter(|it| !it.pins.awaits_purge);
             let shown = Vec::from_iter(shown.filter(|_| spares_the_shown).map(|it| it.dot));
-            let spares = |it: &Sibling| match self.spec.filter.left_by_holds {
+            let spares = |it: &Sibling| match self.job.spec.filter.left_by_holds {
                 true => !rules.is_left_by_holds(it),
                 false => {
-                    !it.precedes_erase(start, self.spec.task.is_purge()) || shown.contains(&it.dot)
+                    !it.precedes_erase(start, self.job.spec.task.is_purge())
+                        || shown.contains(&it.dot)
                 }
             };
             let mut erased = head.erased_but(spares, now.max(start));
-            erased.purged_at = erased.purged_at.max(self.spec.task.is_purge().then_some(start));
+            erased.purged_at = erased.purged_at.max(self.job.spec.task.is_purge().then_some(start));
             kv_cluster::planted!("unconditional-erase",
                 let erased = Object { deleted_before: now, ..head.erased(now) });
             Ok(Write::new(address, Action::Delete(encode(&erased).into())))
         });
-        let tally = tally.await;
-        *self.reaps_until.lock() = self.node.clock.unchecked().max(start);
-        tally
+        tally.await
     }
 
     pub async fn expire(&self, view: &View, select: &Select, heads: &Heads) -> Result<Tally> {

@@ -14,8 +14,10 @@ mod reaper;
 mod restore;
 mod round;
 mod run;
+mod scans;
 mod schedule;
 mod scrubs;
+mod service;
 mod sight;
 mod transfer;
 mod turn;
@@ -29,9 +31,9 @@ use tonic::service::Routes;
 
 /// Starts the workers, and adds the Sweeper service.
 pub fn start(node: &Arc<Node>, routes: Routes) -> Routes {
-    let schedule = schedule::Schedule::new(node.clone());
-    node.spawn_worker(dispatch::Dispatcher::new(node.clone()));
+    let (schedule, scans) = (schedule::Schedule::new(node.clone()), scans::Scans::new(node));
+    node.spawn_worker(dispatch::Dispatcher::new(node.clone(), scans.clone()));
     node.spawn_worker(schedule.clone());
     node.spawn_worker(backup_schedule::BackupSchedule(node.clone()));
-    routes.add_service(unlimited!(SweeperServer::new(schedule)))
+    routes.add_service(unlimited!(SweeperServer::new(service::Service { schedule, scans })))
 }

@@ -1,11 +1,8 @@
-//! How fast a job goes: within its rate limit, and in small turns while clients use the nodes.
-//! The stores themselves make it give way to those.
+//! Keeps a job within its rate limit. The stores themselves make it give way to clients.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use kv_core::base::pace;
 use kv_core::{Reason, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -18,14 +15,11 @@ pub struct Pace {
     /// When the keys admitted so far are paid for.
     paid_until: Mutex<Instant>,
     turns: Arc<Semaphore>,
-    was_busy: AtomicBool,
 }
 
 impl Pace {
     pub fn new(rate_limit: Option<u32>, turns: Arc<Semaphore>) -> Self {
-        // Until a first answer says otherwise, so that a job does not open with a burst.
-        let was_busy = AtomicBool::new(true);
-        Self { rate_limit, paid_until: Mutex::new(Instant::now()), turns, was_busy }
+        Self { rate_limit, paid_until: Mutex::new(Instant::now()), turns }
     }
 
     /// A limited job takes small pages, so that it moves evenly.
@@ -34,18 +28,9 @@ impl Pace {
             .map_or(unlimited, |rate| unlimited.min(rate.div_ceil(PAGES_PER_SECOND) as usize))
     }
 
-    /// How many keys of a page to write in one turn.
-    pub fn turn_keys(&self) -> usize {
-        pace::turn_keys(self.was_busy.load(Ordering::Relaxed))
-    }
-
-    pub fn note_busy(&self, is_busy: bool) {
-        self.was_busy.store(is_busy, Ordering::Relaxed);
-    }
-
     /// Gives leave to work on one page.
     pub async fn admit(&self, keys: usize) -> Result<SemaphorePermit<'_>> {
-        if let Some(rate) = self.rate_limit {
+        if let Some(rate) = self.rate_limit.filter(|_| keys > 0) {
             let due = {
                 let mut paid_until = self.paid_until.lock();
                 *paid_until =

@@ -25,12 +25,11 @@ use proto::internal::PeerResponse;
 use proto::internal::Write;
 use proto::internal::write::Action;
 
-use crate::run::Run;
-use crate::turn::{Heads, Tally};
+use crate::turn::{Heads, Tally, Turn};
 
 type Named<T> = Result<T, (Name, Error)>;
 
-impl Run {
+impl Turn<'_> {
     pub async fn reap(&self, view: &View, heads: &Heads) -> Result<Tally> {
         let (mut spent, mut others) = (Vec::new(), Vec::new());
         let usable: Vec<_> =

@@ -1,14 +1,14 @@
 //! One round of a job: every primary is scanned, and each page is acted on at all primaries.
 //!
 //! The first primaries find nearly everything. The later ranks find only what those had missed,
-//! since the rest is gone by then. A scan runs one page ahead of the work, so memory does not
-//! depend on the size of the job, and a cursor moves only when its page is done.
+//! since the rest is gone by then. All stores are [scanned](crate::scans) at once. A cursor moves
+//! only when its page is done.
 
-use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
-use futures::future::join;
-use futures::stream::{self, StreamExt};
+use futures::future::join_all;
 use kv_core::cluster::job::{Cursor, Task};
+use kv_core::cluster::member::Role;
 use kv_core::layout::ring::Partition;
 use kv_core::policy::filter::Filter;
 use kv_core::policy::scope::Scope;
@@ -16,16 +16,16 @@ use kv_core::records::encoding;
 use kv_core::scans::fold::{Fold, Output, Position, Select};
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
+use kv_rpc::unlimited;
+use proto::Wire;
+use proto::internal::sweeper_client::SweeperClient;
+use proto::internal::{FoldRequest, WorkRequest, WorkResponse, work_response};
 
-use crate::run::Run;
+use crate::run::{LONG_CALL, Run};
 
-const PAGE_KEYS: usize = 512;
+const PAGE_KEYS: usize = 1024;
 /// A reap costs an fsync on each primary and a Raft entry, however many tombstones it takes.
-pub const REAP_PAGE_KEYS: usize = 4096;
-const LANES_AT_ONCE: usize = 4;
-/// A Touch moves a key on in the order of time, so a scan can meet it again before its erasure
-/// shows. A scan remembers this many versions, to count each once.
-const MET_MAX: usize = 16_384;
+const REAP_PAGE_KEYS: usize = 4096;
 
 impl Run {
     /// Returns whether the round left nothing out. It cannot have, unless `may_be_last`.
@@ -54,7 +54,7 @@ impl Run {
                 });
                 let lane = |(name, partitions)| self.lane(name, partitions, &fold, rank);
                 let lanes: Vec<_> = view.ring().rank(rank).into_iter().map(lane).collect();
-                stream::iter(lanes).buffer_unordered(LANES_AT_ONCE).collect::<()>().await;
+                join_all(lanes).await;
             }
         }
         if !self.spec.task.is_sweep() {
@@ -157,29 +157,56 @@ impl Run {
         name: &Name,
         partitions: &[Partition],
         fold: &Fold,
-        from: Option<Position>,
+        mut from: Option<Position>,
         rank: usize,
     ) -> Result<()> {
-        let mut page =
-            self.node.replicas().fold_page(name, fold, partitions, from.as_ref()).await?;
-        let mut met = HashSet::new();
+        let is_first = rank == 0 && self.progress.lock().rounds == 0;
+        let mut page = None::<work_response::Page>;
         loop {
-            if met.len() > MET_MAX {
-                met.clear();
-            }
-            page.heads.retain(|(address, head)| {
-                met.insert(encoding::subject(&(address.joined(), &head.vector)))
-            });
-            let ahead = async {
-                let next = page.next.as_ref()?;
-                Some(self.node.replicas().fold_page(name, fold, partitions, Some(next)).await)
+            let keys = page.map_or(0, |page| page.keys as usize);
+            let _turn = self.pace.admit(keys).await?;
+            let scan = FoldRequest {
+                fold: fold.to_wire(),
+                partitions: partitions.iter().copied().map(u32::from).collect(),
+                position: from.as_ref().map(Wire::to_wire),
+                view_version: self.node.view().version,
             };
-            let (ahead, worked) = join(ahead, self.work_on(&fold.select, &page, rank)).await;
-            worked?;
-            self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), page.next.clone())));
-            let Some(next) = ahead else { return Ok(()) };
-            page = next?;
+            let (job, store, scan) = (self.id, name.to_string(), Some(scan));
+            let request =
+                WorkRequest { job, store, scan, is_first, page: page.map(|page| page.id) };
+            let work =
+                |link| async move { unlimited!(SweeperClient::new(link)).work(request).await };
+            let answer = self.node.call(&self.sweeper_of(name), LONG_CALL, work).await;
+            // The page may have been acted on all the same.
+            let answer = answer.inspect_err(|_| _ = self.found.fetch_add(keys, Ordering::Relaxed));
+            let WorkResponse { done, found, failures, moved_to, next, clock } = answer?;
+            if keys > 0 && matches!(fold.select, Select::Erasable { .. }) {
+                let mut reaps_until = self.reaps_until.lock();
+                *reaps_until = Stamp(clock).max(*reaps_until);
+            }
+            self.found.fetch_add(found as usize, Ordering::Relaxed);
+            self.progress.lock().add(Wire::from_wire(done)?);
+            failures
+                .into_iter()
+                .for_each(|(member, error)| self.missed(&member.into(), error.into()));
+            if let Some(lane) = moved_to {
+                from = Wire::from_wire(lane)?;
+                self.edit_cursor(|cursor| drop(cursor.lanes.insert(name.clone(), from.clone())));
+            }
+            if next.is_none() {
+                return Ok(());
+            }
+            page = next;
         }
+    }
+
+    /// The sweeper in a store's own process or, if there is none, one of the others.
+    fn sweeper_of(&self, store: &Name) -> Name {
+        let (node, view) = (&self.node, self.node.view());
+        let sweepers = || view.topology.with_role(Role::Sweeper);
+        let beside = sweepers().find(|name| *name == store && node.is_serving(name));
+        let any = || node.responsible(sweepers(), encoding::subject(store));
+        beside.or_else(any).unwrap_or(&node.name).clone()
     }
 
     /// A job is not done while a loss of power could undo it.

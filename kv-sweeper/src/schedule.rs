@@ -24,10 +24,7 @@ use kv_core::records::encoding;
 use kv_core::scans::fold::{Fold, Output, Select};
 use kv_core::{Name, Result, Rules, Stamp, View};
 use parking_lot::Mutex;
-use proto::Wire;
-use proto::internal::{ListSweepsRequest, ListSweepsResponse, sweeper_server};
 use tokio::time::Instant;
-use tonic::{Request, Response, Status};
 
 use crate::sight::Sight;
 
@@ -274,14 +271,8 @@ impl Schedule {
         let of_peers = |peer| !self.node.peer_blockers(view, peer).is_empty();
         !self.node.reap_blockers(view).is_empty() || view.topology.peers.values().any(of_peers)
     }
-}
 
-#[tonic::async_trait]
-impl sweeper_server::Sweeper for Schedule {
-    async fn list_sweeps(
-        &self,
-        _: Request<ListSweepsRequest>,
-    ) -> Result<Response<ListSweepsResponse>, Status> {
+    pub fn list(&self) -> Vec<Sweep> {
         let view = self.node.view();
         let mut sweeps: Vec<_> = self.sweeps.lock().values().cloned().collect();
         for sweep in &mut sweeps {
@@ -289,7 +280,7 @@ impl sweeper_server::Sweeper for Schedule {
             sweep.backlog =
                 running.map_or(0, |job| sweep.backlog.saturating_sub(job.progress.counts.matched));
         }
-        Ok(Response::new(ListSweepsResponse { sweeps: sweeps.to_wire() }))
+        sweeps
     }
 }
 

@@ -1,16 +1,16 @@
-//! Acts on one page of a round, a turn at a time, and counts what became of its keys.
+//! Acts on one page of a round, and counts what became of its keys.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 
-use kv_core::cluster::job::Task;
+use kv_cluster::Node;
+use kv_core::cluster::job::{Job, Progress, Task};
 use kv_core::scans::fold::{Page, Select};
-use kv_core::{Address, Object, Result, View};
+use kv_core::{Address, Error, Name, Object, Result, View};
 use kv_replicas::HasReplicas;
-use proto::internal::{Origin, Outcome, Write, WriteRequest};
-
-use crate::round::REAP_PAGE_KEYS;
-use crate::run::Run;
+use parking_lot::Mutex;
+use proto::Wire;
+use proto::internal::{Origin, Outcome, WorkResponse, Write, WriteRequest};
 
 pub type Heads = [(Address, Object)];
 
@@ -21,7 +21,6 @@ pub struct Tally {
     pub votes: Vec<(u8, u8)>,
     /// The keys that have a held value, each with its holds.
     pub held: BTreeMap<usize, Vec<String>>,
-    pub busy: bool,
 }
 
 impl Tally {
@@ -42,25 +41,41 @@ impl Tally {
     }
 }
 
-impl Run {
-    pub async fn work_on(&self, select: &Select, page: &Page, rank: usize) -> Result<()> {
-        self.progress.lock().counts.examined += page.examined;
-        let reaps = matches!(self.task_for(select), Task::Reap | Task::SweepTombstones);
-        let keys = if reaps { REAP_PAGE_KEYS } else { self.pace.turn_keys() };
-        for heads in page.heads.chunks(keys) {
-            self.take_turn(select, heads, rank).await?;
-        }
-        Ok(())
+pub struct Turn<'a> {
+    pub node: &'a Arc<Node>,
+    pub job: Arc<Job>,
+    /// Whether no other scan of the job has been through the page's partitions.
+    is_first_scan: bool,
+    progress: Mutex<Progress>,
+    report: Mutex<WorkResponse>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(node: &'a Arc<Node>, job: Arc<Job>, is_first_scan: bool) -> Self {
+        Self { node, job, is_first_scan, progress: Mutex::default(), report: Mutex::default() }
+    }
+
+    pub fn report(self) -> WorkResponse {
+        let (done, clock) = (self.progress.into_inner().to_wire(), self.node.clock.unchecked().0);
+        WorkResponse { done, clock, ..self.report.into_inner() }
+    }
+
+    /// Notes that something was left out at a member.
+    pub fn missed(&self, name: &Name, error: Error) {
+        self.report.lock().failures.entry(name.to_string()).or_insert_with(|| error.into());
     }
 
     fn task_for(&self, select: &Select) -> Task {
-        let is_purges_reap = self.spec.task.is_purge() && select.is_of_tombstones();
-        if is_purges_reap { Task::Reap } else { self.spec.task }
+        let is_purges_reap = self.job.spec.task.is_purge() && select.is_of_tombstones();
+        if is_purges_reap { Task::Reap } else { self.job.spec.task }
     }
 
-    async fn take_turn(&self, select: &Select, heads: &Heads, rank: usize) -> Result<()> {
-        let task = self.task_for(select);
-        let _turn = self.pace.admit(heads.len()).await?;
+    pub async fn work_on(&self, select: &Select, page: &Page) -> Result<()> {
+        self.progress.lock().counts.examined += page.examined;
+        let (task, heads) = (self.task_for(select), &page.heads[..]);
+        if heads.is_empty() {
+            return Ok(());
+        }
         let (view, _) = self.node.serving()?;
         let tally = match task {
             Task::Erase { .. } => self.erase(&view, select, heads).await?,
@@ -74,17 +89,16 @@ impl Run {
             Task::Transfer | Task::Backup | Task::Prune | Task::Restore => return Ok(()),
             Task::Replicate => self.replicate(&view, heads).await?,
         };
-        self.pace.note_busy(tally.busy);
-        if task == self.spec.task {
+        if task == self.job.spec.task {
             let only_held = tally.held.keys().filter(|&&at| tally.votes[at].1 == 0).count();
-            self.found.fetch_add(heads.len() - only_held, Ordering::Relaxed);
+            self.report.lock().found += (heads.len() - only_held) as u64;
             if !matches!(select, Select::Overdue { .. }) {
-                self.count(select, heads, tally, rank);
+                self.count(select, heads, tally);
             }
         } else {
             // A purge's counts are of what it erases.
             let reaped = tally.votes.iter().filter(|(_, changed_at)| *changed_at > 0).count();
-            self.found.fetch_add(reaped, Ordering::Relaxed);
+            self.report.lock().found += reaped as u64;
             self.node.metrics.reaped.inc_by(reaped as u64);
         }
         Ok(())
@@ -100,11 +114,11 @@ impl Run {
             .iter()
             .map(|address| (1, reconciled.changed.contains(address).into()))
             .collect();
-        Ok(Tally { votes, busy: reconciled.busy, ..Tally::default() })
+        Ok(Tally { votes, ..Tally::default() })
     }
 
     async fn replicate(&self, view: &View, heads: &Heads) -> Result<Tally> {
-        let peer = view.topology.peer(self.spec.peer.as_deref().unwrap_or_default())?;
+        let peer = view.topology.peer(self.job.spec.peer.as_deref().unwrap_or_default())?;
         let addresses: Vec<_> = heads.iter().map(|(address, _)| address.clone()).collect();
         self.node.replicas().deliver(peer, &addresses).await?;
         Ok(Tally { votes: vec![(1, 1); heads.len()], ..Tally::default() })
@@ -112,9 +126,9 @@ impl Run {
 
     /// Counts each key once. After the first scan of a partition, a key counts only if it was
     /// still untouched at every primary that answered: otherwise it is a straggling replica.
-    fn count(&self, select: &Select, heads: &Heads, tally: Tally, rank: usize) {
+    fn count(&self, select: &Select, heads: &Heads, tally: Tally) {
         let mut progress = self.progress.lock();
-        let is_first_scan = rank == 0 && progress.rounds == 0;
+        let is_first_scan = self.is_first_scan;
         let (mut changed, mut skipped, mut passed) = (0, 0, 0);
         let held =
             if is_first_scan && !self.is_for_hidden_terms(select) { tally.held.len() } else { 0 };
@@ -123,11 +137,14 @@ impl Run {
         {
             if changed_at > 0 && (is_first_scan || changed_at == answered) {
                 changed += 1;
-                if self.spec.task.is_purge() || self.spec.task.is_sweep() {
-                    progress.count_in(&match self.spec.bucket_type() {
-                        Some(_) => address.bucket().to_owned(),
-                        None => proto::words::scope(address.bucket_type(), address.bucket()),
-                    });
+                if self.job.spec.task.is_purge() || self.job.spec.task.is_sweep() {
+                    progress.count_in(
+                        &match self.job.spec.bucket_type() {
+                            Some(_) => address.bucket().to_owned(),
+                            None => proto::words::scope(address.bucket_type(), address.bucket()),
+                        },
+                        1,
+                    );
                 }
             } else if tally.held.contains_key(&at) {
                 passed += u64::from(held > 0);
@@ -135,14 +152,14 @@ impl Run {
                 skipped += 1;
             }
         }
-        if let Task::Erase { .. } = self.spec.task {
+        if let Task::Erase { .. } = self.job.spec.task {
             progress.note_holds(tally.held.into_values().flatten());
         }
         progress.counts.matched += changed + skipped + passed;
         progress.counts.held += held as u64;
         progress.counts.changed += changed;
         progress.counts.skipped += skipped;
-        match self.spec.task {
+        match self.job.spec.task {
             Task::Reap | Task::SweepTombstones => self.node.metrics.reaped.inc_by(changed),
             Task::Repair | Task::Replicate => 0,
             _ => self.node.metrics.erased.inc_by(changed),
@@ -159,8 +176,8 @@ impl Run {
     ) -> Result<()> {
         let (places, writes): (Vec<_>, _) = writes.into_iter().unzip();
         // Or a power cut would have the job erase, and count, the same keys again.
-        let sync = matches!(self.spec.task, Task::Erase { .. });
-        let (origin, purges) = (Origin::Job.into(), self.spec.task.is_purge());
+        let sync = matches!(self.job.spec.task, Task::Erase { .. });
+        let (origin, purges) = (Origin::Job.into(), self.job.spec.task.is_purge());
         let request = WriteRequest { writes, sync, origin, relay, purges, ..Default::default() };
         for (name, share, response) in self.node.replicas().write_primaries(view, request).await? {
             let response = match response {
@@ -170,7 +187,6 @@ impl Run {
                     continue;
                 }
             };
-            tally.busy |= response.busy;
             for (at, outcome) in share.into_iter().zip(response.outcomes) {
                 match outcome.into_result() {
                     Ok(outcome) => tally.take(places[at], outcome),

@@ -1,6 +1,7 @@
 //! Serves the change log to the AAE store.
 
 use kv_core::base::limits::Room;
+use kv_core::base::pace::log_page_bytes;
 use kv_core::{Reason, Result};
 use kv_store::{Batch, Command, Flow};
 use proto::internal::{Entry, LogPosition, ReadLogResponse};
@@ -8,8 +9,7 @@ use proto::internal::{Entry, LogPosition, ReadLogResponse};
 use crate::handle::Handle;
 use crate::state::State;
 use crate::state::log::{self, Log};
-
-const PAGE_BYTES: usize = 512 << 10;
+use crate::store::Store;
 
 /// Lets the log be trimmed up to a position, and gives the log as it stands.
 struct Follow(Option<LogPosition>);
@@ -31,7 +31,7 @@ impl Handle {
         let log = self.owner.ask(Follow(from)).await?;
         let end = log.end();
         let page = match from.filter(|&from| log.contains(from)).map(|from| from.sequence) {
-            Some(from) if from < end => self.read(move |store| page(&store.db, from, end)).await?,
+            Some(from) if from < end => self.read(move |store| page(store, from, end)).await?,
             from => from.map(|from| (Vec::new(), from)),
         };
         let gap = page.is_none();
@@ -48,9 +48,11 @@ impl Handle {
 }
 
 /// The heads from an offset on, and where they end; unless the log's cap has cut into them.
-fn page(db: &kv_store::Db, from: u64, end: u64) -> Result<Option<(Vec<Entry>, u64)>> {
-    let (mut heads, mut next, mut room) = (Vec::new(), from, Room::new(usize::MAX, PAGE_BYTES));
-    log::scan(db, from..end, |changes, offsets| {
+fn page(store: &Store, from: u64, end: u64) -> Result<Option<(Vec<Entry>, u64)>> {
+    let (mut heads, mut next) = (Vec::new(), from);
+    let mut room =
+        Room::new(usize::MAX, log_page_bytes(end - from, store.node.background.is_busy()));
+    log::scan(&store.db, from..end, |changes, offsets| {
         if offsets.start != next {
             return Ok(Flow::Stop);
         }

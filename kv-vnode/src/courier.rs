@@ -12,12 +12,11 @@
 use std::time::Duration;
 
 use kv_cluster::{Fsync, Worker};
-use kv_core::base::limits::Room;
 use kv_core::layout::keys;
 use kv_core::replication::replica::Replica;
 use kv_core::{Address, Name, Result, Stamp};
 use kv_replicas::BATCH_BYTES;
-use kv_store::{Batch, Command, Seen};
+use kv_store::{Batch, Command, Reach, Seen};
 use proto::internal::{Origin, WriteRequest};
 use tokio::time::Instant;
 
@@ -90,12 +89,13 @@ impl Store {
         let read_at = self.proof(&view, self.stamp(&view)?);
         let (range, room) = (
             keys::starting_with(&keys::name_prefix(member)),
-            &mut Room::new(PAGE_NOTES, BATCH_BYTES),
+            &mut self.node.background.room(PAGE_NOTES, BATCH_BYTES),
         );
         page.next = self.db.page(&[NOTES], &range, from, room, |key, value| {
             let slot = Slot { address: keys::parse_hint(key)?.1, hint_for: None };
             let is_holder = view.holders(&slot.address)?.any(|name| name == member);
-            let record = if is_holder { self.peek(&slot, &view, false)? } else { None };
+            let record =
+                if is_holder { self.peek(&slot, &view, false, Reach::Disk)? } else { None };
             let bytes = key.len() + record.as_ref().map_or(0, |object| object.body_bytes());
             let place = record.map(|object| {
                 page.records.push((slot.address.clone(), Replica { object, read_at }));

@@ -17,7 +17,7 @@ use kv_core::policy::deadlines::{Listing, is_left_to_the_bucket};
 use kv_core::records::encoding::decode_head;
 use kv_core::{Address, Object, Reason, Result, Stamp, View};
 use kv_replicas::BATCH_BYTES;
-use kv_store::{Batch, Command, Seen};
+use kv_store::{Batch, Command, Reach, Seen};
 use proto::internal::write::Action;
 use proto::internal::{Origin, Write};
 use tokio::time::Instant;
@@ -165,7 +165,7 @@ impl Command<State> for ListRecords {
         let view = store.serving_view()?;
         for address in self.addresses {
             let slot = Slot { address, hint_for: None };
-            let head = store.peek(&slot, &view, true)?.unwrap_or_default();
+            let head = store.peek(&slot, &view, true, Reach::Disk)?.unwrap_or_default();
             dues.relist(batch, &slot.address, &Object::default(), &head);
         }
         if self.is_last {

@@ -60,13 +60,14 @@ impl Store {
         Ok(())
     }
 
-    /// The heartbeat measures the disk once a second, in which much can be written.
-    pub fn note_written(&self, bytes: usize) -> Result<()> {
+    /// Says whether the disk must be measured first. The heartbeat does that once a second, in
+    /// which much can be written.
+    pub fn note_written(&self, bytes: usize) -> bool {
         let left = self.until_measured.fetch_sub(bytes as i64, Ordering::Relaxed);
         let space = *self.space.lock();
         // No value is refused by an old measure.
         let is_near = !space.is_low && !space.has_room_for_values(2 * bytes);
-        if left < bytes as i64 || is_near { self.check_disk() } else { Ok(()) }
+        left < bytes as i64 || is_near
     }
 
     pub fn check_disk(&self) -> Result<()> {

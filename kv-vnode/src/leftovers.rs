@@ -15,7 +15,7 @@ use kv_core::records::encoding::decode_head;
 use kv_core::replication::replica::{self, Replica};
 use kv_core::{Address, Object, Reason, Result, View};
 use kv_replicas::{BATCH_BYTES, HasReplicas};
-use kv_store::{Batch, Command, Flow, Seen};
+use kv_store::{Batch, Command, Flow, Reach, Seen};
 use proto::internal::{Origin, Write};
 use tokio::time::Instant;
 
@@ -31,7 +31,7 @@ const POLL: Duration = Duration::from_millis(100);
 impl Store {
     fn is_gone(&self, address: Address, view: &View) -> Result<bool> {
         let rules = view.catalog.rules_at(&address)?;
-        let head = self.peek(&Slot { address, hint_for: None }, view, true)?;
+        let head = self.peek(&Slot { address, hint_for: None }, view, true, Reach::Disk)?;
         Ok(head.is_none_or(|head| rules.compaction_removes(&head, view.agreed())))
     }
 }

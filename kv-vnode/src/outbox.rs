@@ -9,7 +9,7 @@ use kv_core::layout::keys;
 use kv_core::records::encoding::encode_object;
 use kv_core::{Address, Error, Reason, Result, Stamp, View};
 use kv_replicas::BATCH_BYTES;
-use kv_store::{Batch, Command, Flow, Seen};
+use kv_store::{Batch, Command, Flow, Reach, Seen};
 use proto::internal::{Entry, OutboxRequest, OutboxResponse};
 
 use crate::handle::Handle;
@@ -70,7 +70,7 @@ impl Page<'_> {
         let slot = Slot { address, hint_for: None };
         let (rules, agreed) = (self.view.catalog.rules_at(&slot.address)?, self.view.agreed());
         // The peer has the same rules, so it removes what is dead by itself.
-        let held = self.store.peek(&slot, self.view, false)?;
+        let held = self.store.peek(&slot, self.view, false, Reach::Disk)?;
         let Some(mut object) = held.filter(|object| !rules.is_spent(object, agreed)) else {
             return Ok(Seen::Passed);
         };

@@ -1,25 +1,20 @@
-//! Reads of single records, of pages for folds, and of pages for another node or a backup.
+//! Reads of pages: for folds, for another node, or for a backup.
 
 use bytes::Bytes;
-use kv_core::base::limits::{PAGE_BYTES, Room};
+use kv_core::base::limits::PAGE_BYTES;
 use kv_core::layout::keys;
 use kv_core::layout::ring::Partition;
 use kv_core::records::encoding::{decode_head, decode_object, encode_object};
-use kv_core::replication::replica::Replica;
 use kv_core::replication::restoring::to_back_up;
 use kv_core::scans::fold::{Fold, Order, Page, Position};
-use kv_core::{Result, Stamp, View, ensure};
+use kv_core::{Result, View, ensure};
 use kv_replicas::BATCH_BYTES;
 use kv_store::fold::{Scan, glance};
 use kv_store::{Seen, clipped};
 use proto::Wire;
-use proto::internal::{
-    Entry, ExportRequest, ExportResponse, Outcome, Read, ReadRequest, ReadResponse, RecordsRequest,
-    RecordsResponse,
-};
+use proto::internal::{Entry, ExportRequest, ExportResponse, RecordsRequest, RecordsResponse};
 
 use crate::schema::{INDEX, OBJECTS, TOMBSTONES};
-use crate::slot::Slot;
 use crate::store::Store;
 
 const EXPORT_RECORDS: usize = 2048;
@@ -29,43 +24,6 @@ impl Store {
         let name = &self.node.name;
         ensure!(view.topology.is_filled(name), NotReady, "the store of {name} is being refilled");
         Ok(())
-    }
-
-    pub fn read(&self, request: &ReadRequest) -> Result<ReadResponse> {
-        let view = self.node.view();
-        let now = self.stamp(&view)?;
-        let read_at = self.proof(&view, now);
-        let read_one = |read: &Read| -> Result<(Outcome, usize)> {
-            let slot = Slot::parse(&read.address, read.hint_for.as_deref())?;
-            if slot.hint_for.is_none() && !request.inspect {
-                self.check_filled(&view)?;
-                let partition = view.ring().partition(&slot.address);
-                view.check_whole(&self.node.name, slot.address.bucket_type(), &[partition])?;
-            }
-            let read_at = if slot.hint_for.is_some() { Stamp::MIN } else { read_at };
-            let object = self.peek(&slot, &view, read.head)?;
-            // The disk reads the values even for a head.
-            let values = object.iter().flat_map(|object| &object.siblings);
-            let value_bytes = values.map(|sibling| sibling.value_bytes as usize).sum();
-            let replica = object.map(|object| (&Replica { object, read_at }).into());
-            Ok((Outcome { replica, ..Outcome::default() }, value_bytes))
-        };
-        let (mut outcomes, mut room) =
-            (Vec::with_capacity(request.reads.len()), Room::new(usize::MAX, BATCH_BYTES));
-        for read in &request.reads {
-            let (outcome, value_bytes) = read_one(read).unwrap_or_else(|error| (error.into(), 0));
-            let sent = outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
-            room.take(sent.max(value_bytes));
-            outcomes.push(outcome);
-            if room.is_full() {
-                break;
-            }
-        }
-        if request.for_client {
-            self.node.background.note_client_call();
-        }
-        // The view as it is now: a partition may have been drained during the reads.
-        Ok(ReadResponse { outcomes, rules_version: self.node.view().rules_version() })
     }
 
     pub fn fold(&self, fold: &Fold, partitions: &[Partition], position: &Position) -> Result<Page> {
@@ -99,8 +57,10 @@ impl Store {
         if request.from.is_empty() {
             self.db.check_files()?;
         }
-        let (mut page, room) =
-            (RecordsResponse::default(), &mut Room::new(EXPORT_RECORDS, PAGE_BYTES));
+        let (mut page, room) = (
+            RecordsResponse::default(),
+            &mut self.node.background.room(EXPORT_RECORDS, PAGE_BYTES),
+        );
         let mut next = Some(request.from.to_vec());
         while let Some(from) = next.take_if(|_| !room.is_full()) {
             let Some(first) = self.db.first_key(OBJECTS, &clipped(keys::everything(), &from))?
@@ -148,26 +108,24 @@ impl Store {
             ..ExportResponse::default()
         };
         let range = keys::starting_with(&request.prefix);
-        let room = &mut Room::new(EXPORT_RECORDS, BATCH_BYTES);
+        let room = &mut self.node.background.room(EXPORT_RECORDS, BATCH_BYTES);
         let next = self.db.page(OBJECTS, &range, &request.from, room, |key, value| {
             let address = keys::parse_object(key)?;
-            let entry = if request.for_trees {
-                let head = Some(decode_head(value)?).filter(|head| !head.is_tombstone());
-                head.map(|head| Entry::head(&address, &head))
-            } else if view.holders(&address)?.any(|name| **name == *request.receiver) {
-                // Encoded afresh, because a record's actor never leaves its store.
-                Some(Entry::new(
-                    &address,
-                    encode_object(&decode_object(&Bytes::copy_from_slice(value))?),
-                ))
-            } else {
-                None
+            if !request.for_trees && view.holders(&address)?.all(|name| **name != *request.receiver)
+            {
+                let partition = view.ring().partition(&address);
+                return Ok(Seen::PassedAll(keys::by_key(address.bucket_prefix(), partition, &[])));
+            }
+            let object = match request.for_trees || request.without_values {
+                true => decode_head(value)?,
+                false => decode_object(&Bytes::copy_from_slice(value))?,
             };
-            let seen = entry
-                .as_ref()
-                .map_or(Seen::Passed, |entry| Seen::Taken(key.len() + entry.object.len()));
-            page.entries.extend(entry);
-            Ok(seen)
+            if request.for_trees && object.is_tombstone() {
+                return Ok(Seen::Passed);
+            }
+            // Encoded afresh, because a record's actor never leaves its store.
+            page.entries.push(Entry::new(&address, encode_object(&object)));
+            Ok(Seen::Taken(key.len() + value.len()))
         })?;
         page.next = next.map(Bytes::from);
         Ok(page)

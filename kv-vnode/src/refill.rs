@@ -1,7 +1,8 @@
 //! Refills a store that was lost or set aside.
 //!
 //! 1. Copy every record, tombstones included, from every other filled primary: a write may have
-//!    been acknowledged by the lost store and any one of them.
+//!    been acknowledged by the lost store and any one of them. Where a source has had nothing new,
+//!    its heads are asked for, and its values only if one is lacking.
 //! 2. Note for the others what anti-entropy would not bring them: the old notes are lost.
 //! 3. Fsync, and have the control plane list the store as filled.
 //!
@@ -13,11 +14,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::{OptionFuture, join};
 use kv_cluster::{Fsync, Worker};
 use kv_core::control::{Command, IfRestored};
-use kv_core::{Name, Result, View};
+use kv_core::{Name, Reason, Result, View};
 use kv_replicas::HasReplicas;
-use proto::internal::{ExportRequest, Origin, Write};
+use proto::internal::{ExportRequest, ExportResponse, Origin, Write};
 use tokio::time::Instant;
 
 use crate::handle::Handle;
@@ -31,6 +33,8 @@ pub struct Refill {
     aside: PathBuf,
     /// Where each source's copy goes on; `None` when it is complete.
     cursors: BTreeMap<Name, Option<Bytes>>,
+    /// Whether the last page brought nothing new.
+    expects_nothing: bool,
 }
 
 impl Worker for Refill {
@@ -50,7 +54,7 @@ impl Worker for Refill {
         let unfinished = |name: &&Name| self.cursors.get(*name).is_none_or(Option::is_some);
         let sources = self.sources(&view).into_iter().filter(unfinished);
         if let Some(source) = sources.max_by_key(|name| node.is_storing(name)) {
-            return self.copy_page(source, &view).await;
+            return self.copy_from(source).await.map(|()| Duration::ZERO);
         }
         if self.has_a_last_copy().await? {
             let reason = "what it has set aside may be the last copy of some data".to_owned();
@@ -82,7 +86,7 @@ impl Worker for Refill {
 
 impl Refill {
     pub fn new(handle: Handle, aside: PathBuf) -> Self {
-        Self { handle, aside, cursors: BTreeMap::new() }
+        Self { handle, aside, cursors: BTreeMap::new(), expects_nothing: false }
     }
 
     async fn has_a_last_copy(&self) -> Result<bool> {
@@ -141,23 +145,50 @@ impl Refill {
             .collect()
     }
 
-    async fn copy_page(&mut self, source: &Name, view: &View) -> Result<Duration> {
+    /// Goes on for a while, and fetches each page while it stores the one before.
+    async fn copy_from(&mut self, source: &Name) -> Result<()> {
+        let (began, mut from) = (Instant::now(), self.cursors.get(source).cloned().flatten());
+        let mut page = self.fetch(source, from.clone(), self.expects_nothing).await?;
+        loop {
+            let next = page.next.clone();
+            let goes_on = next.is_some() && began.elapsed() < RECHECK;
+            let ahead = goes_on.then(|| self.fetch(source, next.clone(), self.expects_nothing));
+            let (ahead, stored) = join(OptionFuture::from(ahead), self.store(page)).await;
+            self.expects_nothing = stored == Ok(false);
+            if stored.as_ref().is_err_and(|error| error.reason == Reason::MissingValue) {
+                page = self.fetch(source, from.clone(), false).await?;
+                continue;
+            }
+            stored?;
+            self.cursors.insert(source.clone(), next.clone());
+            let Some(ahead) = ahead else { return Ok(()) };
+            (page, from) = (ahead?, next);
+        }
+    }
+
+    async fn fetch(
+        &self,
+        source: &Name,
+        from: Option<Bytes>,
+        without_values: bool,
+    ) -> Result<ExportResponse> {
         let node = &self.handle.store.node;
         let request = ExportRequest {
             receiver: node.name.to_string(),
-            from: self.cursors.get(source).cloned().flatten().unwrap_or_default(),
-            view_version: view.version,
+            from: from.unwrap_or_default(),
+            view_version: node.view().version,
+            without_values,
             ..ExportRequest::default()
         };
-        let page = node
-            .replicas()
-            .vnode(source, |mut vnode| async move { vnode.export(request).await })
-            .await?;
-        let writes =
-            page.entries.into_iter().map(|entry| Write::merge_entry(entry, page.read_at)).collect();
-        let outcomes = self.handle.write_all(Origin::Refill, writes).await?;
-        outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
-        self.cursors.insert(source.clone(), page.next);
-        Ok(Duration::ZERO)
+        node.replicas().vnode(source, |mut vnode| async move { vnode.export(request).await }).await
+    }
+
+    /// Says whether the page had anything new.
+    async fn store(&self, page: ExportResponse) -> Result<bool> {
+        let writes = page.entries.into_iter().map(|entry| Write::merge_entry(entry, page.read_at));
+        let outcomes = self.handle.write_all(Origin::Refill, writes.collect()).await?;
+        outcomes
+            .into_iter()
+            .try_fold(false, |any, outcome| Ok(outcome.into_result()?.is_changed() || any))
     }
 }

@@ -37,6 +37,10 @@ type Reply<T> = Result<Response<T>, Status>;
 
 impl Vnode {
     pub fn add_services(self: &Arc<Self>, routes: Routes) -> Routes {
+        let service = Service(self.clone());
+        self.node
+            .own_store
+            .get_or_init(|| Box::new(move |request| service.clone().answer(request).boxed()));
         routes.add_service(unlimited!(VnodeServer::new(Service(self.clone()))))
     }
 }
@@ -83,7 +87,7 @@ impl Service {
     }
 
     async fn read_batch(&self, request: ReadRequest) -> Result<ReadResponse> {
-        self.look(request.rules_version, move |store| store.read(&request)).await
+        self.run(request.rules_version, |handle| handle.look_up(request)).await
     }
 
     async fn write_batch(&self, request: WriteRequest) -> Result<WriteResponse> {

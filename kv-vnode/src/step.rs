@@ -176,6 +176,16 @@ impl Step<'_, '_> {
         Ok((outcome(gains || loses, Kind::Changed), Some(after)))
     }
 
+    /// A client's write, from its coordinator. The answer has the head if that says more.
+    pub fn replicate(mut self, copy: &Replica) -> Result<Outcome> {
+        let (outcome, after) = self.merge(copy)?;
+        let merged = after.as_ref().or(self.stored());
+        Ok(match merged.filter(|merged| write::knows_more(merged, &copy.object)) {
+            Some(merged) => self.reply(outcome, merged.clone().into_head()),
+            None => outcome,
+        })
+    }
+
     /// A store that is being refilled may have forgotten a rival.
     pub fn propose(mut self, copy: &Replica) -> Result<Outcome> {
         let is_contested =
@@ -203,9 +213,9 @@ impl Step<'_, '_> {
     }
 
     pub fn delete(mut self, tombstone: Object) -> Result<Outcome> {
-        let mut known = self.stored().cloned().unwrap_or_default();
-        context::check_growth(&known, &tombstone)?;
+        context::check_growth(self.stored().unwrap_or(&Object::default()), &tombstone)?;
         if self.origin == Origin::Client {
+            let mut known = self.stored().cloned().unwrap_or_default();
             self.rules.pin(&self.slot.address, &mut known)?;
             sparing::check_spares(&tombstone, &known, self.rules)?;
         }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use kv_cluster::Node;
 use kv_core::policy::space::Space;
 use kv_core::records::encoding::{decode_head, decode_record};
 use kv_core::{Address, Name, Object, Result, Stamp, View};
-use kv_store::Db;
+use kv_store::{Db, Reach};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -62,6 +63,12 @@ impl Store {
         })
     }
 
+    /// Takes how long the call has waited for the store.
+    pub fn note_client_call(&self, waited: Duration) {
+        self.node.background.note_client_call(waited);
+        self.db.disk().note_client_call();
+    }
+
     /// How far the marks stay behind the clock.
     pub fn trail(&self) -> Duration {
         self.node.max_clock_offset() + IN_FLIGHT
@@ -79,11 +86,11 @@ impl Store {
         Ok(view)
     }
 
-    pub fn load(&self, slot: &Slot, view: &View) -> Result<Option<Record>> {
-        let key = slot.key(view);
+    pub fn load(&self, slot: &Slot, view: &View, reach: Reach) -> Result<Option<Record>> {
+        let (key, decode) =
+            (slot.key(view), |bytes: &[u8]| decode_record(&Bytes::copy_from_slice(bytes)));
         for &family in slot.families(view)? {
-            if let Some(bytes) = self.db.get(family, &key)? {
-                let (object, actor) = decode_record(&bytes)?;
+            if let Some((object, actor)) = self.db.get_within(reach, family, &key, decode)? {
                 return Ok(Some(Record { object, actor, family }));
             }
         }
@@ -92,7 +99,13 @@ impl Store {
 
     /// Reads beside the owner, so the record may move between families meanwhile: the
     /// first family is tried again after the second.
-    pub fn peek(&self, slot: &Slot, view: &View, head: bool) -> Result<Option<Object>> {
+    pub fn peek(
+        &self,
+        slot: &Slot,
+        view: &View,
+        head: bool,
+        reach: Reach,
+    ) -> Result<Option<Object>> {
         let (key, families) = (slot.key(view), slot.families(view)?);
         let rules = view.catalog.rules_at(&slot.address)?;
         let may_lack_pins = rules.holds.being_placed_on(slot.address.bucket()).next().is_some();
@@ -100,14 +113,14 @@ impl Store {
             if head && !may_lack_pins {
                 return decode_head(bytes);
             }
-            let (mut object, _) = decode_record(&bytes::Bytes::copy_from_slice(bytes))?;
+            let (mut object, _) = decode_record(&Bytes::copy_from_slice(bytes))?;
             if may_lack_pins {
                 rules.pin(&slot.address, &mut object)?;
             }
             Ok(if head { object.into_head() } else { object })
         };
         for &family in families.iter().chain(families.first()) {
-            if let Some(object) = self.db.get_with(family, &key, decode)? {
+            if let Some(object) = self.db.get_within(reach, family, &key, decode)? {
                 return Ok(Some(object));
             }
         }

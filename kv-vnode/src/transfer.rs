@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use kv_cluster::Fsync;
-use kv_core::base::limits::Room;
 use kv_core::cluster::topology::Phase;
 use kv_core::layout::keys;
 use kv_core::records::encoding::decode_object;
@@ -89,7 +88,7 @@ impl Handle {
 impl Store {
     fn moving_records(&self, view: &View, request: &TransferRequest) -> Result<Page> {
         let (read_at, mut page) = (self.proof(view, self.stamp(view)?), Page::default());
-        let room = &mut Room::new(request.limit as usize, BATCH_BYTES);
+        let room = &mut self.node.background.room(request.limit as usize, BATCH_BYTES);
         page.next =
             self.db.page(OBJECTS, &keys::everything(), &request.from, room, |key, value| {
                 let address = keys::parse_object(key)?;

@@ -13,11 +13,11 @@ use crate::store::Store;
 use crate::stripes::Preloaded;
 use kv_core::layout::keys;
 use kv_core::records::content::carriers;
-use kv_core::records::encoding::{encode, encode_record};
+use kv_core::records::encoding::{append_record, encode};
 use kv_core::records::vector::Actor;
 use kv_core::scans::posting::Posting;
 use kv_core::{Address, Name, Object, Result, Stamp, View};
-use kv_store::Batch;
+use kv_store::{Batch, Reach};
 
 /// What a record takes besides its bodies, roughly, with its entries in other families.
 const RECORD_BYTES: u64 = 128;
@@ -68,9 +68,12 @@ impl Txn<'_> {
             unwritten_bytes,
         };
         let done = work(&mut txn);
+        txn.batch.reserve(txn.unwritten_bytes + 2 * RECORD_BYTES as usize * txn.unwritten.len());
         for slot in &txn.unwritten {
             if let Some(Some(Record { object, actor, family })) = txn.state.staged.get(slot) {
-                txn.batch.put(family, &slot.key(view), &encode_record(object, *actor));
+                txn.batch.put_with(family, &slot.key(view), |bytes| {
+                    append_record(bytes, object, *actor)
+                });
             }
         }
         txn.state.ledgers.save_if_due(txn.batch);
@@ -81,7 +84,10 @@ impl Txn<'_> {
 
     pub fn load(&self, slot: &Slot) -> Result<Option<Record>> {
         let staged = self.state.staged.get(slot);
-        staged.map_or_else(|| self.store.load(slot, self.view), |staged| Ok(staged.clone()))
+        staged.map_or_else(
+            || self.store.load(slot, self.view, Reach::Disk),
+            |staged| Ok(staged.clone()),
+        )
     }
 
     /// Like [`Txn::load`], but with no read if the record has not changed since it was preloaded.

@@ -1,40 +1,82 @@
-//! Carries out a batch of writes: a reader fetches their records, and hands them to the owner.
+//! Carries out a batch of writes: their records are fetched, and handed to the owner.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
 use kv_cluster::Fsync;
-use kv_core::base::limits::{self, Room};
+use kv_core::base::limits::Room;
+use kv_core::base::pace::slice_writes;
 use kv_core::records::encoding::decode_head;
 use kv_core::{Name, Reason, Result, View, ensure};
 use kv_replicas::BATCH_BYTES;
-use kv_store::{Batch, Command, Queue};
-use prost::Message;
+use kv_store::{Batch, Command, Queue, Reach};
 use proto::internal::write::Action;
 use proto::internal::{AttestResponse, Origin, Outcome, Write, WriteRequest, WriteResponse};
+use tokio::time::Instant;
 
 use crate::handle::Handle;
+use crate::lookups::AT_HAND;
+use crate::preloading::Preloading;
 use crate::slot::Slot;
 use crate::state::State;
 use crate::step::Step;
-use crate::store::Store;
 use crate::stripes::Preloaded;
 use crate::txn::Txn;
 
-/// A record this large is read once for all the writes to it in a batch.
-const LARGE_BYTES: usize = 16 << 10;
+/// Background writes that are slow to get their turns are answered in part, before their call fails.
+const SLICING_LIMIT: Duration = Duration::from_secs(2);
 
 impl Handle {
-    /// Takes the first few writes at least: as many as have records that fit in memory together.
+    /// Takes the first few writes at least.
     pub async fn write(&self, request: WriteRequest) -> Result<WriteResponse> {
-        let queue =
-            if request.origin() == Origin::Client { Queue::Clients } else { Queue::Background };
-        // A peer's writes are its clients'.
-        let gives_way = !matches!(request.origin(), Origin::Client | Origin::Peer);
+        match request.origin() {
+            Origin::Client => self.apply(Queue::Clients, request).await,
+            // A peer's writes are its clients'.
+            Origin::Peer => self.apply(Queue::Background, request).await,
+            _ => self.write_in_slices(request).await,
+        }
+    }
+
+    async fn write_in_slices(&self, mut request: WriteRequest) -> Result<WriteResponse> {
+        let (background, began) = (&self.store.node.background, Instant::now());
+        let (sync, mut rest) =
+            (std::mem::take(&mut request.sync), std::mem::take(&mut request.writes).into_iter());
+        let (mut outcomes, mut room) = (Vec::new(), Room::new(usize::MAX, BATCH_BYTES));
+        loop {
+            let writes = Vec::from_iter(rest.by_ref().take(slice_writes(background.is_busy())));
+            let (asked, slice) =
+                (outcomes.len() + writes.len(), WriteRequest { writes, ..request.clone() });
+            let mut response = background.spend(self.apply(Queue::Background, slice)).await?;
+            response.outcomes.iter().for_each(|outcome| room.take(answered_bytes(outcome)));
+            outcomes.append(&mut response.outcomes);
+            if rest.len() == 0
+                || outcomes.len() < asked
+                || room.is_full()
+                || began.elapsed() > SLICING_LIMIT
+            {
+                if sync {
+                    self.owner.secure().await?;
+                }
+                return Ok(WriteResponse { outcomes, ..response });
+            }
+        }
+    }
+
+    async fn apply(&self, queue: Queue, request: WriteRequest) -> Result<WriteResponse> {
+        let is_small = queue == Queue::Clients && request.writes.len() <= AT_HAND;
+        let (mut writes, asked) = (Preloading::new(request), Instant::now());
+        let is_loaded = is_small && writes.go_on(&self.store, Reach::Memory);
+        if is_loaded && !self.store.note_written(writes.bytes) {
+            return self.owner.submit(queue, Apply { writes, asked }).await;
+        }
         let owner = self.owner.clone();
-        let queued =
-            self.read(move |store| Ok(owner.submit(queue, Apply::prepare(store, request)?)));
-        let write = async { queued.await?.await };
-        if gives_way { self.store.node.background.spend(write).await } else { write.await }
+        let queued = self.read(move |store| {
+            writes.go_on(store, Reach::Disk);
+            if is_loaded || store.note_written(writes.bytes) {
+                store.check_disk()?;
+            }
+            Ok(owner.submit(queue, Apply { writes, asked: Instant::now() }))
+        });
+        queued.await?.await
     }
 
     /// Takes all of the writes.
@@ -70,60 +112,28 @@ impl Command<State> for Attest {
     }
 }
 
-struct Apply {
-    request: WriteRequest,
-    /// For each of the first few writes.
-    found: Vec<Result<(Slot, Preloaded)>>,
-    bytes: usize,
+fn answered_bytes(outcome: &Outcome) -> usize {
+    outcome.replica.as_ref().map_or(0, |replica| replica.object.len())
 }
 
-impl Apply {
-    fn prepare(store: &Store, request: WriteRequest) -> Result<Self> {
-        // A client's batch may go to and fro between large records, and each is written once a call.
-        let most =
-            if request.origin() == Origin::Client { limits::BATCH_BYTES } else { BATCH_BYTES };
-        let (view, mut room) = (store.node.view(), Room::new(usize::MAX, most));
-        let (mut bytes, mut found) =
-            (request.encoded_len(), Vec::with_capacity(request.writes.len()));
-        let mut large = HashMap::<Slot, Preloaded>::new();
-        for write in &request.writes {
-            let slot = Slot::parse(&write.address, write.hint_for.as_deref());
-            if let Some((slot, again)) =
-                slot.as_ref().ok().and_then(|slot| large.get_key_value(slot))
-            {
-                found.push(Ok((slot.clone(), again.clone())));
-                continue;
-            }
-            if room.is_full() {
-                break;
-            }
-            found.push(slot.and_then(|slot| {
-                let preloaded = store.stripes.preload(&slot, || store.load(&slot, &view))?;
-                let held = preloaded.record.as_ref().map_or(0, |record| record.object.body_bytes());
-                room.take(held);
-                bytes += held;
-                large.extend((held > LARGE_BYTES).then(|| (slot.clone(), preloaded.clone())));
-                Ok((slot, preloaded))
-            }));
-        }
-        store.note_written(bytes)?;
-        Ok(Self { request, found, bytes })
-    }
+struct Apply {
+    writes: Preloading,
+    asked: Instant,
 }
 
 impl Command<State> for Apply {
     type Reply = WriteResponse;
 
     fn bytes(&self) -> usize {
-        self.bytes
+        self.writes.bytes
     }
 
     fn must_sync(&self) -> bool {
-        self.request.sync
+        self.writes.request.sync
     }
 
     fn apply(self, state: &mut State, batch: &mut Batch) -> Result<WriteResponse> {
-        let Self { request, found, .. } = self;
+        let (Preloading { request, found, .. }, waited) = (self.writes, self.asked.elapsed());
         // Read by the owner, so that no copy is judged by a fence older than a removal.
         let view = state.store.serving_view()?;
         let now = state.store.stamp(&view)?;
@@ -138,8 +148,7 @@ impl Command<State> for Apply {
                 let outcome =
                     Outcome { ticket: txn.ticket.take(), ..applied.unwrap_or_else(Outcome::from) };
                 // Each index entry repeats the key, so a record can be a thousand times its request.
-                let answered = outcome.replica.as_ref().map_or(0, |replica| replica.object.len());
-                room.take(answered.max(txn.batch.bytes() - batched));
+                room.take(answered_bytes(&outcome).max(txn.batch.bytes() - batched));
                 outcomes.push(outcome);
                 if room.is_full() {
                     break;
@@ -148,13 +157,12 @@ impl Command<State> for Apply {
             Ok(outcomes)
         })?;
         match request.origin() {
-            Origin::Client => state.store.node.background.note_client_call(),
+            Origin::Client => state.store.note_client_call(waited),
             // A job that resumes after a crash would find nothing left to count.
             Origin::Job | Origin::Vouch => state.ledgers.save(batch),
             _ => {}
         }
-        let (epoch, busy) = (state.store.epoch, state.store.node.background.is_busy());
-        Ok(WriteResponse { outcomes, epoch, busy, layout: view.topology.layout })
+        Ok(WriteResponse { outcomes, epoch: state.store.epoch, layout: view.topology.layout })
     }
 }
 
@@ -220,6 +228,7 @@ fn apply(
     match action {
         Action::Put(put) => step.put(&put.try_into()?, write.wants_values),
         Action::Touch(seen) => step.touch(&seen.try_into()?),
+        Action::Merge(copy) if origin == Origin::Client => step.replicate(&copy.try_into()?),
         Action::Merge(copy) => match step.merge(&copy.try_into()?)? {
             (_, None) if request.relay => Ok(step.relog()),
             (outcome, _) => Ok(outcome),

@@ -152,6 +152,11 @@ impl Disk for Drive {
         Ok(Box::new(Tasks(self.0.clone(), duty)))
     }
 
+    fn note_client_call(&self) {}
+
+    /// Simulated work takes no processor time.
+    fn give_way(&self) {}
+
     /// A simulated machine has one process at a time.
     fn claim(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         Ok(Box::new(()))

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use kv_core::layout::keys::{self, KeyRange};
 use kv_core::{Reason, Result, ensure};
-use kv_store::{Batch, Change, Engine, Family, FamilySpec, Flow, Scrubbed, Thoroughness, Visit};
+use kv_store::{
+    Batch, Change, Engine, Family, FamilySpec, Flow, Reach, Scrubbed, Thoroughness, Visit,
+};
 use parking_lot::RwLock;
 
 use crate::platter::Platter;
@@ -37,7 +39,18 @@ impl Memory {
 }
 
 impl Engine for Memory {
-    fn get(&self, family: Family, key: &[u8], read: &mut dyn FnMut(&[u8])) -> Result<()> {
+    fn get(
+        &self,
+        family: Family,
+        key: &[u8],
+        reach: Reach,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        ensure!(
+            reach == Reach::Disk || self.platter.has_in_memory(),
+            Overloaded,
+            "it is on the disk"
+        );
         self.check_read()?;
         self.tables.read().get(family, key).into_iter().for_each(|value| read(value));
         Ok(())

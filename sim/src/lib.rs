@@ -19,5 +19,6 @@ mod trace;
 mod vault;
 
 pub use drive::Drive;
+pub use network::Port;
 pub use platter::Health;
 pub use run::{SEED_HOURS, Verdict, conclude, run};

@@ -224,7 +224,7 @@ impl Network for Plug {
 }
 
 /// Calls come to it, but no connections.
-struct Port(SocketAddr);
+pub struct Port(pub SocketAddr);
 
 #[tonic::async_trait]
 impl Socket for Port {

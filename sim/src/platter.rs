@@ -69,6 +69,12 @@ impl Platter {
         Ok(())
     }
 
+    /// Nothing is while reads have to wait, so that a stall or a pause holds them all up.
+    pub fn has_in_memory(&self) -> bool {
+        let Health { is_paused, stalled, .. } = *self.health.borrow();
+        !is_paused && !stalled.contains(&Duty::Read) && self.chance(0.7)
+    }
+
     pub fn check_write(&self) -> Result<()> {
         ensure!(
             !self.chance(self.health.borrow().write_failures),

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use ebb_sim::Drive;
 use kv_core::Reason;
 use kv_core::layout::keys::{KeyRange, everything, starting_with};
-use kv_store::{Batch, Disk, Engine, Family, FamilySpec, Flow, LocalDisk, LogDamage, Thoroughness};
+use kv_store::{
+    Batch, Disk, Engine, Family, FamilySpec, Flow, LocalDisk, LogDamage, Reach, Thoroughness,
+};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 use tempfile::TempDir;
@@ -63,7 +65,7 @@ fn put(engine: &dyn Engine, family: Family, entries: &[(&str, &str)]) {
 
 fn get(engine: &dyn Engine, family: Family, key: &[u8]) -> Option<Vec<u8>> {
     let mut found = None;
-    engine.get(family, key, &mut |value| found = Some(value.to_vec())).unwrap();
+    engine.get(family, key, Reach::Disk, &mut |value| found = Some(value.to_vec())).unwrap();
     found
 }
 
@@ -127,6 +129,28 @@ fn it_is_an_ordered_map(rig: &Rig) {
         assert_eq!(scan(&*engine, &[PLAIN], &[asked], 0), expected);
     }
     assert!(all_keys(&*engine, FILTERED).is_empty());
+}
+
+fn a_lookup_in_memory_is_right_or_fails(rig: &Rig) {
+    let (engine, names) = (rig.open("a"), Vec::from_iter((0..2000).map(|it| it.to_string())));
+    put(&*engine, PLAIN, &Vec::from_iter(names.iter().map(|it| (&**it, "old"))));
+    engine.flush().unwrap();
+    put(&*engine, PLAIN, &Vec::from_iter(names.iter().map(|it| (&**it, &**it))));
+    engine.flush().unwrap();
+    let (engine, mut hits) = (rig.cut_power(), 0);
+    for name in &names {
+        let mut found = None;
+        match engine.get(PLAIN, name.as_bytes(), Reach::Memory, &mut |it| found = Some(it.to_vec()))
+        {
+            Ok(()) => hits += 1,
+            Err(error) => {
+                assert_eq!(error.reason, Reason::Overloaded);
+                found = get(&*engine, PLAIN, name.as_bytes());
+            }
+        }
+        assert_eq!(found.as_deref(), Some(name.as_bytes()));
+    }
+    assert!((1..names.len()).contains(&hits), "{hits}");
 }
 
 fn a_scan_merges_ranges_and_families(rig: &Rig) {
@@ -254,6 +278,7 @@ macro_rules! on_both {
 
 on_both! {
     it_is_an_ordered_map,
+    a_lookup_in_memory_is_right_or_fails,
     a_scan_merges_ranges_and_families,
     a_visitor_can_stop_a_scan_or_fail_it,
     a_power_cut_takes_whole_batches_and_only_unsynced_ones,

@@ -58,11 +58,20 @@ fn start() -> (Drive, Arc<Db>, Arc<Owner<Commits>>) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn clients_share_one_commit_and_wait_for_one_background_command_only() {
+async fn clients_go_first_and_share_one_commit() {
     let (_, _, owner) = start();
     let queues = [[Queue::Background; 3], [Queue::Clients; 3]].concat();
     let replies = queues.into_iter().map(|queue| owner.submit(queue, DURABLE));
-    assert_eq!(futures::future::try_join_all(replies).await.unwrap(), [0, 1, 2, 0, 0, 0]);
+    assert_eq!(futures::future::try_join_all(replies).await.unwrap(), [1, 2, 3, 0, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_background_has_every_fourth_step_however_many_clients_wait() {
+    let (_, _, owner) = start();
+    let background = [(); 2].map(|()| owner.ask(DURABLE));
+    let fills_a_step = Set { bytes: 8 << 20, ..Set::default() };
+    let _clients = [(); 20].map(|()| owner.submit(Queue::Clients, fills_a_step));
+    assert_eq!(futures::future::try_join_all(background).await.unwrap(), [3, 7]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -88,7 +97,7 @@ async fn a_full_queue_refuses_at_once_and_leaves_the_other_its_room() {
     let [first, second, third] = [(); 3].map(|()| owner.ask(large));
     let of_client = owner.submit(Queue::Clients, large);
     assert_eq!(third.await.unwrap_err().reason, Reason::Overloaded);
-    assert_eq!((first.await, second.await, of_client.await), (Ok(0), Ok(1), Ok(0)));
+    assert_eq!((first.await, second.await, of_client.await), (Ok(1), Ok(2), Ok(0)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -219,3 +219,43 @@ async fn a_bucket_that_is_included_again_while_its_aae_store_is_down_gets_its_he
     cluster.start_all().await;
     eventually!(client.root(3).await.is_ok_and(|root| root == whole));
 }
+
+#[tokio::test]
+async fn a_refill_takes_what_only_its_last_source_has() {
+    let mut cluster = Cluster::of(3).without_exchanges().start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    // Several pages, so that the second source is asked for heads.
+    bucket.load_with(0..10_000, |_, put| on_all_replicas(put)).await;
+    cluster.kill(&[1]).await;
+    let late = bucket.sibling("late");
+    late.load(0..20).await;
+    cluster.lose_notes().await;
+    cluster[2].wipe("vnode");
+    cluster.start(&[0, 1, 2]).await;
+    let late = late.via(cluster.client());
+    eventually!(late.client.member("n3").await.ready);
+    for number in 0..20 {
+        let replicas = late.inspect(&key(number)).await;
+        let refilled = replicas.iter().find(|replica| replica.node == "n3").unwrap();
+        assert_eq!(refilled.state(), ReplicaState::Live);
+    }
+}
+
+#[tokio::test]
+async fn trees_outlast_a_crash_with_no_rebuild() {
+    let mut cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load(0..2000).await;
+    bucket.delete_all(0..500).await;
+    let before = bucket.client.root(3).await.unwrap();
+    assert!(before.iter().any(|hash| *hash != 0));
+    for (loses_them, rebuilds) in [(false, 0), (true, 1)] {
+        cluster.kill_all();
+        if loses_them {
+            cluster[0].wipe("aae");
+        }
+        cluster.start_all().await;
+        assert_eq!(cluster.client().root(3).await.unwrap(), before);
+        assert_eq!(cluster.metric("ebb_aae_rebuilds_total").await, rebuilds);
+    }
+}

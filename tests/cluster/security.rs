@@ -143,8 +143,6 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
     assert!(methods.len() > 40);
     let is_for_admins = |name: &&str| !format!(" {READS} {WRITES} ").contains(&format!(" {name} "));
     let administrative = methods.iter().map(MethodDescriptor::name).filter(is_for_admins);
-    // It changes nothing, so the trail leaves it out.
-    let administrative = administrative.filter(|name| *name != "VerifyBackup");
     let administrative = BTreeSet::from_iter(administrative.map(str::to_owned));
     for method in methods {
         let (name, path) =

@@ -138,3 +138,41 @@ async fn a_returned_body_has_what_its_coordinator_missed() {
         assert_eq!(values(&put.siblings), ["new", "rival"]);
     }
 }
+
+#[tokio::test]
+async fn a_delete_at_one_replica_takes_a_put_that_any_gateway_has_just_coordinated() {
+    let cluster = Cluster::of(3).start().await;
+    let props = Props { r: Some("one".to_owned()), sync: Some(false), ..Props::default() };
+    let bucket = cluster.client().create("t", props).await;
+    let gateways = [0, 1, 2].map(|node| bucket.via(cluster.client_at(node)));
+    for number in 0..300 {
+        let (key, writer) = (key(number), &gateways[number / 30 % 3]);
+        writer.put(&key, "v").await;
+        // The node before the writer's is the last to be sent its copies.
+        let deleter = &gateways[(number / 30 + 2) % 3];
+        let request =
+            v1::DeleteRequest { w: Some("one".to_owned()), ..deleter.delete_request(&key) };
+        deleter.client.key_value().delete(request).await.unwrap();
+    }
+    eventually_eq!(bucket.keys().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn one_client_that_goes_from_gateway_to_gateway_makes_no_sibling() {
+    let cluster = Cluster::of(3).start().await;
+    let bucket =
+        cluster.client().create("t", Props { sync: Some(false), ..Props::default() }).await;
+    let gateways = [0, 1, 2].map(|node| bucket.via(cluster.client_at(node)));
+    for number in 0..300 {
+        // The node before the first gateway's is the last to be sent its copies.
+        let (key, first, last) =
+            (key(number), &gateways[number / 30 % 3], &gateways[(number / 30 + 2) % 3]);
+        first.put(&key, if number % 2 == 0 { "sent twice" } else { "deleted" }).await;
+        if number % 2 == 1 {
+            first.delete(&key).await;
+        }
+        let context = last.put(&key, "sent twice").await;
+        first.put_over(&key, "final", &context).await;
+        assert_eq!(last.values(&key).await, ["final"], "{key}");
+    }
+}

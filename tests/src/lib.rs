@@ -22,7 +22,7 @@ pub use cluster::{Builder, Cluster};
 pub use disk::SmallDisk;
 pub use output::Output;
 pub use pki::{ADMIN, Authority, READER, TENANT, WRITER};
-pub use process::{Process, binary, free_address, tool};
+pub use process::{Process, binary, free_address, processor_time, tool};
 pub use proxy::{LinkState, Proxy};
 pub use s3::S3Server;
 pub use wait::{CLOCK, PATIENCE, now, until};

@@ -259,11 +259,8 @@ impl Process {
         line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() / 1024
     }
 
-    /// What all of its threads have used, in ticks of a hundredth of a second.
     pub fn processor_time(&self) -> std::time::Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
-        let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
-        std::time::Duration::from_millis(10 * ticks.sum::<u64>())
+        processor_time(self.pid())
     }
 
     /// To files and sockets alike.
@@ -357,4 +354,11 @@ pub fn tool(name: &str) -> Command {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools");
     let mut installed = ["bin", "databases/bin"].into_iter().map(|bin| tools.join(bin).join(name));
     Command::new(installed.find(|path| path.exists()).unwrap_or_else(|| name.into()))
+}
+
+/// What all the threads of a process have used, in ticks of a hundredth of a second.
+pub fn processor_time(pid: u32) -> std::time::Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+    std::time::Duration::from_millis(10 * ticks.sum::<u64>())
 }

@@ -68,12 +68,23 @@ impl Load {
     /// `call` gets its caller's number and its own, and says how many objects it was about.
     /// The first failure ends the load.
     pub async fn run(&self, call: impl AsyncFn(usize, u64) -> Result<u64>) -> Result<Measured> {
+        self.run_until(|| false, call).await
+    }
+
+    pub async fn run_until(
+        &self,
+        is_over: impl Fn() -> bool,
+        call: impl AsyncFn(usize, u64) -> Result<u64>,
+    ) -> Result<Measured> {
         let (began, next, objects) = (Instant::now(), Cell::new(0), Cell::new(0));
         let micros = RefCell::new(Histogram::<u64>::new(3)?);
         let caller = async |caller| loop {
             let (number, mut start) = (next.replace(next.get() + 1), Instant::now());
             let due = self.rate.map(|rate| began + Duration::from_secs_f64(number as f64 / rate));
-            if number >= self.calls || due.unwrap_or(start).max(start) - began >= self.duration {
+            if number >= self.calls
+                || is_over()
+                || due.unwrap_or(start).max(start) - began >= self.duration
+            {
                 return anyhow::Ok(());
             }
             match due {

@@ -1,25 +1,58 @@
-//! How background work gives way to clients: after each piece it rests, in proportion to how long
-//! that took.
+//! How background work gives way to clients. While they use a node, it goes in small pieces, rests
+//! after each, and lets go of its core at short intervals. Each of those has a floor, so that no
+//! load stops it.
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
-    /// A page that a store reads or writes for anything but a client's key or a peer's write.
-    Page,
-    /// A janitor's round, which rewrites files. It waits for garbage to gather, too.
-    Tidying,
+use crate::base::limits::Room;
+
+/// A client's call within this time means that clients are using the node.
+pub const BUSY_WINDOW: Duration = Duration::from_millis(200);
+/// Clients that wait no longer than this for a store are not being held up.
+const HARMLESS_WAIT: Duration = Duration::from_micros(500);
+/// A piece that takes longer has been waiting for a core itself.
+const PIECE_WORK: Duration = Duration::from_millis(2);
+const SHORTEST_RUN: Duration = Duration::from_micros(100);
+/// After this many steps for clients, a store's owner takes one for the background.
+pub const STEPS_AHEAD: u32 = 3;
+
+/// The rest after a piece of a scan or of a job's writes, given how long clients have lately waited
+/// for the store. The work gets from a half of the time to a fifth.
+pub fn rest_after_piece(took: Duration, clients_wait: Duration) -> Duration {
+    let pressure = clients_wait.div_duration_f64(HARMLESS_WAIT).clamp(1.0, 4.0) - 1.0;
+    took + took.min(PIECE_WORK).mul_f64(pressure)
 }
 
-/// `is_busy` says whether others are using the stores that the work runs on.
-pub fn rest(work: Work, took: Duration, is_busy: bool) -> Duration {
-    let (factor, least_seconds) = match (work, is_busy) {
-        (Work::Page, false) => (0, 0),
-        (Work::Page, true) => (1, 0),
-        (Work::Tidying, false) => (1, 4),
-        (Work::Tidying, true) => (9, 30),
-    };
+/// The rest after a janitor's round, which rewrites files. It waits for garbage to gather, too.
+pub fn rest_after_tidying(took: Duration, is_busy: bool) -> Duration {
+    let (factor, least_seconds) = if is_busy { (9, 30) } else { (1, 4) };
     (took * factor).max(Duration::from_secs(least_seconds))
+}
+
+/// How long a background thread keeps its core, after others have had it for some time.
+pub fn run_after(away: Duration) -> Duration {
+    (away / 4).clamp(SHORTEST_RUN, 20 * SHORTEST_RUN)
+}
+
+/// How many background writes a store applies at once. A client's write waits behind them.
+pub fn slice_writes(is_busy: bool) -> usize {
+    if is_busy { 48 } else { 512 }
+}
+
+/// A page is built and sent by threads that serve clients too.
+pub fn page_entries(on_an_idle_node: usize, is_busy: bool) -> usize {
+    if is_busy { on_an_idle_node.min((on_an_idle_node / 8).max(256)) } else { on_an_idle_node }
+}
+
+pub fn page_room(entries: usize, bytes: usize, is_busy: bool) -> Room {
+    Room::new(page_entries(entries, is_busy), if is_busy { bytes.min(128 << 10) } else { bytes })
+}
+
+/// An AAE store writes a page of the change log without a break. It never rests, and takes larger
+/// pages the further behind it is.
+pub fn log_page_bytes(backlog_bytes: u64, is_busy: bool) -> usize {
+    const MOST: u64 = 512 << 10;
+    (if is_busy { (backlog_bytes / 8).clamp(MOST / 32, MOST) } else { MOST }) as usize
 }
 
 /// When work that waits for others asks them again: the longer it has waited, the more seldom.
@@ -31,9 +64,4 @@ pub fn until_next_look(waited: Duration) -> Duration {
 /// there are, that comes to ten rounds a minute.
 pub fn until_blind_retry(active_jobs: usize) -> Duration {
     Duration::from_secs(6 * active_jobs.max(10) as u64)
-}
-
-/// How many keys of a page to write at once. A client's write waits behind them.
-pub fn turn_keys(is_busy: bool) -> usize {
-    if is_busy { 96 } else { usize::MAX }
 }

@@ -23,7 +23,7 @@ const KINDS: &[(&str, &[&str])] = &[
     ("job", &["PauseJob", "ResumeJob", "CancelJob"]),
     ("members", &["Plan", "Commit"]),
     ("peers", &["AddPeer", "PausePeer", "ResumePeer", "RemovePeer", "FullSync", "ReplKeysRange"]),
-    ("backup", &["Backup", "PruneBackups", "ForgetBackups", "Restore"]),
+    ("backup", &["Backup", "VerifyBackup", "PruneBackups", "ForgetBackups", "Restore"]),
     ("cluster", &["Rewind"]),
     ("sweep", &[]),
 ];

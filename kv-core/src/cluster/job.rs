@@ -290,10 +290,17 @@ impl Progress {
         }
     }
 
-    pub fn count_in(&mut self, bucket: &str) {
+    pub fn count_in(&mut self, bucket: &str, keys: u64) {
         if self.by_bucket.len() < Self::BUCKETS_MAX || self.by_bucket.contains_key(bucket) {
-            *self.by_bucket.entry(bucket.to_owned()).or_default() += 1;
+            *self.by_bucket.entry(bucket.to_owned()).or_default() += keys;
         }
+    }
+
+    /// Takes in what was done with one page.
+    pub fn add(&mut self, page: Self) {
+        self.counts += page.counts;
+        self.note_holds(page.holds);
+        page.by_bucket.iter().for_each(|(bucket, keys)| self.count_in(bucket, *keys));
     }
 }
 

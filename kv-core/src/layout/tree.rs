@@ -53,6 +53,11 @@ impl Tree {
         self.root[segment / SEGMENTS_PER_BRANCH as usize] ^= hash;
     }
 
+    /// The segments whose hash is not zero, each with it.
+    pub fn filled_segments(&self) -> impl Iterator<Item = (u32, u32)> {
+        (0..).zip(self.segments.iter().copied()).filter(|(_, hash)| *hash != 0)
+    }
+
     /// One hash for each branch.
     pub fn root(&self) -> &[u32] {
         &self.root

@@ -26,24 +26,33 @@ pub struct Address {
 impl Address {
     pub fn new(bucket_type: &str, bucket: &str, key: &str) -> Result<Self> {
         let bucket_type = type_or_default(bucket_type);
-        check_name("bucket_type", bucket_type)?;
-        check_name("bucket", bucket)?;
-        ensure!(!key.is_empty(), InvalidArgument, "key is empty; every object needs one");
-        limits::at_most("the key's length in bytes", key.len(), limits::KEY_BYTES)?;
-        let joined: Arc<str> = [bucket_type, bucket, key].join("\0").into();
-        Ok(Self {
-            hash: xxhash_rust::xxh3::xxh3_64(joined.as_bytes()),
-            bucket_at: (bucket_type.len() + 1) as u16,
-            key_at: (joined.len() - key.len()) as u16,
-            joined,
-        })
+        Self::check(bucket_type, bucket, key)?;
+        Ok(Self::of_checked(&[bucket_type, bucket, key].join("\0"), bucket_type, key))
     }
 
     pub fn from_joined(joined: &str) -> Result<Self> {
         let mut parts = joined.splitn(3, '\0');
-        match (parts.next(), parts.next(), parts.next()) {
-            (Some(bucket_type), Some(bucket), Some(key)) => Self::new(bucket_type, bucket, key),
-            _ => Err(Reason::Corrupt.because("an address lacks its bucket or key")),
+        let (Some(bucket_type), Some(bucket), Some(key)) =
+            (parts.next(), parts.next(), parts.next())
+        else {
+            return Err(Reason::Corrupt.because("an address lacks its bucket or key"));
+        };
+        Self::check(bucket_type, bucket, key).map(|()| Self::of_checked(joined, bucket_type, key))
+    }
+
+    fn check(bucket_type: &str, bucket: &str, key: &str) -> Result<()> {
+        check_name("bucket_type", bucket_type)?;
+        check_name("bucket", bucket)?;
+        ensure!(!key.is_empty(), InvalidArgument, "key is empty; every object needs one");
+        limits::at_most("the key's length in bytes", key.len(), limits::KEY_BYTES)
+    }
+
+    fn of_checked(joined: &str, bucket_type: &str, key: &str) -> Self {
+        Self {
+            hash: xxhash_rust::xxh3::xxh3_64(joined.as_bytes()),
+            bucket_at: (bucket_type.len() + 1) as u16,
+            key_at: (joined.len() - key.len()) as u16,
+            joined: joined.into(),
         }
     }
 

@@ -61,12 +61,16 @@ pub fn encode_object(object: &Object) -> Bytes {
 
 /// Encodes an object together with the actor that this store writes it with.
 pub fn encode_record(object: &Object, actor: Option<Actor>) -> Vec<u8> {
+    append_record(Vec::with_capacity(160 + object.body_bytes()), object, actor)
+}
+
+pub fn append_record(mut bytes: Vec<u8>, object: &Object, actor: Option<Actor>) -> Vec<u8> {
     debug_assert!(object.is_well_formed(), "what is written can be read");
-    let lengths: Vec<_> =
-        object.siblings.iter().map(|sibling| sibling.body.as_ref().map(Bytes::len)).collect();
-    let mut bytes = Vec::with_capacity(160 + object.body_bytes());
     bytes.push(FORMAT);
-    bytes = append(bytes, &(object, actor, lengths));
+    bytes = append(bytes, &(object, actor, object.siblings.len()));
+    for sibling in &object.siblings {
+        bytes = append(bytes, &sibling.body.as_ref().map(Bytes::len));
+    }
     for body in object.siblings.iter().filter_map(|sibling| sibling.body.as_ref()) {
         bytes.extend_from_slice(body);
     }
@@ -83,12 +87,16 @@ pub fn decode_object(bytes: &Bytes) -> Result<Object> {
 
 pub fn decode_record(bytes: &Bytes) -> Result<(Object, Option<Actor>)> {
     let (mut object, rest) = split_head(bytes)?;
-    let ((actor, lengths), bodies) = take::<(Option<Actor>, Vec<Option<usize>>)>(rest)?;
-    if lengths.len() != object.siblings.len() {
+    let ((actor, count), mut lengths) = take::<(Option<Actor>, usize)>(rest)?;
+    if count != object.siblings.len() {
         return Err(corrupt("its siblings and their values differ in number"));
     }
+    let bodies = (0..count)
+        .try_fold(lengths, |rest, _| take::<Option<usize>>(rest).map(|(_, rest)| rest))?;
     let mut bodies = bytes.slice(bytes.len() - bodies.len()..);
-    for (sibling, length) in object.siblings.iter_mut().zip(lengths) {
+    for sibling in &mut object.siblings {
+        let length: Option<usize>;
+        (length, lengths) = take(lengths)?;
         if length.is_some_and(|length| length > bodies.len()) {
             return Err(corrupt("it is cut short"));
         }

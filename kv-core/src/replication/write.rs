@@ -72,6 +72,15 @@ impl Put {
         self.replaces_all(rules) || self.context.removes(live.dot)
     }
 
+    /// Whether it does the same at a primary that has yet to get the key's last writes: it replaces
+    /// only what its context names, and is tested against nothing.
+    pub fn suits_any_coordinator(&self, address: &Address, rules: &Rules) -> bool {
+        !self.replaces_all(rules)
+            && self.last_modified.is_none()
+            && !self.keeps_date(rules)
+            && !rules.holds.may_cover(address)
+    }
+
     /// Whether it takes its date from what it replaces.
     pub fn keeps_date(&self, rules: &Rules) -> bool {
         rules.props.ttl_from == TtlFrom::FirstWrite && self.last_modified.is_none()
@@ -346,5 +355,14 @@ pub fn delete_all(seen: &Object, wall: Stamp, max_clock_offset: Duration) -> Obj
 /// Whether a Put may return the object's context. It may not if that would let the caller
 /// overwrite a live sibling that it neither wrote nor is shown.
 pub fn caller_knows_all(object: &Object, written: Option<Dot>, rules: &Rules, now: Stamp) -> bool {
-    rules.visible(object, now).all(|sibling| Some(sibling.dot) == written)
+    let own = written.and_then(|dot| object.sibling(dot));
+    rules
+        .visible(object, now)
+        .all(|it| own.is_some_and(|own| it.dot == own.dot || it.is_repeat_of(own)))
+}
+
+/// Whether a replica that has merged a write knows of a version, or of a removal, that its
+/// coordinator did not.
+pub fn knows_more(merged: &Object, copy: &Object) -> bool {
+    !copy.vector.descends(&merged.vector) || copy.siblings.iter().any(|it| merged.removes(it.dot))
 }

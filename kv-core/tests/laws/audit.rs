@@ -39,7 +39,7 @@ impl Run {
     fn end(&mut self, id: u64, buckets: &[&str]) {
         let mut progress = Box::<Progress>::default();
         progress.counts.changed = buckets.len() as u64;
-        buckets.iter().for_each(|bucket| progress.count_in(bucket));
+        buckets.iter().for_each(|bucket| progress.count_in(bucket, 1));
         let (state, at) = (JobState::Done, Stamp(100));
         self.try_apply(None, Command::SaveJob { id, lease: 0, state, progress, at }).unwrap();
     }

@@ -61,7 +61,7 @@ fn run(state: &mut State, purge: bool, filter: Filter, until: JobState) -> u64 {
     let id = apply(state, Command::StartJob(Box::new(spec)));
     let mut progress = Progress { clean: [("n1".into(), Stamp(2))].into(), ..Progress::default() };
     progress.counts.changed = 3;
-    progress.count_in("b");
+    progress.count_in("b", 1);
     let (progress, at) = (Box::new(progress), Stamp(3_000_000));
     apply(state, Command::SaveJob { id, lease: 0, state: until, progress, at });
     id
@@ -203,6 +203,6 @@ fn a_hash_is_what_sha256sum_gives() {
 #[test]
 fn counts_by_bucket_are_bounded() {
     let mut progress = Progress::default();
-    (0..1000).chain(0..1000).for_each(|bucket| progress.count_in(&bucket.to_string()));
+    (0..1000).chain(0..1000).for_each(|bucket| progress.count_in(&bucket.to_string(), 1));
     assert_eq!((progress.by_bucket.len(), progress.by_bucket["99"]), (100, 2));
 }

@@ -11,7 +11,9 @@ use kv_core::{Reason, Result};
 use rocksdb::{ColumnFamilyDescriptor, DB};
 use tokio::runtime::Runtime;
 
+use super::courtesy::Courtesy;
 use super::failure::failed;
+use super::filter::Factory;
 use super::handle::Rocks;
 use super::options::Budget;
 use crate::db::Db;
@@ -24,6 +26,7 @@ pub const OPEN_TABLES_MAX: u32 = 512;
 
 pub struct LocalDisk {
     budget: Budget,
+    courtesy: Arc<Courtesy>,
     open_tables: u32,
     loses_unsynced: bool,
 }
@@ -37,7 +40,8 @@ impl LocalDisk {
 
     /// The same, with a bound on the tables that each store keeps open.
     pub fn within(memory: usize, open_tables: u32, loses_unsynced: bool) -> Arc<dyn Disk> {
-        Arc::new(Self { budget: Budget::new(memory), open_tables, loses_unsynced })
+        let (budget, courtesy) = (Budget::new(memory), Arc::new(Courtesy::new()));
+        Arc::new(Self { budget, courtesy, open_tables, loses_unsynced })
     }
 }
 
@@ -52,6 +56,7 @@ pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db>
         DB::open_cf_for_read_only(&options, path, &families, false).map_err(failed)?,
         families.into_iter().map(FamilySpec::named).collect(),
         0,
+        Arc::new(Courtesy::new()),
     );
     if was_closed && let Some(stray) = rocks.stray_tables()?.first() {
         return Err(
@@ -74,11 +79,14 @@ impl Disk for LocalDisk {
             self.budget.db_options(damage, self.open_tables, file_bytes).map_err(failed)?;
         options.set_manual_wal_flush(self.loses_unsynced);
         let family = |spec: &FamilySpec| {
-            ColumnFamilyDescriptor::new(spec.name, self.budget.family_options(spec, file_bytes))
+            let mut options = self.budget.family_options(spec, file_bytes);
+            let (removes, courtesy) = (spec.filter.clone(), self.courtesy.clone());
+            options.set_compaction_filter_factory(Factory { removes, courtesy });
+            ColumnFamilyDescriptor::new(spec.name, options)
         };
         let db =
             DB::open_cf_descriptors(&options, path, specs.iter().map(family)).map_err(failed)?;
-        Ok(Box::new(Rocks::new(db, specs.to_vec(), file_bytes)))
+        Ok(Box::new(Rocks::new(db, specs.to_vec(), file_bytes, self.courtesy.clone())))
     }
 
     fn threads(&self, duty: Duty) -> Result<Box<dyn Threads>> {
@@ -91,6 +99,14 @@ impl Disk for LocalDisk {
         let runtime = runtime
             .map_err(|error| Reason::Internal.because(format!("cannot start threads: {error}")))?;
         Ok(Box::new(BlockingThreads(Some(runtime))))
+    }
+
+    fn note_client_call(&self) {
+        self.courtesy.note_client_call();
+    }
+
+    fn give_way(&self) {
+        self.courtesy.give_way();
     }
 
     fn claim(&self, directory: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {

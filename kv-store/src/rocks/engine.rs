@@ -10,15 +10,22 @@ use rocksdb::{DBRawIterator, WriteBatch};
 use super::failure::{failed, read_failed};
 use super::handle::{Rocks, bounded};
 use crate::batch::{Batch, Change};
-use crate::engine::{Engine, Family, Flow, Scrubbed, Thoroughness, Visit};
+use crate::engine::{Engine, Family, Flow, Reach, Scrubbed, Thoroughness, Visit};
 use crate::files;
 
 /// At most what a change takes in a `WriteBatch`, besides its key and value.
 const CHANGE_BYTES: usize = 16;
 
 impl Engine for Rocks {
-    fn get(&self, family: Family, key: &[u8], read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        let value = self.db.get_pinned_cf(self.family(family), key).map_err(read_failed)?;
+    fn get(
+        &self,
+        family: Family,
+        key: &[u8],
+        reach: Reach,
+        read: &mut dyn FnMut(&[u8]),
+    ) -> Result<()> {
+        let value = self.db.get_pinned_cf_opt(self.family(family), key, self.read_options(reach));
+        let value = value.map_err(read_failed)?;
         value.iter().for_each(|value| read(value));
         Ok(())
     }
@@ -36,6 +43,8 @@ impl Engine for Rocks {
         for range in ranges.iter().filter(|range| range.start < range.end) {
             for &family in families {
                 let mut options = bounded(range);
+                // A scan of values would push those out of the cache that clients read.
+                options.fill_cache(!self.holds_values(family));
                 snapshot.iter().for_each(|snapshot| options.set_snapshot(snapshot));
                 let mut iterator = self.db.raw_iterator_cf_opt(self.family(family), options);
                 iterator.seek_to_first();

@@ -1,24 +1,36 @@
-//! Compaction filters. They are made by a factory, whose life RocksDB manages.
+//! Compaction filters. They are made by a factory, whose life RocksDB manages. Every family has one,
+//! since it is the only place where a compaction can give way to clients.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use rocksdb::CompactionDecision;
 use rocksdb::compaction_filter::CompactionFilter;
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
 
+use super::courtesy::Courtesy;
 use crate::engine::Removes;
 
 type Test = Box<dyn Fn(&[u8], &[u8]) -> bool>;
 
-pub(crate) struct Factory(pub Removes);
+pub(crate) struct Factory {
+    pub removes: Option<Removes>,
+    pub courtesy: Arc<Courtesy>,
+}
 
-pub(crate) struct Filter(Test);
+pub(crate) struct Filter {
+    removes: Option<Test>,
+    courtesy: Arc<Courtesy>,
+}
 
 impl CompactionFilterFactory for Factory {
     type Filter = Filter;
 
     fn create(&mut self, _: CompactionFilterContext) -> Filter {
-        Filter(self.0())
+        Filter {
+            removes: self.removes.as_ref().map(|make| make()),
+            courtesy: self.courtesy.clone(),
+        }
     }
 
     fn name(&self) -> &CStr {
@@ -28,8 +40,10 @@ impl CompactionFilterFactory for Factory {
 
 impl CompactionFilter for Filter {
     fn filter(&mut self, _level: u32, key: &[u8], value: &[u8]) -> CompactionDecision {
+        self.courtesy.give_way();
+        let is_dead = self.removes.as_ref().is_some_and(|removes| removes(key, value));
         // Remove leaves a deletion marker, so no older value is uncovered.
-        if self.0(key, value) { CompactionDecision::Remove } else { CompactionDecision::Keep }
+        if is_dead { CompactionDecision::Remove } else { CompactionDecision::Keep }
     }
 
     fn name(&self) -> &CStr {

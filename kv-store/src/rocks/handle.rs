@@ -2,20 +2,25 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::Contents;
 use kv_core::{Reason, Result, ensure};
-use rocksdb::{ColumnFamily, DB, FlushOptions, LiveFile, ReadOptions};
+use rocksdb::{ColumnFamily, DB, FlushOptions, LiveFile, ReadOptions, ReadTier};
 
+use super::courtesy::Courtesy;
 use super::failure::failed;
-use crate::engine::{Family, FamilySpec, Removes};
+use crate::engine::{Family, FamilySpec, Reach, Removes};
 
 pub struct Rocks {
     pub db: DB,
     pub is_halted: AtomicBool,
     pub file_bytes: u64,
+    pub courtesy: Arc<Courtesy>,
+    from_memory: ReadOptions,
+    from_disk: ReadOptions,
     specs: Vec<FamilySpec>,
 }
 
@@ -27,8 +32,19 @@ pub fn bounded(range: &KeyRange) -> ReadOptions {
 }
 
 impl Rocks {
-    pub fn new(db: DB, specs: Vec<FamilySpec>, file_bytes: u64) -> Self {
-        Self { db, specs, file_bytes, is_halted: AtomicBool::new(false) }
+    pub fn new(db: DB, specs: Vec<FamilySpec>, file_bytes: u64, courtesy: Arc<Courtesy>) -> Self {
+        let (mut from_memory, from_disk) = (ReadOptions::default(), ReadOptions::default());
+        from_memory.set_read_tier(ReadTier::BlockCache);
+        let is_halted = AtomicBool::new(false);
+        Self { db, is_halted, file_bytes, courtesy, from_memory, from_disk, specs }
+    }
+
+    pub fn read_options(&self, reach: Reach) -> &ReadOptions {
+        if reach == Reach::Memory { &self.from_memory } else { &self.from_disk }
+    }
+
+    pub fn holds_values(&self, family: Family) -> bool {
+        self.specs.iter().any(|spec| spec.name == family && spec.holds_values)
     }
 
     pub fn family(&self, name: Family) -> &ColumnFamily {

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "the one place for real disks and their threads")]
 
 mod compaction;
+mod courtesy;
 mod disk;
 mod engine;
 mod failure;

@@ -6,7 +6,6 @@ use rocksdb::{
     Options, WriteBufferManager,
 };
 
-use super::filter::Factory;
 use crate::engine::{FamilySpec, LogDamage};
 
 const MIB: usize = 1 << 20;
@@ -50,6 +49,8 @@ impl Budget {
         options.set_max_background_jobs(4);
         options.set_max_open_files(open_tables.cast_signed());
         options.set_bytes_per_sync(MIB as u64);
+        // A compaction cannot give way inside one write to its file.
+        options.set_writable_file_max_buffer_size(128 << 10);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(MIB);
@@ -93,9 +94,6 @@ impl Budget {
             // A backstop for what is too little for the janitor to compact.
             options.set_ttl(DAY_SECONDS);
             options.set_periodic_compaction_seconds(DAY_SECONDS);
-        }
-        if let Some(removes) = &spec.filter {
-            options.set_compaction_filter_factory(Factory(removes.clone()));
         }
         options
     }

@@ -153,6 +153,7 @@ impl Rocks {
                     break;
                 }
                 entries.next();
+                self.courtesy.give_way();
             }
             entries.status().map_err(read_failed)?;
         }

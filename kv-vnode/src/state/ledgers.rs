@@ -45,11 +45,14 @@ impl Ledgers {
         if !self.unsaved.contains(prefix) {
             self.unsaved.insert(prefix.to_vec());
         }
-        let of_type = prefix.split_inclusive(|&byte| byte == 0).next().unwrap_or_default();
-        // The bucket may have older records, which its type's ledger has accounted for.
-        let has_shared = self.all.contains_key(of_type);
-        let new = || if has_shared { Ledger::default() } else { Ledger::of_an_empty_bucket() };
-        self.all.entry(prefix.to_vec()).or_insert_with(new)
+        if !self.all.contains_key(prefix) {
+            let of_type = prefix.split_inclusive(|&byte| byte == 0).next().unwrap_or_default();
+            // The bucket may have older records, which its type's ledger has accounted for.
+            let has_shared = self.all.contains_key(of_type);
+            let new = if has_shared { Ledger::default() } else { Ledger::of_an_empty_bucket() };
+            self.all.insert(prefix.to_vec(), new);
+        }
+        self.all.get_mut(prefix).expect("it has just been made")
     }
 
     pub fn remove(&mut self, prefix: &[u8]) {

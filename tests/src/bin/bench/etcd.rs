@@ -1,4 +1,4 @@
-//! A three-node etcd that does not fsync, and the two calls of its API that are timed.
+//! A three-node etcd, and the two calls of its API that are timed.
 
 use std::process::Stdio;
 
@@ -32,7 +32,7 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    pub async fn start() -> Self {
+    pub async fn start(sync: bool) -> Self {
         let (dir, addresses) =
             (TempDir::new().unwrap(), [(); 3].map(|()| (free_address(), free_address())));
         let members =
@@ -42,7 +42,8 @@ impl Etcd {
             let (name, client, peer) =
                 (format!("e{at}"), format!("http://{client}"), format!("http://{peer}"));
             let mut etcd = Command::from(tool("etcd"));
-            etcd.args(["--unsafe-no-fsync", "--name", &name, "--initial-cluster", &members]);
+            etcd.args((!sync).then_some("--unsafe-no-fsync"));
+            etcd.args(["--name", &name, "--initial-cluster", &members]);
             etcd.args(["--listen-client-urls", &client, "--advertise-client-urls", &client]);
             etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
             etcd.current_dir(&dir).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap()
@@ -80,6 +81,10 @@ impl Etcd {
     pub async fn get(&self, caller: usize, key: String) -> anyhow::Result<u64> {
         let request = Request { key, value: Bytes::new() };
         Ok(self.call(caller, "/etcdserverpb.KV/Range", request).await?.kvs.len() as u64)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.nodes.iter().map(|node| node.id().unwrap()).collect()
     }
 
     pub async fn stop(mut self) {

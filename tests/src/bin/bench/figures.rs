@@ -1,7 +1,9 @@
 //! What the runs measured, and how the medians compare with their targets.
 
 use std::fmt;
+use std::time::Duration;
 
+use ebb_tests::processor_time;
 use kv_cli::load::Measured;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +36,30 @@ impl Figures {
     pub fn add_calls(&mut self, name: &str, calls: Measured) {
         self.add(&format!("{name}/s"), calls.per_second);
         self.add(&format!("{name} p99, ms"), calls.latency.unwrap().p99_ms);
+    }
+
+    /// Adds the rate of some work, and what the servers spend on each object until they are idle.
+    pub async fn add_work(
+        &mut self,
+        name: &str,
+        servers: Vec<u32>,
+        work: impl Future<Output = Measured>,
+    ) {
+        let used = || servers.iter().copied().map(processor_time).sum::<Duration>();
+        let (before, done) = (used(), work.await);
+        let mut after = used();
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if std::mem::replace(&mut after, used()) + Duration::from_millis(50) >= after {
+                break;
+            }
+        }
+        self.add(&format!("{name}/s"), done.per_second);
+        done.latency.iter().for_each(|it| self.add(&format!("{name} p99, ms"), it.p99_ms));
+        self.add(
+            &format!("{name}, µs of processor"),
+            (after - before).as_secs_f64() * 1e6 / done.objects as f64,
+        );
     }
 
     pub fn add_judged(&mut self, name: &str, value: f64, target: Target) {

@@ -7,6 +7,7 @@ mod crowds;
 mod deadline;
 mod etcd;
 mod figures;
+mod foreground;
 mod holds;
 mod limits;
 mod replication;
@@ -19,12 +20,22 @@ mod space;
 use clap::{Parser, ValueEnum};
 
 use crate::figures::Figures;
+use crate::foreground::Calls;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
     /// Against etcd
     Serving,
+    /// Puts beside an erase, its reap and its compaction
     Foreground,
+    /// The same for Gets and Puts at half of their peak
+    ForegroundMixed,
+    /// Puts beside erases of several rates
+    EraseRates,
+    /// Puts beside a backup, a purge, a tree rebuild, a refill and a transfer
+    Upkeep,
+    /// The same for Gets and Puts at half of their peak
+    UpkeepMixed,
     Scale,
     Sweeps,
     Tombstones,
@@ -55,17 +66,24 @@ struct Args {
     /// Of the shapes, only those with this in their name
     #[arg(long, default_value = "")]
     shape: String,
+    /// The keys that the work beside the clients is about
+    #[arg(long, default_value_t = 1_000_000)]
+    keys: u64,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Args { parts, runs, shape } = Args::parse();
+    let Args { parts, runs, shape, keys } = Args::parse();
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         let figures = &mut Figures::default();
         for _ in 0..runs {
             match part {
                 Part::Serving => serving::against_etcd(figures).await,
-                Part::Foreground => cleaning::foreground(figures).await,
+                Part::Foreground => foreground::erase(figures, keys, Calls::Puts).await,
+                Part::ForegroundMixed => foreground::erase(figures, keys, Calls::Mixed).await,
+                Part::EraseRates => foreground::by_erase_rate(figures, keys).await,
+                Part::Upkeep => foreground::upkeep(figures, keys, Calls::Puts).await,
+                Part::UpkeepMixed => foreground::upkeep(figures, keys, Calls::Mixed).await,
                 Part::Scale => scale::grow(figures).await,
                 Part::Sweeps => cleaning::idle_sweep(figures).await,
                 Part::Tombstones => cleaning::tombstones(figures).await,

@@ -41,8 +41,8 @@ impl Rig {
 
     pub async fn on(builder: Builder, props: Props) -> Self {
         let cluster = builder.start().await;
-        // As in the etcd that it is compared with.
-        let bucket = cluster.client().create("t", Props { sync: Some(false), ..props }).await;
+        let bucket =
+            cluster.client().create("t", Props { sync: props.sync.or(Some(false)), ..props }).await;
         Self { gateways: [0, 1, 2].map(|node| bucket.via(cluster.client_at(node))), cluster }
     }
 
@@ -117,6 +117,17 @@ impl Rig {
         job.changed
     }
 
+    pub fn pids(&self) -> Vec<u32> {
+        self.cluster.nodes.iter().map(Process::pid).collect()
+    }
+
+    /// Restarts the third node without one of its stores, and returns when it serves.
+    pub async fn lose(&mut self, store: &str) {
+        self.cluster.kill(&[2]).await;
+        self.cluster[2].wipe(store);
+        self.cluster.start(&[2]).await;
+    }
+
     pub fn highest(&self, figure: impl Fn(&Process) -> u64) -> f64 {
         self.cluster.nodes.iter().map(figure).max().unwrap() as f64
     }
@@ -137,6 +148,6 @@ impl Rig {
 
     /// Waits until compactions and the AAE stores have finished what a load left them.
     pub async fn quiet(&self) {
-        while self.processor_share(Duration::from_secs(2)).await > 0.1 {}
+        while self.processor_share(Duration::from_secs(1)).await > 0.1 {}
     }
 }

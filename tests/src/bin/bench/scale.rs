@@ -80,7 +80,7 @@ pub async fn grow(figures: &mut Figures) {
     };
     figures.add_judged("serving again after kill -9 of all, s", timed(restart).await, AtMost(3.0));
     let trees = async { eventually!(rig.cluster.ebb("fold root 3").await.code == 0) };
-    figures.add("then until the trees are loaded, s", timed(trees).await);
+    figures.add_judged("then until the trees answer, s", timed(trees).await, AtMost(1.0));
     rig.quiet().await;
     figures.add_judged(
         "idle node, % of a core",

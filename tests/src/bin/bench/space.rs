@@ -96,6 +96,7 @@ pub async fn soak(figures: &mut Figures) {
         .for_each(|what| figures.judge(&name(what, 4), Some(&name(what, 2)), AtMost(1.15)));
     let calls = calls.unwrap();
     figures.add_calls("PUT", calls);
+    figures.judge("PUT p99, ms", None, AtMost(25.0));
     figures.add_judged("write stalls", rig.highest(Process::write_stalls), AtMost(0.0));
     figures.add_judged("slowest PUT, ms", calls.latency.unwrap().max_ms, AtMost(1000.0));
 }

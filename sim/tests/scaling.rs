@@ -1,0 +1,163 @@
+//! What an erase and its reap ask of the busiest node, as the cluster grows. The shipped servers
+//! run on simulated time and disks, and the bytes of the job's calls are counted at both ends.
+#![expect(clippy::unwrap_used, reason = "these are tests")]
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebb_sim::{Drive, Port};
+use ebb_tests::{Client, eventually};
+use http_body_util::BodyExt;
+use kv_cluster::{Clock, Random, Surroundings};
+use kv_core::Stamp;
+use kv_rpc::{Channel, Listener, Network, Socket};
+use kv_server::{Descriptors, Server, Settings, Sources};
+use parking_lot::Mutex;
+use proto::v1::{DeleteMode, Props};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+
+const KEYS: usize = 30_000;
+const CALLS_OF_JOBS: [&str; 5] = ["Work", "Fold", "Write", "Confirm", "Attest"];
+
+thread_local! {
+    static BEGAN: Instant = Instant::now();
+}
+
+fn now() -> Stamp {
+    Stamp(1 << 50).plus(BEGAN.with(Instant::elapsed))
+}
+
+#[derive(Default)]
+struct Switch {
+    ports: Mutex<BTreeMap<(String, u16), Channel>>,
+    bytes: Mutex<BTreeMap<String, usize>>,
+}
+
+#[derive(Clone)]
+struct Plug(Arc<Switch>, String);
+
+impl Plug {
+    fn counted(self, body: Body, callee: String) -> Body {
+        Body::new(body.map_frame(move |frame| {
+            for end in [&self.1, &callee] {
+                let bytes = frame.data_ref().map_or(0, bytes::Bytes::len);
+                *self.0.bytes.lock().entry(end.clone()).or_default() += bytes;
+            }
+            frame
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl Network for Plug {
+    fn channel(&self, endpoint: Endpoint) -> Channel {
+        let (plug, to) = (self.clone(), endpoint.uri());
+        let port = (to.host().unwrap().to_owned(), to.port_u16().unwrap());
+        Channel(Arc::new(move |request| {
+            let (plug, callee) = (plug.clone(), port.0.clone());
+            let services = plug.0.ports.lock().get(&port).cloned();
+            let is_counted = CALLS_OF_JOBS.iter().any(|call| request.uri().path().ends_with(call));
+            let count = move |body| {
+                if is_counted { plug.clone().counted(body, callee.clone()) } else { body }
+            };
+            Box::pin(async move {
+                let refused =
+                    tonic::ConnectError(io::Error::from(io::ErrorKind::ConnectionRefused).into());
+                Ok(services.ok_or(refused)?.0(request.map(&count)).await?.map(count))
+            })
+        }))
+    }
+
+    async fn resolve(&self, address: &str) -> io::Result<Vec<SocketAddr>> {
+        Ok(vec![address.parse().unwrap()])
+    }
+
+    async fn listen(&self, addresses: &[SocketAddr]) -> io::Result<Box<dyn Socket>> {
+        Ok(Box::new(Port(addresses[0])))
+    }
+
+    async fn serve(
+        &self,
+        port: &mut Listener,
+        services: Channel,
+        stop: &CancellationToken,
+    ) -> kv_core::Result<()> {
+        self.0.ports.lock().insert((self.1.clone(), port.address().unwrap().port()), services);
+        stop.cancelled().await;
+        Ok(())
+    }
+}
+
+async fn serve(plug: Plug, place: usize, nodes: usize) {
+    let members = Vec::from_iter((0..nodes).map(|at| format!("n{at}=n{at}:7701"))).join(",");
+    let flags = [
+        ("node.name", &*plug.1),
+        (
+            "node.roles",
+            if place < 3 { "gateway,vnode,aae,sweeper,control" } else { "vnode,aae,sweeper" },
+        ),
+        ("cluster.initial_members", &members),
+        ("cluster.ring_size", "256"),
+        ("aae.exchange_interval", "1d"),
+    ];
+    let flags = flags.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    let settings = Settings::load(Sources { flags, ..Sources::default() }).unwrap();
+    let (seed, storage) = (place as u64, Arc::new(settings.storage()));
+    let surroundings = Surroundings {
+        clock: Clock::new(now),
+        random: Random::seeded(seed),
+        network: Arc::new(plug),
+    };
+    let server = Server::open(
+        settings,
+        surroundings,
+        Arc::new(Drive::new(seed)),
+        storage,
+        Descriptors::AMPLE,
+    );
+    server.await.unwrap().run().await.unwrap();
+}
+
+/// The bytes that the busiest node has sent and received, for each key.
+async fn busiest_of(nodes: usize) -> f64 {
+    let switch = Arc::new(Switch::default());
+    let plug = |name| Plug(switch.clone(), name);
+    let servers = (0..nodes).map(|place| serve(plug(format!("n{place}")), place, nodes));
+    let jobs = async {
+        let gateway = plug("client".to_owned()).channel(kv_rpc::endpoint("n0:7700").unwrap());
+        let client = Client::on(gateway, None);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        eventually!(client.ready_members().await.len() == nodes);
+        let props = Props { delete_mode: Some(DeleteMode::Keep.into()), ..Props::default() };
+        let bucket = client.create("t", props).await;
+        bucket.load_with(0..KEYS, |_, put| put.w = Some("all".to_owned())).await;
+        assert_eq!(bucket.census().await, [KEYS as u64, 0, 0]);
+
+        switch.bytes.lock().clear();
+        assert_eq!(client.await_done(&bucket.erase(|_, _| {}).await).await.changed, KEYS as u64);
+        assert_eq!(client.await_done(&bucket.reap().await).await.changed, KEYS as u64);
+        *switch.bytes.lock().values().max().unwrap() as f64 / KEYS as f64
+    };
+    tokio::select! {
+        bytes = jobs => bytes,
+        _ = futures::future::join_all(servers) => panic!("the servers have stopped"),
+    }
+}
+
+#[test]
+fn each_node_added_takes_its_share_of_a_job() {
+    let [five, twenty, fifty] = [5, 20, 50].map(|nodes| {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(busiest_of(nodes))
+    });
+    println!(
+        "bytes a key at the busiest of 5, 20 and 50 nodes: {five:.0}, {twenty:.0}, {fifty:.0}"
+    );
+    assert!(twenty < five / 3.0 && fifty < five / 5.0, "{five}, {twenty}, {fifty}");
+}
