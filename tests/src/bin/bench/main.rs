@@ -71,12 +71,19 @@ struct Args {
     keys: u64,
 }
 
+/// The seconds of processor that a virtual machine's host has given to others.
+fn stolen_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    stat.split_whitespace().nth(8).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Args { parts, runs, shape, keys } = Args::parse();
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         let figures = &mut Figures::default();
         for _ in 0..runs {
+            let (began, stolen) = (std::time::Instant::now(), stolen_seconds());
             match part {
                 Part::Serving => serving::against_etcd(figures).await,
                 Part::Foreground => foreground::erase(figures, keys, Calls::Puts).await,
@@ -97,6 +104,8 @@ async fn main() {
                 Part::Shapes => shapes::of_each_limit(figures, &shape).await,
                 Part::Crowds => crowds::at_rest(figures).await,
             }
+            let cores = (stolen_seconds() - stolen) / began.elapsed().as_secs_f64();
+            figures.add("cores taken by the host", cores);
         }
         println!("\n{part:?}\n{figures}");
     }
