@@ -9,8 +9,6 @@ use rocksdb::{
 use crate::engine::{FamilySpec, LogDamage};
 
 const MIB: usize = 1 << 20;
-const FILE_BYTES_PER_SECOND: i64 = 600 << 20;
-const BURST_MICROS: i64 = 2000;
 const DAY_SECONDS: u64 = 86_400;
 
 /// The memory that all the stores of a process share.
@@ -53,9 +51,6 @@ impl Budget {
         options.set_bytes_per_sync(MIB as u64);
         // A compaction cannot give way inside one write to its file.
         options.set_writable_file_max_buffer_size(128 << 10);
-        // Nor can a flush at all. This has it write in short bursts, at a twentieth of the highest
-        // rate until a backlog has lasted for some seconds.
-        options.set_auto_tuned_ratelimiter(FILE_BYTES_PER_SECOND, BURST_MICROS, 10);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(MIB);
