@@ -41,6 +41,8 @@ pub struct Heads {
     /// first key that is not in them.
     unloaded: Option<Vec<u8>>,
     pub wear: Wear,
+    /// Whether the stored trees may have toggles of heads that have gone.
+    has_traces: bool,
 }
 
 impl kv_store::State for Heads {}
@@ -56,7 +58,7 @@ impl Heads {
         db.check_files()?;
         let wear = Wear { commits: 0, removed: db.meta(REMOVED)?.unwrap_or(0) };
         let trees = Trees::load(&db)?;
-        Ok(Self { db, unloaded: (!trees.is_stored).then(Vec::new), trees, wear })
+        Ok(Self { db, unloaded: (!trees.is_stored).then(Vec::new), trees, wear, has_traces: true })
     }
 
     fn toggle(&mut self, n_val: u32, address: &Address, hash: u32) {
@@ -105,6 +107,7 @@ impl Heads {
         if let Some(old) = &old {
             batch.delete(BY_TIME, &keys::timed(address, partition, listed_time(old)));
             self.wear.removed += 1;
+            self.has_traces = true;
         }
         match new.map(encode) {
             Some(value) => {
@@ -165,7 +168,7 @@ impl Command<Heads> for Condense {
     type Reply = ();
 
     fn apply(self, heads: &mut Heads, batch: &mut Batch) -> Result<()> {
-        if heads.trees.is_stored {
+        if heads.unloaded.is_none() && std::mem::take(&mut heads.has_traces) {
             heads.trees.condense(batch);
         }
         Ok(())

@@ -27,11 +27,11 @@ pub struct Background {
 }
 
 impl Background {
-    /// Takes how long the call has waited for the store.
-    pub fn note_client_call(&self, waited: Duration) {
+    /// Takes how long a write has waited for the store's owner. A read does not wait for it.
+    pub fn note_client_call(&self, waited: Option<Duration>) {
         let mut clients = self.clients.lock();
-        *clients =
-            Clients { last_call: Some(Instant::now()), wait: (clients.wait * 15 + waited) / 16 };
+        let wait = waited.map_or(clients.wait, |waited| (clients.wait * 15 + waited) / 16);
+        *clients = Clients { last_call: Some(Instant::now()), wait };
     }
 
     pub fn is_busy(&self) -> bool {
@@ -68,7 +68,7 @@ mod tests {
         let (prompt, held_up) = (Some(Duration::ZERO), Some(Duration::from_secs(9)));
         for (waited, pieces_long) in [(prompt, 40 + 39), (held_up, 40 + 4 * 39), (None, 5)] {
             let (background, began) = (Background::default(), Instant::now());
-            let call = || waited.map(|waited| background.note_client_call(waited));
+            let call = || waited.map(|waited| background.note_client_call(Some(waited)));
             let worker = async || {
                 for _ in 0..5 {
                     call();

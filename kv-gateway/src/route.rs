@@ -92,8 +92,9 @@ impl Route {
     /// The quorum is expected from `first`, this node, and those whose names follow its own. So a
     /// gateway needs the same few lanes for all keys, and their batches are full.
     pub fn haste(&self, of: &Target, first: Option<&Target>, own: &Name, needed: Votes) -> Haste {
-        let place = |it: &Target| (Some(it) != first, it.node < *own, it.node.clone());
-        let before = self.targets.iter().filter(|target| place(target) < place(of)).count();
+        let group = |it: &Target| (Some(it) != first, it.node < *own);
+        let place = (group(of), &of.node);
+        let before = self.targets.iter().filter(|it| (group(it), &it.node) < place).count();
         match before >= needed.replicas.max(needed.primaries) && self.is_even() {
             true => Haste::Spare,
             false => Haste::Needed,

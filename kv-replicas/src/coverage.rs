@@ -127,12 +127,7 @@ impl Replicas<'_> {
         partitions: &[Partition],
         from: &Position,
     ) -> Result<Page> {
-        let request = FoldRequest {
-            fold: fold.to_wire(),
-            partitions: partitions.iter().copied().map(u32::from).collect(),
-            position: from.to_wire(),
-            view_version: self.node.view().version,
-        };
+        let request = FoldRequest::new(fold, partitions, Some(from), self.node.view().version);
         let response = if from.order == Order::Time && !fold.select.is_of_tombstones() {
             self.aae(node, |mut aae| async move { aae.fold(request).await }).await
         } else {

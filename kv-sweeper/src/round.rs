@@ -165,12 +165,8 @@ impl Run {
         loop {
             let keys = page.map_or(0, |page| page.keys as usize);
             let _turn = self.pace.admit(keys).await?;
-            let scan = FoldRequest {
-                fold: fold.to_wire(),
-                partitions: partitions.iter().copied().map(u32::from).collect(),
-                position: from.as_ref().map(Wire::to_wire),
-                view_version: self.node.view().version,
-            };
+            let _in_hand = self.pages.read().await;
+            let scan = FoldRequest::new(fold, partitions, from.as_ref(), self.node.view().version);
             let (job, store, scan) = (self.id, name.to_string(), Some(scan));
             let request =
                 WorkRequest { job, store, scan, is_first, page: page.map(|page| page.id) };

@@ -22,7 +22,7 @@ use kv_core::control::Command;
 use kv_core::{Error, Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{RwLock, Semaphore, watch};
 use tokio::time::Instant;
 
 use crate::outlook::Outlook;
@@ -32,6 +32,9 @@ pub const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 pub const POLL: Duration = Duration::from_millis(200);
 /// For a call that rewrites or copies a whole store.
 pub const LONG_CALL: Duration = Duration::from_secs(24 * 3600);
+
+/// How long a job that is stopped waits for the counts of the pages in hand.
+const LAST_PAGES: Duration = Duration::from_secs(5);
 
 pub async fn wait_longer(since: Instant) {
     tokio::time::sleep(until_next_look(since.elapsed())).await;
@@ -51,6 +54,8 @@ pub struct Run {
     pub found: AtomicUsize,
     /// No tombstone that it is to reap was written after this.
     pub reaps_until: Mutex<Stamp>,
+    /// Shared by the pages in hand, each until it is counted. A stop takes it whole.
+    pub pages: RwLock<()>,
     lease: u64,
     outlook: watch::Receiver<Outlook>,
 }
@@ -72,6 +77,7 @@ impl Run {
             parts: Mutex::default(),
             found: AtomicUsize::new(0),
             reaps_until: Mutex::new(job.spec.start),
+            pages: RwLock::default(),
             lease: job.lease,
             outlook,
         }
@@ -83,9 +89,13 @@ impl Run {
                 .get(&self.id)
                 .is_none_or(|job| job.lease != self.lease || !job.state.needs_sweeper())
         };
+        let stop = async {
+            self.node.view_where(is_stopped).await;
+            tokio::time::timeout(LAST_PAGES, self.pages.write()).await
+        };
         let state = tokio::select! {
             biased;
-            _ = self.node.view_where(is_stopped) => JobState::Running,
+            _ = stop => JobState::Running,
             () = self.keep_saving() => JobState::Running,
             outcome = self.work() => outcome.map_or_else(|error| self.failed(&error), |()| JobState::Done),
         };

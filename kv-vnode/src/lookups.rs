@@ -3,8 +3,6 @@
 //! A change of thread costs more than a few lookups do. So a small batch is begun on its caller's,
 //! and goes to one of the store's only at the first record that is not in memory.
 
-use std::time::Duration;
-
 use kv_core::base::limits::Room;
 use kv_core::replication::replica::Replica;
 use kv_core::{Result, Stamp, View};
@@ -29,7 +27,7 @@ impl Handle {
     /// Answers the first few reads at least.
     pub async fn look_up(&self, request: ReadRequest) -> Result<ReadResponse> {
         if request.for_client {
-            self.store.note_client_call(Duration::ZERO);
+            self.store.note_client_call(None);
         }
         let (count, room) = (request.reads.len(), Room::new(usize::MAX, BATCH_BYTES));
         let mut reading = Reading { request, outcomes: Vec::with_capacity(count), room };

@@ -45,7 +45,7 @@ impl Store {
     ) -> Result<QueryPage> {
         let view = self.node.view();
         self.check_filled(&view)?;
-        self.note_client_call(std::time::Duration::ZERO);
+        self.note_client_call(None);
         let rules = view.catalog.rules(&query.bucket_type, Some(&query.bucket))?;
         let bucket = keys::bucket_prefix(&query.bucket_type, &query.bucket);
         let mut collector = Collector {

@@ -63,8 +63,7 @@ impl Store {
         })
     }
 
-    /// Takes how long the call has waited for the store.
-    pub fn note_client_call(&self, waited: Duration) {
+    pub fn note_client_call(&self, waited: Option<Duration>) {
         self.node.background.note_client_call(waited);
         self.db.disk().note_client_call();
     }

@@ -157,7 +157,7 @@ impl Command<State> for Apply {
             Ok(outcomes)
         })?;
         match request.origin() {
-            Origin::Client => state.store.note_client_call(waited),
+            Origin::Client => state.store.note_client_call(Some(waited)),
             // A job that resumes after a crash would find nothing left to count.
             Origin::Job | Origin::Vouch => state.ledgers.save(batch),
             _ => {}

@@ -167,6 +167,16 @@ impl v1::ObjectStatsResponse {
 }
 
 impl FoldRequest {
+    pub fn new(
+        fold: &Fold,
+        partitions: &[Partition],
+        from: Option<&Position>,
+        view_version: u64,
+    ) -> Self {
+        let partitions = partitions.iter().copied().map(u32::from).collect();
+        Self { fold: fold.to_wire(), partitions, position: from.map(Wire::to_wire), view_version }
+    }
+
     pub fn parts(self) -> Result<(Fold, Vec<Partition>, Position)> {
         let partitions = self.partitions.iter().filter_map(|&p| p.try_into().ok()).collect();
         Ok((Wire::from_wire(self.fold)?, partitions, Wire::from_wire(self.position)?))

@@ -105,6 +105,8 @@ async fn a_job_can_be_paused_resumed_cancelled_and_repeated() {
     client.await_settled().await;
     let left = bucket.census().await[0];
     assert!(left > 0);
+    eventually!(client.job(&job_id).await.changed == 3000 - left);
+    let cancelled = client.job(&job_id).await;
 
     let rest = client.await_done(&bucket.erase(|_, _| {}).await).await;
     assert_eq!(
@@ -122,6 +124,22 @@ async fn a_job_can_be_paused_resumed_cancelled_and_repeated() {
         .unwrap()
         .into_inner();
     assert_eq!((newest.jobs, older.jobs), (vec![rest], vec![cancelled]));
+}
+
+#[tokio::test]
+async fn a_job_that_is_paused_at_full_speed_counts_every_key() {
+    const KEYS: u64 = 20_000;
+    let cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", deleting(DeleteMode::Keep)).await;
+    bucket.load(0..KEYS as usize).await;
+    let (job_id, mut jobs) = (bucket.erase(|_, _| {}).await, bucket.client.jobs());
+    eventually!(bucket.census().await[2] > 0);
+    // It may have ended already.
+    if jobs.pause_job(v1::PauseJobRequest { job_id: job_id.clone() }).await.is_ok() {
+        bucket.client.await_settled().await;
+        jobs.resume_job(v1::ResumeJobRequest { job_id: job_id.clone() }).await.ok();
+    }
+    assert_eq!(bucket.client.await_done(&job_id).await.changed, KEYS);
 }
 
 #[tokio::test]

@@ -13,6 +13,8 @@ const HARMLESS_WAIT: Duration = Duration::from_micros(500);
 /// A piece that takes longer has been waiting for a core itself.
 const PIECE_WORK: Duration = Duration::from_millis(2);
 const SHORTEST_RUN: Duration = Duration::from_micros(100);
+/// A flush then has a sixth of a core that one other thread wants too.
+pub const FLUSH_NICENESS: i32 = 7;
 /// After this many steps for clients, a store's owner takes one for the background.
 pub const STEPS_AHEAD: u32 = 3;
 

@@ -153,6 +153,12 @@ impl State {
         progress: Progress,
         at: Stamp,
     ) -> Result<()> {
+        let was_stopped =
+            |job: &&mut Arc<Job>| (job.state, job.lease) == (JobState::Cancelled, lease);
+        if let Some(cancelled) = self.ended_jobs.get_mut(&id).filter(was_stopped) {
+            Arc::make_mut(cancelled).progress.counts = progress.counts;
+            return Ok(());
+        }
         let job = self.leased_job(id, lease)?;
         // A pause outlives the last save of the sweeper that it stopped.
         let state =

@@ -11,7 +11,7 @@ use kv_core::{Reason, Result};
 use rocksdb::{ColumnFamilyDescriptor, DB};
 use tokio::runtime::Runtime;
 
-use super::courtesy::Courtesy;
+use super::courtesy::{Courtesy, start_flusher};
 use super::failure::failed;
 use super::filter::Factory;
 use super::handle::Rocks;
@@ -40,6 +40,7 @@ impl LocalDisk {
 
     /// The same, with a bound on the tables that each store keeps open.
     pub fn within(memory: usize, open_tables: u32, loses_unsynced: bool) -> Arc<dyn Disk> {
+        start_flusher();
         let (budget, courtesy) = (Budget::new(memory), Arc::new(Courtesy::new()));
         Arc::new(Self { budget, courtesy, open_tables, loses_unsynced })
     }
@@ -48,6 +49,7 @@ impl LocalDisk {
 /// Opens a store without changing any of its files, and refuses one that has lost a part. A store
 /// that `was_closed`, as a checkpoint is, has no table beyond those that it lists.
 pub fn inspect(path: &Path, families: &[Family], was_closed: bool) -> Result<Db> {
+    start_flusher();
     let mut options = rocksdb::Options::default();
     options.set_max_open_files(OPEN_TABLES_MAX.cast_signed());
     options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);

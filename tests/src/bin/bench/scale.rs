@@ -60,6 +60,8 @@ pub async fn grow(figures: &mut Figures) {
     figures.judge("count of 2,000,000 keys, ms", Some("count of the oldest 1%, ms"), AtLeast(30.0));
 
     load(2_000_000..5_000_000).await;
+    // The change log and the janitors' garbage go only after a while.
+    while rig.processor_share(Duration::from_secs(10)).await > 0.03 {}
     figures.add("bytes on a node for each key", rig.highest(ebb_tests::Process::disk_bytes) / 5e6);
     figures.add("PUT/s at 5,000,000 keys", put_rate(5_000_000).await);
     figures.judge("PUT/s at 5,000,000 keys", Some("PUT/s at 500,000 keys"), AtLeast(0.7));
@@ -73,14 +75,19 @@ pub async fn grow(figures: &mut Figures) {
         AtMost(512.0),
     );
 
-    rig.cluster.kill_all();
-    let restart = async {
-        rig.cluster.start(&[0, 1, 2]).await;
-        eventually!(rig.gateways[0].try_get("k0000001", |_| {}).await.is_ok_and(|got| got.found));
-    };
-    figures.add_judged("serving again after kill -9 of all, s", timed(restart).await, AtMost(3.0));
-    let trees = async { eventually!(rig.cluster.ebb("fold root 3").await.code == 0) };
-    figures.add_judged("then until the trees answer, s", timed(trees).await, AtMost(1.0));
+    // The first start replays the write-ahead logs. The second has only the trees to load.
+    for (when, target) in [("kill -9 of all", 3.0), ("another with nothing to replay", 1.0)] {
+        rig.cluster.kill_all();
+        let restart = async {
+            rig.cluster.start(&[0, 1, 2]).await;
+            eventually!(
+                rig.gateways[0].try_get("k0000001", |_| {}).await.is_ok_and(|got| got.found)
+            );
+            eventually!(rig.cluster.ebb("fold root 3").await.code == 0);
+        };
+        let name = format!("Gets and trees answer after {when}, s");
+        figures.add_judged(&name, timed(restart).await, AtMost(target));
+    }
     rig.quiet().await;
     figures.add_judged(
         "idle node, % of a core",
