@@ -74,6 +74,14 @@ groups:
           summary: "A peer of {{ $labels.namespace }} is {{ $value | humanizeDuration }} behind"
           runbook: docs/alerts.md#ebbpeerlagging
 
+      - alert: EbbFeedLagging
+        expr: max by (namespace) (ebb_feed_lag_seconds) > 900
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The reader of a feed of {{ $labels.namespace }} is {{ $value | humanizeDuration }} behind"
+          runbook: docs/alerts.md#ebbfeedlagging
+
       - alert: EbbDiskFilling
         expr: >-
           ebb_disk_free_bytes < 2 * ebb_disk_reserve_bytes

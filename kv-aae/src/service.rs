@@ -131,7 +131,7 @@ impl Aae {
         let standing = self.caught_up(|standing| standing.has_exact_trees).await?;
         // Trees that follow different rules differ for no reason.
         ensure!(
-            standing.catalog_version == request.catalog_version,
+            self.node.view().are_alike([standing.catalog_version, request.catalog_version]),
             Conflict,
             "the rules have just changed"
         );

@@ -9,6 +9,7 @@ use proto::v1::audit_client::AuditClient;
 use proto::v1::backups_client::BackupsClient;
 use proto::v1::buckets_client::BucketsClient;
 use proto::v1::cluster_client::ClusterClient;
+use proto::v1::feeds_client::FeedsClient;
 use proto::v1::holds_client::HoldsClient;
 use proto::v1::jobs_client::JobsClient;
 use proto::v1::key_value_client::KeyValueClient;
@@ -147,6 +148,10 @@ impl Client {
 
     pub fn holds(&self) -> HoldsClient<Channel> {
         HoldsClient::new(self.channel.clone())
+    }
+
+    pub fn feeds(&self) -> FeedsClient<Channel> {
+        FeedsClient::new(self.channel.clone())
     }
 
     pub fn audit(&self) -> AuditClient<Channel> {

@@ -22,7 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
 use crate::commands::{
-    audit, backup, buckets, cluster, folds, holds, jobs, objects, peers, receipt,
+    audit, backup, buckets, cluster, feeds, folds, holds, jobs, objects, peers, receipt,
 };
 
 pub use crate::bench::load;
@@ -84,6 +84,9 @@ enum Command {
     /// Keep objects from being deleted, replaced or expired
     #[command(subcommand)]
     Hold(holds::Command),
+    /// Tell other systems of what has been removed
+    #[command(subcommand)]
+    Feed(feeds::Command),
     /// Follow and steer jobs and sweeps
     #[command(subcommand)]
     Job(jobs::Command),
@@ -129,6 +132,7 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
         Command::Bucket(command) => command.run(&client()?).await,
         Command::Fold(command) => command.run(&client()?).await,
         Command::Hold(command) => command.run(&client()?).await,
+        Command::Feed(command) => command.run(&client()?).await,
         Command::Job(command) => command.run(&client()?).await,
         Command::Receipt(command) => command.run(),
         Command::Audit(command) => command.run(&client()?).await,

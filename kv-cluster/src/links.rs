@@ -1,8 +1,10 @@
 //! How the links to peer clusters stand, by the members' reports.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_core::cluster::blocker::Blocker;
+use kv_core::cluster::job::Task;
 use kv_core::cluster::member::Role;
 use kv_core::cluster::peer::{Backlog, LinkReport, Peer};
 use kv_core::cluster::peer_calls::Standing;
@@ -19,13 +21,20 @@ impl Node {
         let topology = &view.topology;
         let of_links = topology.peers.values().flat_map(|peer| self.link_blockers(view, peer));
         let placing = view.catalog.holds().filter(|hold| hold.phase == Phase::Placing);
+        let placing: BTreeSet<_> = placing.map(|hold| hold.id).collect();
+        let pinning = view.jobs.values().filter_map(|job| match job.spec.task {
+            Task::Pin(hold) => Some(hold),
+            _ => None,
+        });
+        let unfinished = pinning.chain(placing.iter().copied());
         Standing {
+            pinning_since: unfinished.map(|hold| hold.placed_at).min().unwrap_or(Stamp::MAX),
             id: topology.cluster_id.clone().unwrap_or_default(),
             topology: topology.changed_at,
             peers: topology.peers.values().cloned().collect(),
             removed: topology.removed_peers.clone(),
             digests: view.catalog.digests(),
-            placing: placing.map(|hold| hold.id).collect(),
+            placing,
             has_aae: topology.has_aae(),
             links: topology.links(view.version),
             settled: view.times.settled,

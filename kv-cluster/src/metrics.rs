@@ -69,6 +69,8 @@ metrics! {
     full_sync_repairs: Counter, "Objects that this member's full-syncs have changed at peers";
     peer_lag_seconds: Seconds, "How far the furthest peer is behind";
     peer_backlog_bytes: Gauge, "Change log that peers have not acknowledged";
+    feed_lag_seconds: Seconds, "How long the oldest unacknowledged event of any feed has waited";
+    feed_waiting_events: Gauge, "Events of all feeds that wait to be acknowledged";
     settled_lag_seconds: Seconds, "How far the settled time is behind the clock";
     expiry_overdue_seconds: Seconds, "How far this sweeper's slowest expiry sweep is overdue";
     agreed_lag_seconds: Seconds, "How far the agreed time is behind the clock";

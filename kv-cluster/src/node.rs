@@ -261,6 +261,10 @@ impl Node {
             .peer_backlog_bytes
             .set(peers().map(|peer| self.backlog(&view, peer).bytes).sum::<u64>() as i64);
         self.metrics.settled_lag_seconds.set(lag(self.settled_everywhere(&view)).as_secs_f64());
+        let feeds = || view.times.feeds.values();
+        let feed_lag = feeds().map(|feed| feed.lag(now)).max().unwrap_or_default();
+        self.metrics.feed_lag_seconds.set(feed_lag.as_secs_f64());
+        self.metrics.feed_waiting_events.set(feeds().map(|it| it.waiting_events() as i64).sum());
         self.metrics.agreed_lag_seconds.set(lag(view.times.agreed).as_secs_f64());
         let oldest = self.garbage_since.lock().values().copied().fold(now, Stamp::min);
         self.metrics.oldest_garbage_seconds.set(now.since(oldest).as_secs_f64());

@@ -64,7 +64,13 @@ fn subject(call: &str, message: &[u8]) -> Option<Event> {
         details: [("hold".to_owned(), clip(name, NAME_BYTES))].into(),
         ..event
     };
+    let feed = |name: &str, event: Event| Event {
+        details: [("feed".to_owned(), clip(name, NAME_BYTES))].into(),
+        ..event
+    };
     by_request! {
+        "CreateFeed" as CreateFeedRequest: |it| feed(&it.name, about(&it.bucket_type, &it.bucket, "")),
+        "DeleteFeed" as DeleteFeedRequest: |it| feed(&it.name, Event::default()),
         "PlaceHold" as PlaceHoldRequest: |it| hold(&it.name, over(it.filter, &it.reason)),
         "ReleaseHold" as ReleaseHoldRequest: |it| hold(&it.name, because(&it.reason)),
         "CreateType" as CreateTypeRequest: |it| about(&it.bucket_type, "", ""),

@@ -13,6 +13,7 @@ use proto::v1::audit_server::AuditServer;
 use proto::v1::backups_server::BackupsServer;
 use proto::v1::buckets_server::BucketsServer;
 use proto::v1::cluster_server::ClusterServer;
+use proto::v1::feeds_server::FeedsServer;
 use proto::v1::holds_server::HoldsServer;
 use proto::v1::jobs_server::JobsServer;
 use proto::v1::key_value_server::KeyValueServer;
@@ -47,6 +48,7 @@ impl Gateway {
             .add_service(BackupsServer::new(self.clone()))
             .add_service(PeersServer::new(self.clone()))
             .add_service(HoldsServer::new(self.clone()))
+            .add_service(FeedsServer::new(self.clone()))
             .add_service(AuditServer::new(self.clone()));
         Door(Arc::new((self.clone(), routes.prepare())))
     }

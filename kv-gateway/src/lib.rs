@@ -10,6 +10,7 @@ mod delete_type;
 mod delivery;
 mod denials;
 mod door;
+mod feeds;
 mod folds;
 mod gateway;
 mod get;
@@ -51,4 +52,5 @@ pub const SERVICES: &[&str] = &[
     proto::v1::peers_server::SERVICE_NAME,
     proto::v1::audit_server::SERVICE_NAME,
     proto::v1::holds_server::SERVICE_NAME,
+    proto::v1::feeds_server::SERVICE_NAME,
 ];

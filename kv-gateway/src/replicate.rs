@@ -144,14 +144,20 @@ impl Replication {
         }
     }
 
+    fn write(&self, action: Action) -> Write {
+        let Key { view, address, .. } = &self.key;
+        let caller = view.catalog.feeds_on(address).next().map(|_| crate::tokens::caller_name());
+        Write { caller: caller.unwrap_or_default(), ..Write::new(address, action) }
+    }
+
     pub async fn coordinate(&mut self, action: Action, wants_values: bool) -> Result<Outcome> {
-        let write = Write { wants_values, ..Write::new(&self.key.address, action) };
+        let write = Write { wants_values, ..self.write(action) };
         self.coordinate_while(write, |reason| reason.is_declined()).await
     }
 
     /// For a write that mints no dot, and so may be sent to any number of coordinators.
     pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Outcome> {
-        let write = Write::new(&self.key.address, action);
+        let write = self.write(action);
         self.coordinate_while(write, |reason| reason.is_declined() || reason.is_ambiguous()).await
     }
 
@@ -208,7 +214,7 @@ impl Replication {
     /// what that knows and the coordinator did not.
     pub async fn finish(mut self, copy: &Replica) -> Result<Object> {
         let action = if self.is_conditional { Action::Propose } else { Action::Merge };
-        let write = Write::new(&self.key.address, action(copy.into()));
+        let write = self.write(action(copy.into()));
         let source = self.coordinator.clone().filter(Target::is_primary);
         loop {
             self.source.clone_from(&source);

@@ -53,7 +53,7 @@ impl Rooms {
             proto::v1::key_value_server::SERVICE_NAME => &self.key_value,
             _ if JOB_STARTS.contains(&method) => &self.job_starts,
             proto::v1::aae_fold_server::SERVICE_NAME => &self.folds,
-            _ if method == "WaitJob" => &self.waits,
+            _ if ["WaitJob", "ReadFeed"].contains(&method) => &self.waits,
             _ if needs_no_token(service) => &self.open,
             _ => &self.others,
         };

@@ -28,6 +28,7 @@ impl Gateway {
         v1::GetStatusResponse {
             members: members.map(|(name, member)| self.member(&view, name, member, now)).collect(),
             peers: view.topology.peers.values().map(|peer| self.peer(&view, peer)).collect(),
+            feeds: view.catalog.feeds.values().map(|feed| v1::Feed::of(feed, &view)).collect(),
             settled_time: timestamp(self.node.settled_everywhere(&view)),
             blockers: self.blockers(&view).into_iter().map(Into::into).collect(),
             agreed_time: timestamp(view.times.agreed),

@@ -6,6 +6,7 @@ mod confirmations;
 pub mod coverage;
 mod debts;
 pub mod errands;
+mod feeds;
 mod lane;
 mod lanes;
 pub mod peers;
@@ -16,6 +17,7 @@ mod replicas;
 pub mod trees;
 
 pub use batches::{BATCH_BYTES, by_holder};
+pub use feeds::StoredPage;
 pub use lane::Haste;
 pub use lanes::Lanes;
 pub use replicas::{HasReplicas, Replicas};

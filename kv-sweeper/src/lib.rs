@@ -1,9 +1,11 @@
-//! The sweep schedule, and every job: erase, purge, reap, repair, hold, transfer, backup and restore.
+//! The sweep schedule, the keepers of feeds, and every job: erase, purge, reap, repair, hold, transfer, backup and restore.
 
 mod backup;
 mod backup_schedule;
 mod dispatch;
 mod eraser;
+mod feed_waits;
+mod feeds;
 mod holds;
 mod outlook;
 mod pace;
@@ -35,5 +37,6 @@ pub fn start(node: &Arc<Node>, routes: Routes) -> Routes {
     node.spawn_worker(dispatch::Dispatcher::new(node.clone(), scans.clone()));
     node.spawn_worker(schedule.clone());
     node.spawn_worker(backup_schedule::BackupSchedule(node.clone()));
+    node.spawn_worker(feeds::Keepers::new(node.clone()));
     routes.add_service(unlimited!(SweeperServer::new(service::Service { schedule, scans })))
 }

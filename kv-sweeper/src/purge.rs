@@ -1,7 +1,7 @@
 //! The end of a purge, after its erase.
 //!
 //! 1. Reap its tombstones, and any older ones of the keys that it was given.
-//! 2. Have each vnode and AAE store scrubbed.
+//! 2. Wait until each feed has had its events acknowledged. Have each vnode and AAE store scrubbed.
 //! 3. Erase and reap again, at every primary. If that finds anything, start over from step 2.
 //! 4. Count the matching objects that were written since the purge began, and those that are held.
 //! 5. Have it recorded, and written to the ledger of every backup.
@@ -21,6 +21,8 @@ use kv_core::cluster::errand::Errand;
 use kv_core::cluster::job::{Job, JobState, Task};
 use kv_core::cluster::member::Role;
 use kv_core::control::BackupChange;
+use kv_core::policy::feeds::PAGES_TYPE;
+use kv_core::policy::scope::Scope;
 use kv_core::scans::fold::Select;
 use kv_core::{Name, Result, View};
 use kv_replicas::HasReplicas;
@@ -48,6 +50,7 @@ impl Run {
     pub async fn certify(&self) -> Result<()> {
         self.reap_own().await?;
         loop {
+            self.outlast_feeds().await?;
             self.scrub_members(&[Role::Vnode, Role::Aae]).await;
             self.found.store(0, Ordering::Relaxed);
             self.cover_again(self.spec.task).await?;
@@ -158,7 +161,8 @@ impl Run {
         let mut clean = Vec::<Name>::new();
         loop {
             let (view, mut blockers) = (self.node.view(), Vec::new());
-            let prefixes = Vec::from_iter(self.spec.filter.scopes().map(|scope| scope.prefix()));
+            let scopes = self.spec.filter.scopes().chain([Scope::new(PAGES_TYPE, None)]);
+            let prefixes = Vec::from_iter(scopes.map(|scope| scope.prefix()));
             // One at a time, so that the other replicas serve at full speed.
             for (name, member) in &view.topology.members {
                 let has = |role: &&Role| match role {

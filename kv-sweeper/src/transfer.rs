@@ -1,6 +1,6 @@
 //! Carries out a transfer; [`kv_core::cluster::transfer`] has the protocol.
 //!
-//! In each phase every store in turn sends what it must, a page at a time. Then all of them fsync
+//! In each phase every store sends what it must, a page at a time. Then all of them fsync
 //! and answer, and the control plane moves on.
 //!
 //! Invariant: a phase ends only if no store was lost since its first page.
@@ -55,12 +55,22 @@ impl Run {
                 self.progress.lock().cursor.clone().filter(|cursor| cursor.layout == layout);
             self.progress.lock().cursor =
                 Some(saved.unwrap_or(Cursor { layout, ..Cursor::default() }));
-            for name in stores.iter().filter(|name| self.node.is_readable(name, view)) {
-                if let Err(error) = self.send_from(name, view).await
-                    && blockers.is_empty()
-                {
-                    blockers.push(self.failure_blocker(name, &error));
+            let readable =
+                Vec::from_iter(stores.iter().filter(|name| self.node.is_readable(name, view)));
+            // In a copy they would send the same values. By the drain those have arrived.
+            let at_once = if transfer.phase == Phase::Drain { stores.len() } else { 1 };
+            for names in readable.chunks(at_once.max(1)) {
+                let sends = Vec::from_iter(names.iter().map(|name| self.send_from(name, view)));
+                for (name, sent) in names.iter().zip(futures::future::join_all(sends).await) {
+                    let failure = sent.err().filter(|_| blockers.is_empty());
+                    blockers.extend(failure.map(|error| self.failure_blocker(name, &error)));
                 }
+            }
+        }
+        for name in &stores {
+            if transfer.phase == Phase::Copy && blockers.is_empty() {
+                let failure = self.node.replicas().bequeath(name, None, false).await.err();
+                blockers.extend(failure.map(|error| self.failure_blocker(name, &error)));
             }
         }
         if transfer.phase == Phase::Drain && blockers.is_empty() {
@@ -122,7 +132,7 @@ impl Run {
         Ok(())
     }
 
-    /// A member that leaves takes no write with it, no vote, and no value in its files.
+    /// A member that leaves takes no write with it, no event, no vote, and no value in its files.
     async fn release_leavers(&self, view: &View, transfer: &Transfer) -> Vec<Blocker> {
         let leaving = &transfer.leaving;
         let votes = |name| {
@@ -132,6 +142,10 @@ impl Run {
         let hints = self.hints_before(view, Stamp::MAX).await;
         blockers.extend(hints.into_iter().filter(|blocker| leaving.contains(&blocker.holder)));
         for name in view.topology.storage_nodes().filter(|name| leaving.contains(*name)) {
+            if blockers.is_empty() {
+                let failure = self.node.replicas().bequeath(name, None, true).await.err();
+                blockers.extend(failure.map(|error| self.failure_blocker(name, &error)));
+            }
             if blockers.is_empty() && !self.progress.lock().clean.contains_key(name) {
                 let has_aae = view.topology.members.get(name).is_some_and(|it| it.aae_of.is_some());
                 let stores = if has_aae { &[Role::Vnode, Role::Aae][..] } else { &[Role::Vnode] };

@@ -178,7 +178,9 @@ impl<'a> Turn<'a> {
         // Or a power cut would have the job erase, and count, the same keys again.
         let sync = matches!(self.job.spec.task, Task::Erase { .. });
         let (origin, purges) = (Origin::Job.into(), self.job.spec.task.is_purge());
-        let request = WriteRequest { writes, sync, origin, relay, purges, ..Default::default() };
+        let erase = sync.then_some(self.job.id);
+        let request =
+            WriteRequest { writes, sync, origin, relay, purges, erase, ..Default::default() };
         for (name, share, response) in self.node.replicas().write_primaries(view, request).await? {
             let response = match response {
                 Ok(response) => response,

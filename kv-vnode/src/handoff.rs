@@ -155,7 +155,7 @@ impl Command<State> for RemoveHints {
             for (address, sent) in self.delivered {
                 let slot = Slot { address, hint_for: Some(self.member.clone()) };
                 if let Some(held) = txn.load(&slot)?.filter(|held| held.object == sent) {
-                    txn.remove(&slot, &held);
+                    txn.remove(&slot, &held)?;
                     txn.store.node.metrics.handoffs.inc();
                 }
             }

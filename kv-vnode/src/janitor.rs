@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use kv_cluster::{Tidying, Worker};
 use kv_core::layout::keys::{self, KeyRange};
+use kv_core::layout::watches;
 use kv_core::policy::garbage::{
     AFTER_A_CUT, Ledger, is_spread_stalled, is_worth_bridging, is_worth_compacting,
 };
@@ -16,7 +17,7 @@ use kv_store::Thoroughness::{EveryFile, Usual};
 use kv_store::{Batch, Command};
 
 use crate::handle::Handle;
-use crate::schema::{DATA, HINTS, LOG, OBJECTS, rules_of};
+use crate::schema::{DATA, HINTS, LOG, OBJECTS, WATCHES, rules_of};
 use crate::shedding::{IsDue, Shed};
 use crate::state::State;
 use crate::store::Store;
@@ -174,7 +175,13 @@ impl Handle {
             let follows_a_cut = buckets.iter().any(Littered::follows_a_cut);
             let thoroughness = if follows_a_cut { EveryFile } else { Usual };
             let compaction = self.chore(move |store| {
-                DATA.iter().try_for_each(|family| store.db.compact(family, &range, thoroughness))
+                DATA.iter()
+                    .try_for_each(|family| store.db.compact(family, &range, thoroughness))?;
+                store.node.view().catalog.feeds.values().try_for_each(|feed| {
+                    let [start, end] =
+                        [&range.start, &range.end].map(|it| watches::watch(feed.id, it));
+                    store.db.compact(WATCHES, &(start..end), Usual)
+                })
             });
             self.store.rewrites.by_the_janitor(compaction).await?;
             for bucket in buckets {

@@ -5,6 +5,7 @@ mod comparison;
 mod courier;
 mod debts;
 mod expirer;
+mod feeds;
 mod filling;
 mod format1;
 mod handle;

@@ -24,6 +24,7 @@ use kv_store::{Disk, on_disk};
 use crate::comparison::Comparison;
 use crate::courier::Courier;
 use crate::expirer::Expirer;
+use crate::feeds::Lister;
 use crate::handle::Handle;
 use crate::handoff::Handoff;
 use crate::heartbeat::Heartbeat;
@@ -161,6 +162,7 @@ impl Vnode {
         node.spawn_worker(Comparison(store.clone()));
         node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
         node.spawn_worker(Expirer::new(store.clone()));
+        node.spawn_worker(Lister::new(store.clone()));
         node.spawn_worker(Scrubber::new(node, store.clone(), &store.store.scrubs));
         node.spawn_worker(Janitor::new(store));
         Ok(())

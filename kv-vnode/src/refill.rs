@@ -2,7 +2,7 @@
 //!
 //! 1. Copy every record, tombstones included, from every other filled primary: a write may have
 //!    been acknowledged by the lost store and any one of them. Where a source has had nothing new,
-//!    its heads are asked for, and its values only if one is lacking.
+//!    its heads are asked for, and its values only if one is lacking. The watches of feeds follow.
 //! 2. Note for the others what anti-entropy would not bring them: the old notes are lost.
 //! 3. Fsync, and have the control plane list the store as filled.
 //!
@@ -160,6 +160,10 @@ impl Refill {
                 continue;
             }
             stored?;
+            if next.is_none() {
+                let node = &self.handle.store.node;
+                node.replicas().bequeath(source, Some(&node.name), false).await?;
+            }
             self.cursors.insert(source.clone(), next.clone());
             let Some(ahead) = ahead else { return Ok(()) };
             (page, from) = (ahead?, next);

@@ -68,11 +68,7 @@ impl Command<State> for RedatePage {
         let room = &mut Room::new(PAGE_RECORDS, BATCH_BYTES);
         let next = Txn::run(state, batch, &view, |txn| {
             db.page(families, &keys::everything(), &from, room, |key, value| {
-                let slot = match place.is_at_hints {
-                    true => keys::parse_hint(key)
-                        .map(|(member, address)| Slot { address, hint_for: Some(member.into()) })?,
-                    false => Slot { address: keys::parse_object(key)?, hint_for: None },
-                };
+                let slot = Slot::of_key(families, key)?;
                 redate_record(txn, &slot, &rewind)?;
                 place.from = keys::after(key);
                 Ok(Seen::Taken(value.len()))
@@ -94,7 +90,7 @@ fn redate_record(txn: &mut Txn, slot: &Slot, rewind: &Rewind) -> Result<()> {
         match redate(&old.object, rules, rewind.to) {
             Some(object) if object == old.object => {}
             Some(object) => txn.put(slot, Some(&old), object, old.actor)?,
-            None if slot.hint_for.is_some() => txn.remove(slot, &old),
+            None if slot.hint_for.is_some() => txn.remove(slot, &old)?,
             None => txn.remove_replica(slot, &old)?,
         }
     }
@@ -115,6 +111,7 @@ impl Command<State> for SetBack {
         if let Some(rewind) = &self.0.topology.rewind {
             state.ledgers.set_back(rewind.to);
             state.ledgers.save(batch);
+            state.watches.forget_bounds();
             state.marks.set_back(rewind.to);
             batch.set_meta("marks", &state.marks);
             state.notes.write_down_while(batch, |_| true);

@@ -23,6 +23,10 @@ pub const DEADLINES: Family = "deadlines";
 pub const HINTS: Family = "hints";
 /// The keys that other members may lack a write of.
 pub const NOTES: Family = "notes";
+/// What feeds are to be told of each version, once it has gone.
+pub const WATCHES: Family = "watches";
+/// When to look at those.
+pub const TIMERS: Family = "timers";
 pub const LOG: Family = "log";
 pub const LEDGERS: Family = "ledgers";
 /// The families whose keys start with their bucket.
@@ -57,6 +61,8 @@ pub fn families(node: &Arc<Node>) -> Vec<FamilySpec> {
         derived(DEADLINES, filter(Rules::is_spent, false)),
         derived(TOMBSTONES, filter(Rules::compaction_removes, false)),
         derived(NOTES, None),
+        FamilySpec { point_reads: true, ..derived(WATCHES, None) },
+        derived(TIMERS, None),
         derived(LOG, None),
         derived(LEDGERS, None),
     ]

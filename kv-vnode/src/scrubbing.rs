@@ -81,6 +81,7 @@ impl Keeper for Handle {
             is_complete &= self.shed(&view, OBJECTS, range, is_due).await?.is_complete;
         }
         self.drop_leftovers(&view).await?;
+        self.forget_deleted_feeds().await?;
         ensure!(is_complete, DiskFull, "the disk has no room to take dead values out of records");
         Ok(())
     }

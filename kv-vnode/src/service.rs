@@ -12,12 +12,13 @@ use kv_store::{Command, Queue};
 use proto::Wire;
 use proto::internal::vnode_server::{self, VnodeServer};
 use proto::internal::{
-    AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, ConfirmRequest, Debts,
-    DebtsRequest, Done, ExportRequest, ExportResponse, FoldRequest, FoldResponse, GlanceRequest,
-    GlanceResponse, IndexesRequest, Names, OutboxRequest, OutboxResponse, PipeRequest,
-    PipeResponse, QueryPage, QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest,
-    ReadResponse, RecordsRequest, RecordsResponse, ScrubRequest, TransferRequest, TransferResponse,
-    WriteRequest, WriteResponse, pipe_request, pipe_response,
+    AdvanceRequest, AdvanceResponse, AttestRequest, AttestResponse, BequeathRequest,
+    ConfirmRequest, Debts, DebtsRequest, Done, ExportRequest, ExportResponse, FoldRequest,
+    FoldResponse, GlanceRequest, GlanceResponse, IndexesRequest, InheritRequest, Names,
+    OfferResponse, OutboxRequest, OutboxResponse, PipeRequest, PipeResponse, QueryPage,
+    QueryRequest, ReadLogRequest, ReadLogResponse, ReadRequest, ReadResponse, RecordsRequest,
+    RecordsResponse, ScrubRequest, StrikeRequest, TransferRequest, TransferResponse,
+    UnreportedResponse, WatchesRequest, WriteRequest, WriteResponse, pipe_request, pipe_response,
 };
 use proto::{respond, to_status};
 use tonic::service::Routes;
@@ -229,9 +230,43 @@ impl vnode_server::Vnode for Service {
         respond(self.scan(0, move |store| store.records(request.get_ref())).await)
     }
 
+    async fn offer(&self, request: Request<WatchesRequest>) -> Reply<OfferResponse> {
+        let WatchesRequest { feed, until, view_version, .. } = request.into_inner();
+        respond(self.run(view_version, |handle| handle.offer(feed, Stamp(until))).await)
+    }
+
+    async fn unreported(&self, request: Request<WatchesRequest>) -> Reply<UnreportedResponse> {
+        let request = request.into_inner();
+        respond(self.run(request.view_version, |handle| handle.unreported(request)).await)
+    }
+
+    async fn bequeath(&self, request: Request<BequeathRequest>) -> Reply<Done> {
+        let request = request.get_ref();
+        respond(
+            self.run(request.view_version, |handle| handle.bequeath(request))
+                .await
+                .map(|()| Done {}),
+        )
+    }
+
+    async fn inherit(&self, request: Request<InheritRequest>) -> Reply<Done> {
+        let request = request.into_inner();
+        respond(
+            self.run(request.view_version, |handle| handle.inherit(request))
+                .await
+                .map(|()| Done {}),
+        )
+    }
+
+    async fn strike(&self, request: Request<StrikeRequest>) -> Reply<Done> {
+        respond(self.run(0, |handle| handle.strike(request.into_inner())).await.map(|()| Done {}))
+    }
+
     /// It can keep a disk busy for long, and is not begun again just because that is slow.
     async fn scrub(&self, request: Request<ScrubRequest>) -> Reply<Done> {
-        let prefixes = request.into_inner().prefixes.into_iter().map(Vec::from);
+        let ScrubRequest { prefixes, view_version } = request.into_inner();
+        self.0.node.view_from(view_version).await.map_err(to_status)?;
+        let prefixes = prefixes.into_iter().map(Vec::from);
         respond(self.0.handle().map_err(to_status)?.scrub(prefixes).await.map(|()| Done {}))
     }
 }

@@ -14,6 +14,7 @@ use proto::internal::{Origin, Write};
 
 use crate::handle::Handle;
 use crate::schema::HINTS;
+use crate::slot::Slot;
 use crate::store::Store;
 
 const PAGE_KEYS: usize = 512;
@@ -86,17 +87,13 @@ impl Store {
         let mut page = Page { writes: Vec::new(), oldest_rival: Stamp::MAX, next: None };
         let room = &mut Room::new(PAGE_KEYS, BATCH_BYTES);
         page.next = self.db.page(families, range, from, room, |key, value| {
-            let (hint_for, address) = match families {
-                [HINTS] => {
-                    keys::parse_hint(key).map(|(member, at)| (Some(member.to_owned()), at))?
-                }
-                _ => (None, keys::parse_object(key)?),
-            };
+            let Slot { address, hint_for } = Slot::of_key(families, key)?;
             let head = decode_head(value)?;
             if !is_due(view.catalog.rules_at(&address)?, &head, view) {
                 page.oldest_rival = page.oldest_rival.min(oldest_rival(&head));
                 return Ok(Seen::Passed);
             }
+            let hint_for = hint_for.map(|member| member.to_string());
             page.writes.push(Write { hint_for, ..Write::new(&address, Action::Expire(true)) });
             Ok(Seen::Taken(key.len()))
         })?;

@@ -19,6 +19,15 @@ impl Slot {
         Ok(Self { address: Address::from_joined(address)?, hint_for: hint_for.map(Name::from) })
     }
 
+    /// From a key that was read in these families.
+    pub fn of_key(families: &[Family], key: &[u8]) -> Result<Self> {
+        if families != [HINTS] {
+            return Ok(Self { address: keys::parse_object(key)?, hint_for: None });
+        }
+        keys::parse_hint(key)
+            .map(|(member, address)| Self { address, hint_for: Some(member.into()) })
+    }
+
     pub fn key(&self, view: &View) -> Vec<u8> {
         match &self.hint_for {
             Some(member) => keys::hint(member, &self.address),

@@ -259,19 +259,19 @@ impl Step<'_, '_> {
         )
     }
 
-    pub fn reap(self, inspected: &Object, needs_spent: bool) -> Outcome {
+    pub fn reap(self, inspected: &Object, needs_spent: bool) -> Result<Outcome> {
         let removable = |old: &&Record| {
             reap::removes(&old.object, inspected)
                 && (!needs_spent || self.rules.is_spent(&old.object, self.txn.view.agreed()))
         };
         let removed = self.old.as_ref().filter(removable);
         match removed {
-            Some(old) => self.txn.remove(&self.slot, old),
+            Some(old) => self.txn.remove(&self.slot, old)?,
             // Compaction may have taken a dropped record and not yet its entry.
             None if self.old.is_none() => self.txn.unlist_tombstone(&self.slot.address, inspected),
             None => {}
         }
-        outcome(removed.is_some(), Kind::Changed)
+        Ok(outcome(removed.is_some(), Kind::Changed))
     }
 
     pub fn relog(self) -> Outcome {

@@ -34,6 +34,8 @@ pub struct Store {
     /// How many batches have changed a record.
     pub commits: AtomicU64,
     pub rewrites: Rewrites,
+    /// Held while timers are read.
+    pub offering: tokio::sync::Mutex<()>,
     pub scrubs: Arc<kv_scrub::Requests>,
     pub space: Mutex<Space>,
     /// What may be written before the free space is measured again.
@@ -56,6 +58,7 @@ impl Store {
             log_grew: Notify::new(),
             commits: AtomicU64::new(0),
             rewrites: Rewrites::default(),
+            offering: Default::default(),
             scrubs: Arc::default(),
             space: Mutex::default(),
             until_measured: AtomicI64::new(0),

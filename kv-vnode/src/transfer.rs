@@ -27,9 +27,14 @@ use crate::state::State;
 use crate::store::Store;
 use crate::txn::Txn;
 
+/// Beside clients a page is read in small pieces. If each were sent and fsynced by itself, their
+/// writes could outrun the transfer.
+const PIECES: usize = 8;
+
 #[derive(Default)]
 struct Page {
     records: Vec<(Address, Replica)>,
+    bytes: usize,
     /// For each target, the places of its records.
     shares: BTreeMap<Name, Vec<usize>>,
     next: Option<Vec<u8>>,
@@ -50,8 +55,14 @@ impl Handle {
             .owner
             .ask(DoPeersLack(since.plus(kv_core::replication::reap::PROOF_LEASE)))
             .await?;
-        let seen = view.clone();
-        let page = self.scan(move |store| store.moving_records(&seen, &request)).await?;
+        let mut page = Page { next: Some(request.from.to_vec()), ..Page::default() };
+        for _ in 0..PIECES {
+            let (seen, left) =
+                (view.clone(), (request.limit as usize).saturating_sub(page.records.len()));
+            if page.next.is_some() && left > 0 && page.bytes < BATCH_BYTES / 4 {
+                page = self.scan(move |store| store.add_moving_records(&seen, left, page)).await?;
+            }
+        }
         let template = WriteRequest {
             origin: Origin::Transfer.into(),
             sync: Fsync::Transfer.is_made(),
@@ -86,33 +97,30 @@ impl Handle {
 }
 
 impl Store {
-    fn moving_records(&self, view: &View, request: &TransferRequest) -> Result<Page> {
-        let (read_at, mut page) = (self.proof(view, self.stamp(view)?), Page::default());
-        let room = &mut self.node.background.room(request.limit as usize, BATCH_BYTES);
-        page.next =
-            self.db.page(OBJECTS, &keys::everything(), &request.from, room, |key, value| {
-                let address = keys::parse_object(key)?;
-                let (partition, rules) =
-                    (view.ring().partition(&address), view.catalog.rules_at(&address)?);
-                let targets =
-                    view.topology.transfer_targets(&self.node.name, partition, rules.props.n_val);
-                if targets.is_empty() {
-                    return Ok(Seen::PassedAll(keys::by_key(
-                        address.bucket_prefix(),
-                        partition,
-                        &[],
-                    )));
-                }
-                let object = decode_object(&Bytes::copy_from_slice(value))?;
-                if !rules.is_dropped(&object) {
-                    let place = page.records.len();
-                    targets
-                        .into_iter()
-                        .for_each(|name| page.shares.entry(name).or_default().push(place));
-                }
-                page.records.push((address, Replica { object, read_at }));
-                Ok(Seen::Taken(value.len()))
-            })?;
+    fn add_moving_records(&self, view: &View, limit: usize, mut page: Page) -> Result<Page> {
+        let (read_at, from) =
+            (self.proof(view, self.stamp(view)?), page.next.take().unwrap_or_default());
+        let room = &mut self.node.background.room(limit, BATCH_BYTES);
+        page.next = self.db.page(OBJECTS, &keys::everything(), &from, room, |key, value| {
+            let address = keys::parse_object(key)?;
+            let (partition, rules) =
+                (view.ring().partition(&address), view.catalog.rules_at(&address)?);
+            let targets =
+                view.topology.transfer_targets(&self.node.name, partition, rules.props.n_val);
+            if targets.is_empty() {
+                return Ok(Seen::PassedAll(keys::by_key(address.bucket_prefix(), partition, &[])));
+            }
+            let object = decode_object(&Bytes::copy_from_slice(value))?;
+            if !rules.is_dropped(&object) {
+                let place = page.records.len();
+                targets
+                    .into_iter()
+                    .for_each(|name| page.shares.entry(name).or_default().push(place));
+            }
+            page.records.push((address, Replica { object, read_at }));
+            page.bytes += value.len();
+            Ok(Seen::Taken(value.len()))
+        })?;
         Ok(page)
     }
 }

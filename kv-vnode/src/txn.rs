@@ -15,6 +15,7 @@ use kv_core::layout::keys;
 use kv_core::records::content::carriers;
 use kv_core::records::encoding::{append_record, encode};
 use kv_core::records::vector::Actor;
+use kv_core::replication::departures::{Author, Rewrite};
 use kv_core::scans::posting::Posting;
 use kv_core::{Address, Name, Object, Result, Stamp, View};
 use kv_store::{Batch, Reach};
@@ -32,6 +33,8 @@ pub struct Txn<'a> {
     pub lacking: Vec<Name>,
     /// Of the note that was last made for them.
     pub ticket: Option<u64>,
+    /// Of the write in hand.
+    pub author: Author,
     /// When the store took the batch.
     pub now: Stamp,
     pub batch: &'a mut Batch,
@@ -52,7 +55,7 @@ impl Txn<'_> {
         work: impl FnOnce(&mut Txn) -> Result<T>,
     ) -> Result<T> {
         let (store, bytes_before) = (&state.store.clone(), batch.bytes());
-        let (for_peers, lacking, ticket, now, changes, unwritten, unwritten_bytes) =
+        let (for_peers, lacking, ticket, author, now, changes, unwritten, unwritten_bytes) =
             Default::default();
         let mut txn = Txn {
             store,
@@ -61,6 +64,7 @@ impl Txn<'_> {
             for_peers,
             lacking,
             ticket,
+            author,
             now,
             batch,
             changes,
@@ -110,12 +114,15 @@ impl Txn<'_> {
         let nothing = Object::default();
         let before = old.map_or(&nothing, |old| &old.object);
         assert!(object.vector.descends(&before.vector), "a record never forgets a dot");
+        if slot.hint_for.is_none() {
+            self.reindex(&slot.address, before, &object)?;
+        }
+        self.watch(slot, before, Some(&object))?;
         match &slot.hint_for {
             Some(member) => {
                 self.state.hints.add(member, &slot.address, self.now, hint_date(&object))
             }
             None => {
-                self.reindex(&slot.address, before, &object)?;
                 self.account(&slot.address, before, &object);
                 self.state.ledgers.take(&slot.address, &object);
                 if old.is_some() {
@@ -139,7 +146,8 @@ impl Txn<'_> {
     }
 
     /// Forgets a tombstone, or a hint. Neither is in any tree or index, so nothing is logged.
-    pub fn remove(&mut self, slot: &Slot, old: &Record) {
+    pub fn remove(&mut self, slot: &Slot, old: &Record) -> Result<()> {
+        self.watch(slot, &old.object, None)?;
         self.batch.delete(old.family, &slot.key(self.view));
         if slot.hint_for.is_none() {
             self.unlist_tombstone(&slot.address, &old.object);
@@ -149,6 +157,7 @@ impl Txn<'_> {
                 .removed(RECORD_BYTES + slot.address.joined().len() as u64);
         }
         self.state.staged.insert(slot.clone(), None);
+        Ok(())
     }
 
     /// Forgets a record that was dropped, or whose partition has gone to other nodes.
@@ -157,7 +166,28 @@ impl Txn<'_> {
         self.reindex(&slot.address, &old.object, &nothing)?;
         self.account(&slot.address, &old.object, &nothing);
         self.log(&slot.address, &nothing);
-        self.remove(slot, old);
+        self.remove(slot, old)
+    }
+
+    fn watch(&mut self, slot: &Slot, before: &Object, after: Option<&Object>) -> Result<()> {
+        let (view, address) = (self.view, &slot.address);
+        let mut feeds = view.catalog.feeds_on(address).peekable();
+        if feeds.peek().is_none() {
+            return Ok(());
+        }
+        let (rules, agreed) = (view.catalog.rules_at(address)?, view.times.agreed);
+        let now = self.now.known().unwrap_or_else(|| self.store.node.clock.unchecked());
+        let mut shifts =
+            Rewrite { before, after, author: self.author.clone(), rules, agreed, now }.shifts();
+        // A fallback that has become a primary has one watch for both copies.
+        if slot.hint_for.is_some()
+            && let Some(own) = self.load(&Slot { address: address.clone(), hint_for: None })?
+        {
+            shifts.retain(|shift| own.object.sibling(shift.version().dot).is_none());
+        }
+        for (feed, shift) in feeds.flat_map(|feed| shifts.iter().map(move |shift| (feed, shift))) {
+            self.state.watches.shift(self.batch, (feed, address, rules), shift)?;
+        }
         Ok(())
     }
 

@@ -217,6 +217,9 @@ fn apply(
         (None, _) => txn.store.check_holder(view, &slot.address)?,
     }
     txn.for_peers = is_for_peers(action, request, &slot, view, name);
+    let erase = request.erase.and_then(|job| view.jobs.get(&job));
+    txn.author.job = request.erase;
+    txn.author.caller.clone_from(erase.map_or(&write.caller, |job| &job.spec.started_by));
     txn.lacking.clear();
     if is_news(action, origin) {
         txn.lacking = txn.store.other_holders(view, &slot.address)?;
@@ -240,8 +243,8 @@ fn apply(
         Action::Delete(tombstone) => step.delete(decode_head(tombstone)?),
         Action::Expire(_) => step.expire(),
         Action::Check(tombstone) => Ok(step.check(&decode_head(tombstone)?)),
-        Action::Reap(tombstone) => Ok(step.reap(&decode_head(tombstone)?, false)),
-        Action::ReapSpent(tombstone) => Ok(step.reap(&decode_head(tombstone)?, true)),
+        Action::Reap(tombstone) => step.reap(&decode_head(tombstone)?, false),
+        Action::ReapSpent(tombstone) => step.reap(&decode_head(tombstone)?, true),
         Action::Relog(_) => Ok(step.relog()),
     }
 }

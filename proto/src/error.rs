@@ -16,10 +16,12 @@ pub fn code(reason: Reason) -> Code {
         InvalidArgument | InvalidProperty | InvalidContext | LimitExceeded | ShortTtl => {
             Code::InvalidArgument
         }
-        UnknownType | UnknownHold | UnknownJob | UnknownPeer | UnknownMember => Code::NotFound,
+        UnknownType | UnknownFeed | UnknownHold | UnknownJob | UnknownPeer | UnknownMember => {
+            Code::NotFound
+        }
         Unauthenticated => Code::Unauthenticated,
         PermissionDenied => Code::PermissionDenied,
-        TypeExists | HoldExists | KeyExists | PeerExists => Code::AlreadyExists,
+        TypeExists | FeedExists | HoldExists | KeyExists | PeerExists => Code::AlreadyExists,
         Modified | Conflict | StaleCopy | MissingValue | TooLate => Code::Aborted,
         ExpiryNotConfirmed | UnknownIndex | ReadOnlyType | AaeOff | JobEnded | WrongCluster
         | NoReceipt | NoUndo | Held | TypeNotEmpty | OtherRelease | PeerConflict | PeerRemoved

@@ -2,6 +2,7 @@
 
 mod audit;
 mod error;
+mod feeds;
 mod folds;
 mod jobs;
 mod objects;

@@ -16,6 +16,8 @@ mod erasing;
 mod expiry;
 mod failover;
 mod faults;
+mod feeding;
+mod feeds;
 mod first_write;
 mod folds;
 mod format;

@@ -13,6 +13,7 @@ const RUN: &[&str] = &[
     "docs/undo.md",
     "docs/holds.md",
     "docs/erasure.md",
+    "docs/feeds.md",
     "docs/audit.md",
     "docs/backups.md",
     "docs/consistency.md",

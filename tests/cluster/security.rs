@@ -108,7 +108,10 @@ fn request(
         };
         let value = match field.name() {
             "bucket_type" => Value::String(bucket_type.to_owned()),
-            "name" if descriptor.name() == "ReleaseHoldRequest" => {
+            "name"
+                if descriptor.name() == "ReleaseHoldRequest"
+                    || descriptor.name().ends_with("FeedRequest") =>
+            {
                 Value::String(bucket_type.into())
             }
             "bucket" | "key" => Value::String("x".to_owned()),
@@ -127,8 +130,8 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
     const READS: &str = "Get BatchGet Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
         MergeTreeRange MergeRootNval MergeBranchNval FetchClocksNval ListBuckets GetJob WaitJob ListJobs ListSweeps \
         GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents ListHolds \
-        ListBackups";
-    const WRITES: &str = "Put BatchPut Touch Delete BatchDelete";
+        ListBackups ListFeeds ReadFeed";
+    const WRITES: &str = "Put BatchPut Touch Delete BatchDelete AckFeed";
     let cluster =
         Cluster::of(1).secured_by(&Authority::named("ca")).set("log.level", "trace").start().await;
     let (node, mut jobs) = (&cluster[0], Vec::new());
@@ -153,6 +156,11 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             if name == "ReleaseHold" {
                 cluster.client().bucket("own", "b").try_hold("own", |_, _| {}).await.unwrap();
             }
+            if name.ends_with("Feed") {
+                for of in ["own", "other"] {
+                    cluster.client().bucket(of, "x").try_feed(of, |_| {}).await.unwrap();
+                }
+            }
             call(&node.client_with(token), &path, request.encode_to_vec()).await
         };
         for token in [None, Some("wrong-token-0123456789")] {
@@ -161,7 +169,7 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
         let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name);
         // A listing is filtered, and the public key is for all who hold a receipt. Any other
         // call that names no type is about the whole cluster.
-        let is_listing = is_in("ListTypes ListJobs ListSweeps ListHolds GetSigningKey");
+        let is_listing = is_in("ListTypes ListJobs ListSweeps ListHolds ListFeeds GetSigningKey");
         for (token, request, is_allowed) in [
             (READER, &own, is_in(READS)),
             (WRITER, &own, is_in(READS) || is_in(WRITES)),

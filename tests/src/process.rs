@@ -177,6 +177,8 @@ impl Process {
             "tombstones",
             "hints",
             "notes",
+            "watches",
+            "timers",
             "log",
             "ledgers",
         ];

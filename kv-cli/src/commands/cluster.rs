@@ -123,6 +123,10 @@ fn print_status(status: &v1::GetStatusResponse) -> Result<()> {
     let header = ["MEMBER", "STATE", "ADDRESS", "ZONE", "PARTITIONS", "CLOCK", "VERSION", "ROLES"];
     output::table(&header, status.members.iter().map(row))?;
     output::line("")?;
+    if !status.feeds.is_empty() {
+        super::feeds::print(&status.feeds)?;
+        output::line("")?;
+    }
     if !status.peers.is_empty() {
         super::peers::print(&status.peers)?;
         output::line("")?;

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod backup;
 pub mod buckets;
 pub mod cluster;
+pub mod feeds;
 pub mod filter;
 pub mod folds;
 pub mod holds;

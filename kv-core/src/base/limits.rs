@@ -42,6 +42,8 @@ pub const PURGED_NAMES: usize = 500_000;
 /// Those whose reaps a cluster keeps marks of, besides its peers.
 pub const CONNECTED_CLUSTERS: usize = 256;
 pub const PEERS: usize = 8;
+pub const FEEDS: usize = 100;
+pub const FEED_METADATA_KEYS: usize = 32;
 pub const ACTIVE_JOBS: usize = 1000;
 pub const REASON_BYTES: usize = 1024;
 /// The keys that a purge keeps of those that it finds by a term or a date, and all active ones together.

@@ -13,8 +13,8 @@ const HARMLESS_WAIT: Duration = Duration::from_micros(500);
 /// A piece that takes longer has been waiting for a core itself.
 const PIECE_WORK: Duration = Duration::from_millis(2);
 const SHORTEST_RUN: Duration = Duration::from_micros(100);
-/// A flush then has a sixth of a core that one other thread wants too.
-pub const FLUSH_NICENESS: i32 = 7;
+/// A flush then has a tenth of a core that one other thread wants too.
+pub const FLUSH_NICENESS: i32 = 10;
 /// After this many steps for clients, a store's owner takes one for the background.
 pub const STEPS_AHEAD: u32 = 3;
 
@@ -66,4 +66,9 @@ pub fn until_next_look(waited: Duration) -> Duration {
 /// there are, that comes to ten rounds a minute.
 pub fn until_blind_retry(active_jobs: usize) -> Duration {
     Duration::from_secs(6 * active_jobs.max(10) as u64)
+}
+
+/// When a feed looks again at a version that it is not sure has gone.
+pub fn until_next_judging(waited: Duration) -> Duration {
+    (waited / 4).clamp(Duration::from_millis(500), Duration::from_secs(20))
 }

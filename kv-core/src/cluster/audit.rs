@@ -17,6 +17,7 @@ const KINDS: &[(&str, &[&str])] = &[
     ("drop", &["DropBucket"]),
     ("undo", &["UndoJob", "FinalizeJob"]),
     ("hold", &["PlaceHold", "ReleaseHold"]),
+    ("feed", &["CreateFeed", "DeleteFeed"]),
     ("erase", &["EraseKeys"]),
     ("reap", &["ReapTombs"]),
     ("repair", &["RepairKeysRange"]),

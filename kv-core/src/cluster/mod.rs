@@ -5,6 +5,8 @@ pub mod backup;
 pub mod blocker;
 pub mod clock_guard;
 pub mod errand;
+mod feed_view;
+pub mod feeds;
 pub mod found;
 mod hold_jobs;
 pub mod job;

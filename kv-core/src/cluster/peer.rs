@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::blocker::Blocker;
 use crate::policy::bucket_type::BucketType;
 use crate::policy::catalog::Catalog;
+use crate::policy::feeds::PAGES_TYPE;
 use crate::policy::filter::Filter;
 use crate::policy::lifecycle::lifecycle;
 use crate::policy::props::Props;
@@ -28,7 +29,7 @@ impl Types {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.is_all() || self.0.contains(name)
+        (self.is_all() || self.0.contains(name)) && name != PAGES_TYPE
     }
 
     pub fn includes(&self, other: &Self) -> bool {

@@ -25,6 +25,8 @@ pub struct Standing {
     pub digests: BTreeMap<String, u64>,
     /// The holds whose records it has yet to pin.
     pub placing: BTreeSet<HoldId>,
+    /// When the first of the holds was placed that are not in force everywhere yet.
+    pub pinning_since: Stamp,
     pub has_aae: bool,
     pub links: Links,
     pub settled: Stamp,

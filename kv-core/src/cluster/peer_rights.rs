@@ -119,6 +119,7 @@ impl<'a> Rights<'a> {
         let (mut catalog, peer) = (self.catalog.clone(), self.topology.peers.get(self.id));
         let is_sent = |name: &str| peer.is_some_and(|peer| peer.sends(name));
         catalog.types.retain(|name, _| self.grant.has(name) || is_sent(name));
+        catalog.feeds.clear();
         catalog
     }
 

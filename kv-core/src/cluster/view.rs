@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::feeds::Standing;
 use crate::cluster::job::{Job, JobId, Task};
 use crate::cluster::old_copies::SharedReaps;
 use crate::cluster::peer::ClusterId;
@@ -15,6 +16,7 @@ use crate::layout::ring::Ring;
 use crate::policy::catalog::Catalog;
 use crate::policy::erasure::Deadline;
 use crate::policy::expiry::Agreed;
+use crate::policy::feeds::FeedId;
 use crate::policy::filter::Filter;
 use crate::policy::journal::{Journal, Step};
 use crate::replication::reap::{Fence, Marks};
@@ -43,6 +45,13 @@ pub struct Times {
     pub last_backup: Stamp,
     #[serde(default)]
     pub shared_reaps: BTreeMap<ClusterId, SharedReaps>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub feeds: BTreeMap<FeedId, Standing>,
+    /// The catalogs of these versions differ only in their feeds and pages.
+    #[serde(default)]
+    pub feed_edits_from: u64,
+    #[serde(default)]
+    pub feed_edits_until: u64,
 }
 
 /// A part of the view that rarely changes, and is sent only when it has.

@@ -117,6 +117,7 @@ impl State {
             }),
             Command::ChangeBackups(change) => self.change_backups(change)?,
             Command::ChangeCatalog(change) => return self.change_catalog(*change),
+            Command::ChangeFeeds(change) => self.change_feeds(change)?,
             Command::ChangePeers(change) => self.change_peers(change)?,
             Command::StartJob(spec) if spec.task.hold().is_some() => {
                 return self.start_hold_job(*spec).map(Applied::Job);
@@ -172,6 +173,7 @@ impl State {
             *self.view.catalog.edit(self.view.version) = seed.catalog;
             self.trail.span = seed.audit;
             self.inherit(&seed.id, seed.legacy);
+            self.break_feeds();
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::signing::SigningKey;
 use crate::cluster::audit::{Event, Link};
 use crate::cluster::backup::{Known, Seed};
+use crate::cluster::feeds::Mark;
 use crate::cluster::job::{Found, JobId, JobSpec, JobState, Progress};
 use crate::cluster::member::Member;
 use crate::cluster::peer::{ClusterId, PeerChange};
@@ -16,6 +17,7 @@ use crate::cluster::place::Place;
 use crate::cluster::plan::Plan;
 use crate::cluster::purges::Purge;
 use crate::policy::catalog::{Change, Edit};
+use crate::policy::feeds::{Feed, FeedId};
 use crate::policy::scope::Scope;
 use crate::replication::reap::{Answer, Fence, Marks};
 use crate::{Name, Stamp};
@@ -148,6 +150,33 @@ pub enum BackupChange {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FeedChange {
+    Create(Feed),
+    Delete {
+        feed: FeedId,
+        at: Stamp,
+    },
+    Start(FeedId),
+    /// A page that has been stored, and was dated after a time.
+    Append {
+        feed: FeedId,
+        page: Mark,
+        after: Stamp,
+    },
+    Ack {
+        feed: FeedId,
+        through: Mark,
+        lineage: u64,
+    },
+    /// Drops what has been acknowledged, and the pages from before the horizon, up to `lapsed`.
+    Trim {
+        feed: FeedId,
+        lapsed: Mark,
+        horizon: Stamp,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Form(Founding),
     Register {
@@ -182,6 +211,7 @@ pub enum Command {
     },
     ChangeBackups(BackupChange),
     ChangeCatalog(Box<CatalogChange>),
+    ChangeFeeds(FeedChange),
     ChangePeers(PeerChange),
     StartJob(Box<JobSpec>),
     ClaimJob {

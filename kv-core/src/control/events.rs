@@ -178,6 +178,24 @@ fn peer_texts(peer: Option<&Peer>) -> Texts {
     ])
 }
 
+fn feed_events(before: &View, after: &View) -> Vec<Event> {
+    let mut events = Vec::new();
+    for (call, has, lacks) in [("CreateFeed", after, before), ("DeleteFeed", before, after)] {
+        for feed in has.catalog.feeds.values().filter(|it| lacks.catalog.feed(&it.name).is_err()) {
+            let details = texts([
+                ("feed", Some(feed.name.clone())),
+                ("metadata_keys", joined(&feed.metadata_keys)),
+                ("retention", Some(crate::base::stamp::span_text(feed.retention))),
+            ]);
+            let waiting = has.standing_of(feed).waiting_events();
+            let counts = (waiting > 0).then(|| ("unacknowledged".to_owned(), waiting));
+            let counts = counts.into_iter().collect();
+            events.push(about(&feed.scope, Event { details, counts, ..accepted(call) }));
+        }
+    }
+    events
+}
+
 fn nodes(names: &[Name]) -> Texts {
     texts([("storage_nodes", joined(names))])
 }
@@ -200,6 +218,7 @@ impl State {
             Command::Record(events) => return events,
             Command::StartJob(_) => Vec::from_iter(started),
             Command::ChangeCatalog(change) => vec![self.catalog_event(*change, &before, started)],
+            Command::ChangeFeeds(_) => feed_events(&before, &self.view),
             Command::ChangePeers(change) => self.peer_events(change, &before),
             Command::CommitPlan(commit) => {
                 let Some((plan, event)) = commit.0.zip(started) else { return Vec::new() };

@@ -5,6 +5,7 @@ mod backups;
 mod command;
 mod decisions;
 mod events;
+mod feeds;
 mod jobs;
 mod members;
 mod peers;
@@ -15,8 +16,8 @@ mod stores;
 mod trail;
 
 pub use self::command::{
-    Applied, Asked, BackupChange, CatalogChange, Command, Counted, Founding, IfRestored, Opening,
-    Proposal, Steer, StoreVerdict, Tick,
+    Applied, Asked, BackupChange, CatalogChange, Command, Counted, FeedChange, Founding,
+    IfRestored, Opening, Proposal, Steer, StoreVerdict, Tick,
 };
 pub use self::members::{needs_another_voter, voter_count};
 pub use self::state::State;

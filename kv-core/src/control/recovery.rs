@@ -71,6 +71,7 @@ impl State {
         ];
         (topology.layout, topology.recovery) = (version, Recovery { version, lost });
         self.mark_orphans();
+        self.break_feeds();
 
         let View { catalog, journal, jobs, last_ending, times, .. } = &mut self.view;
         (catalog.changed_at, *journal, *last_ending) = (version, Default::default(), Some(version));

@@ -58,6 +58,7 @@ impl State {
         }
         *spread = Fence::default();
         self.rewind_backups(to);
+        self.rewind_feeds(to);
         for id in Vec::from_iter(self.view.jobs.keys().copied()) {
             self.end_job(id, JobState::Cancelled);
         }

@@ -4,3 +4,4 @@ pub mod keys;
 pub mod placement;
 pub mod ring;
 pub mod tree;
+pub mod watches;

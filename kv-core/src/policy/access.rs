@@ -40,14 +40,16 @@ impl Need {
             "Get" | "BatchGet" | "Query" | "InspectKey" | "GetType" | "GetBucket" | "ListTypes"
             | "ListBuckets" | "ObjectStats" | "FindKeys" | "FindTombs" | "FetchClocksRange"
             | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps" | "ListHolds"
-            | "GetReceipt" | "GetSigningKey" => (Role::Reader, false),
+            | "GetReceipt" | "GetSigningKey" | "ListFeeds" | "ReadFeed" => (Role::Reader, false),
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
             | "FetchClocksNval" | "ListEvents" | "ListBackups" => (Role::Reader, true),
-            "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" => (Role::Writer, false),
+            "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" | "AckFeed" => {
+                (Role::Writer, false)
+            }
             "CreateType" | "DeleteType" | "UpdateType" | "UpdateBucket" | "DropBucket"
             | "EraseKeys" | "ReapTombs" | "RepairKeysRange" | "ReplKeysRange" | "PauseJob"
             | "ResumeJob" | "CancelJob" | "PlaceHold" | "ReleaseHold" | "UndoJob"
-            | "FinalizeJob" => (Role::Admin, false),
+            | "FinalizeJob" | "CreateFeed" | "DeleteFeed" => (Role::Admin, false),
             _ => (Role::Admin, true),
         };
         Self { role, every_type }

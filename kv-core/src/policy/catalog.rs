@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::bucket_type::{BucketType, TypeRecord};
 use crate::policy::edits::Editing;
+use crate::policy::feeds::{Feed, PAGES_TYPE};
 use crate::policy::holds::HoldEdit;
 use crate::policy::props::{OFF, Props};
 use crate::policy::scope::Scope;
@@ -36,13 +37,16 @@ pub struct Change {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
     pub types: BTreeMap<String, Arc<BucketType>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub feeds: BTreeMap<String, Arc<Feed>>,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
         let mut legacy = TypeRecord::default();
         legacy.own.props.allow_mult = Some(false);
-        Self { types: BTreeMap::from([(DEFAULT_TYPE.to_owned(), Arc::new(legacy.into()))]) }
+        let types = BTreeMap::from([(DEFAULT_TYPE.to_owned(), Arc::new(legacy.into()))]);
+        Self { types, feeds: BTreeMap::new() }
     }
 }
 
@@ -53,7 +57,13 @@ pub(crate) fn unknown_type(name: &str) -> Error {
 }
 
 impl Catalog {
+    /// Those that clients have made.
     pub fn types(&self) -> impl Iterator<Item = (&str, &BucketType)> {
+        self.stored_types().filter(|(name, _)| *name != PAGES_TYPE)
+    }
+
+    /// Also that of the feeds' pages.
+    pub fn stored_types(&self) -> impl Iterator<Item = (&str, &BucketType)> {
         self.types.iter().map(|(name, bucket_type)| (name.as_str(), &**bucket_type))
     }
 

@@ -9,6 +9,7 @@ use crate::base::limits::{self, check_name};
 use crate::policy::bucket_type::{BucketType, Level, TypeRecord};
 use crate::policy::catalog::{Catalog, unknown_type};
 use crate::policy::expiry::Cut;
+use crate::policy::feeds::PAGES_TYPE;
 use crate::policy::props::Props;
 use crate::records::address::DEFAULT_TYPE;
 use crate::{Result, Stamp, ensure};
@@ -33,7 +34,8 @@ impl Catalog {
 
     pub fn existing(&self, name: &str) -> Result<&BucketType> {
         let found = self.bucket_type(name)?;
-        if found.record.is_deleted() { Err(unknown_type(name)) } else { Ok(found) }
+        let exists = !found.record.is_deleted() && name != PAGES_TYPE;
+        if exists { Ok(found) } else { Err(unknown_type(name)) }
     }
 
     pub(crate) fn check_room_for(&self, name: &str, new: &TypeRecord) -> Result<()> {
@@ -49,6 +51,7 @@ impl Catalog {
 
     pub(crate) fn created(&self, name: &str, props: &Props, at: Stamp) -> Result<TypeRecord> {
         check_name("bucket_type", name)?;
+        ensure!(name != PAGES_TYPE, InvalidArgument, "the name {name:?} is reserved");
         ensure!(
             self.existing(name).is_err(),
             TypeExists,

@@ -54,6 +54,12 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     append(bytes, value)
 }
 
+/// The reverse, for what is no head.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let rest = bytes.strip_prefix(&[FORMAT]).ok_or_else(|| corrupt("its format is unknown"))?;
+    Ok(take(rest)?.0)
+}
+
 /// Encodes an object for the wire.
 pub fn encode_object(object: &Object) -> Bytes {
     encode_record(object, None).into()

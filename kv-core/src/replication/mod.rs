@@ -2,6 +2,7 @@
 
 pub mod context;
 pub mod debt;
+pub mod departures;
 pub mod reap;
 pub mod repair;
 pub mod replica;

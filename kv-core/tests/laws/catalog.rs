@@ -42,7 +42,8 @@ fn after(catalog: &Catalog, changes: &[Change], first_second: i64) -> Catalog {
 /// Built again from its record, so that it shares nothing.
 fn rebuilt(catalog: &Catalog) -> Catalog {
     let record = catalog.bucket_type(TYPE).unwrap().record.clone();
-    Catalog { types: [(TYPE.to_owned(), Arc::new(BucketType::from(record)))].into() }
+    let types = [(TYPE.to_owned(), Arc::new(BucketType::from(record)))].into();
+    Catalog { types, ..Catalog::default() }
 }
 
 proptest! {

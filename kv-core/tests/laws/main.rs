@@ -3,6 +3,7 @@
 
 mod audit;
 mod catalog;
+mod feeds;
 mod formats;
 mod holds;
 mod objects;

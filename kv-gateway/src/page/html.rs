@@ -92,6 +92,7 @@ impl Page<'_> {
                     section #members { h2 { "Members" } (self.members()) (self.ring()) }
                     section #buckets { h2 { "Buckets" } (self.buckets()) }
                     section #jobs { h2 { "Jobs" } (self.jobs()) }
+                    section #feeds { h2 { "Feeds" } (self.feeds()) }
                     section #peers { h2 { "Peers" } (self.peers()) }
                 }
             }
@@ -195,6 +196,23 @@ impl Page<'_> {
         html! {
             @if self.jobs.is_empty() { p.quiet { "No job is active." } }
             @else { (table(&["Job", "Kind", "Bucket", "State", "Started", "Progress", "Reason"], rows)) }
+        }
+    }
+
+    fn feeds(&self) -> Markup {
+        let rows = html! {
+            @for feed in &self.status.feeds {
+                tr {
+                    td.name { (feed.name) }
+                    td.name { (proto::words::scope(&feed.bucket_type, &feed.bucket)) }
+                    td { (number(feed.waiting_events)) }
+                    td { (whole_seconds(feed.lag.and_then(|lag| lag.try_into().ok()).unwrap_or_default())) }
+                }
+            }
+        };
+        html! {
+            @if self.status.feeds.is_empty() { p.quiet { "This cluster has no feeds." } }
+            @else { (table(&["Feed", "Bucket", "Waiting events", "Lag"], rows)) }
         }
     }
 

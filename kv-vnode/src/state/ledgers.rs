@@ -71,7 +71,7 @@ impl Ledgers {
 
     /// A bucket with rules of its own needs its own ledger, even if it had to share one so far.
     pub fn split_off_special_buckets(&mut self, view: &View) {
-        for (name, bucket_type) in view.catalog.types() {
+        for (name, bucket_type) in view.catalog.stored_types() {
             let Some(shared) = self.all.get(&keys::name_prefix(name)).cloned() else { continue };
             for bucket in bucket_type.special_buckets() {
                 self.all.entry(keys::bucket_prefix(name, bucket)).or_insert_with(|| shared.clone());

@@ -7,6 +7,7 @@ pub mod log;
 pub mod notes;
 pub mod outboxes;
 pub mod tallies;
+pub mod watches;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -26,6 +27,7 @@ use self::log::Log;
 use self::notes::Notes;
 use self::outboxes::Outboxes;
 use self::tallies::{Tallies, load_hints};
+use self::watches::Watches;
 use crate::schema::{self, TOMBSTONES};
 use crate::settings::Settings;
 use crate::slot::{Record, Slot};
@@ -42,6 +44,7 @@ pub struct State {
     pub notes: Notes,
     pub ledgers: Ledgers,
     pub dues: Dues,
+    pub watches: Watches,
     /// Every type that has a tombstone is in one of these.
     pub types_with_tombstones: BTreeSet<String>,
     pub doubted_types: BTreeSet<String>,
@@ -86,6 +89,7 @@ impl State {
             notes: Notes::load(&db, random())?,
             ledgers: Ledgers::load(&db)?,
             dues: Dues::default(),
+            watches: Watches::load(&db)?,
             types_with_tombstones: types_with_tombstones(&db)?,
             doubted_types: BTreeSet::new(),
             staged: HashMap::new(),

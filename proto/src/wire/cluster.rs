@@ -45,7 +45,7 @@ messages! {
     SharedReaps => SharedReaps { joined, confirmed }
     Times => Times {
         agreed, settled, fence, spread, marks, applied, voters, last_purge, last_backup,
-        shared_reaps,
+        shared_reaps, feeds, feed_edits_from, feed_edits_until,
     }
     Section<Topology> => TopologySection { changed_at, value }
     Section<Catalog> => CatalogSection { changed_at, value }

@@ -49,7 +49,7 @@ choices! {
         AdvanceTransfer { topology, answers }, Tick(it), Rewind(it), OpenStore(it),
         StoreFilled { node, epoch }, CommitFence { topology, fence, answers, among },
         ConfirmFence { fence, among }, ChangeBackups(it), ChangeCatalog(it),
-        ChangePeers(it), StartJob(it), ClaimJob { id, lease, holder },
+        ChangeFeeds(it), ChangePeers(it), StartJob(it), ClaimJob { id, lease, holder },
         SaveJob { id, lease, state, progress, at }, SteerJob { id, steer, at }, AdoptKey(it),
         Record(it), TrimTrail(it),
     }

@@ -4,6 +4,7 @@
 mod backups;
 mod cluster;
 mod commands;
+mod feeds;
 mod jobs;
 mod mirror;
 mod peer_calls;

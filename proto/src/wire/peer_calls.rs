@@ -11,7 +11,7 @@ use crate::internal::PeerResponse;
 messages! {
     Standing => Standing {
         id, topology, peers, removed, digests, has_aae, links, settled, shared, delivered,
-        blockers, placing,
+        blockers, placing, pinning_since,
     }
     Delivered => Delivered { changed, stale, differing }
     Vouched => Vouched { answers, contradicted }

@@ -29,7 +29,7 @@ messages! {
     HoldId => HoldId { placed_at, origin }
     Hold => Hold { id, name, filter, reason, placed_by, phase, since }
     HoldSet => HoldSet { holds, met }
-    Catalog => Catalog { types }
+    Catalog => Catalog { types, feeds }
     Change => Change { bucket_type, bucket, edit }
     Step => Step { after, version, change, at, ticket }
     Journal => Journal { steps } as [Self(steps)]

@@ -1,4 +1,4 @@
-//! Judges a history against P1, P2, P3 and P8 to P12. It knows nothing of how Ebb works.
+//! Judges a history against P1, P2, P3, P8 to P12, and P14. It knows nothing of how Ebb works.
 //!
 //! A value must be shown once its write is acknowledged, unless something may have removed it; and
 //! must not be shown once something has removed it for certain. A call whose outcome is unknown
@@ -69,6 +69,11 @@ impl Event {
     fn is_read(&self) -> bool {
         matches!(self.op, Op::Get { .. } | Op::Listed { .. } | Op::Found { .. })
     }
+
+    fn is_report(&self) -> bool {
+        matches!(self.op, Op::Reported { .. })
+    }
+
     /// The latest time at which it can have taken effect.
     fn over_by(&self) -> Stamp {
         if self.outcome == Outcome::Done { self.ended } else { Stamp::MAX }
@@ -107,6 +112,9 @@ impl Key<'_> {
                     self.check_none_missing(shown, read).map_err(at)?;
                 }
                 Op::Listed { value } => self.check_shown(*value, None, read).map_err(at)?,
+                Op::Reported { value, id, cause } => self
+                    .check_reported(*value, id, read)
+                    .map_err(|what| at(format!("P14: an event ({cause:?}) is false ({what})")))?,
                 Op::Found { keys } => self
                     .check_found(keys.iter().any(|key| key == self.name), read)
                     .map_err(|what| at(format!("P9: a fold is wrong ({what})")))?,
@@ -143,6 +151,26 @@ impl Key<'_> {
                 _ => false,
             }
         })
+    }
+
+    fn check_reported(&self, value: Value, id: &str, report: &Event) -> Result<(), String> {
+        let put = self.events.iter().find(|event| event.written() == Some(value));
+        let put =
+            put.ok_or(format!("value {value} was never written, or its write was refused"))?;
+        for later in self.events.iter().filter(|event| event.began > report.ended) {
+            match &later.op {
+                Op::Get { shown }
+                    if later.quorum != Quorum::Sloppy && shown.iter().any(|it| it.0 == value) =>
+                {
+                    return Err(format!("value {value} is shown at {}", time(later.began)));
+                }
+                Op::Reported { value: same, id: other, .. } if *same == value && other != id => {
+                    return Err(format!("value {value} has two ids"));
+                }
+                _ => {}
+            }
+        }
+        if put.outcome == Outcome::Done { self.check_may_lack(put, &[], report) } else { Ok(()) }
     }
 
     fn check_found(&self, is_found: bool, fold: &Event) -> Result<(), String> {
@@ -205,59 +233,66 @@ impl Key<'_> {
     }
 
     fn check_none_missing(&self, shown: &[(Value, Stamp)], read: &Event) -> Result<(), String> {
-        for put in &self.events {
-            let Some(value) =
-                put.written().filter(|value| shown.iter().all(|(shown, _)| shown != value))
-            else {
-                continue;
-            };
-            let in_force = self.holds_on(value).find(|(hold, release)| {
-                hold.over_by() < read.began && read.ended < *release.start()
-            });
-            // The peers have one node each, and all earlier writes once a hold is in force.
-            let is_at_a_peer = |(hold, _): (&Event, _)| {
-                read.site != Site::Main && put.over_by().plus(2 * SLACK) < hold.began
-            };
-            if !put.is_seen_by(read) && !in_force.is_some_and(is_at_a_peer) {
-                continue;
+        self.events.iter().try_for_each(|put| self.check_may_lack(put, shown, read))
+    }
+
+    fn check_may_lack(
+        &self,
+        put: &Event,
+        shown: &[(Value, Stamp)],
+        read: &Event,
+    ) -> Result<(), String> {
+        let Some(value) =
+            put.written().filter(|value| shown.iter().all(|(shown, _)| shown != value))
+        else {
+            return Ok(());
+        };
+        let in_force = self
+            .holds_on(value)
+            .find(|(hold, release)| hold.over_by() < read.began && read.ended < *release.start());
+        // The peers have one node each, and all earlier writes once a hold is in force.
+        let is_at_a_peer = |(hold, _): (&Event, _)| {
+            read.site != Site::Main && put.over_by().plus(2 * SLACK) < hold.began
+        };
+        if !put.is_seen_by(read) && !read.is_report() && !in_force.is_some_and(is_at_a_peer) {
+            return Ok(());
+        }
+        // From then on, nothing may take it.
+        let until = in_force.map_or(read.ended, |(hold, _)| hold.ended);
+        let may_be_held = |(shown, _): &(Value, Stamp)| {
+            self.holds_on(*shown).any(|(hold, release)| {
+                hold.began < read.ended && read.began < release.end().plus(SLACK)
+            })
+        };
+        let may_remove = |event: &Event| match &event.op {
+            Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) }
+                if basis.values.contains(&value) =>
+            {
+                true
             }
-            // From then on, nothing may take it.
-            let until = in_force.map_or(read.ended, |(hold, _)| hold.ended);
-            let may_be_held = |(shown, _): &(Value, Stamp)| {
-                self.holds_on(*shown).any(|(hold, release)| {
-                    hold.began < read.ended && read.began < release.end().plus(SLACK)
-                })
-            };
-            let may_remove = |event: &Event| match &event.op {
-                Op::Put { over: Some(basis), .. } | Op::Delete { over: Some(basis) }
-                    if basis.values.contains(&value) =>
-                {
-                    true
-                }
-                Op::Delete { over: None } => put.began < event.over_by(),
-                Op::Clear { up_to, .. } => put.began < up_to.plus(SLACK),
-                Op::Undone { ttl } => self.may_be_hidden(put, event, *ttl, read),
-                Op::Put { value: other, .. } if *other == value => false,
-                Op::Put { .. } => !self.has_siblings && put.began < event.over_by().plus(SLACK),
-                _ => false,
-            };
-            let renews = |touch: &&Event| {
-                matches!(&touch.op, Op::Touch { values } if values.contains(&value))
-                    && touch.is_seen_by(read)
-            };
-            let renewed =
-                self.touches().filter(renews).map(|touch| touch.began).fold(put.began, Stamp::max);
-            let may_be_past = |ttl| renewed.plus(ttl) < until.plus(2 * SLACK);
-            let is_excused = own_ttl(self.name, value).is_some_and(may_be_past)
-                || self.may_have_expired(renewed, until)
-                || (!self.has_siblings && shown.iter().any(may_be_held))
-                || self.events.iter().any(|event| event.began < until && may_remove(event));
-            if !is_excused {
-                let promise = if in_force.is_some() { "P12" } else { "P1" };
-                return Err(format!(
-                    "{promise}: the acknowledged value {value} is lost, or was hidden early"
-                ));
-            }
+            Op::Delete { over: None } => put.began < event.over_by(),
+            Op::Clear { up_to, .. } => put.began < up_to.plus(SLACK),
+            Op::Undone { ttl } => self.may_be_hidden(put, event, *ttl, read),
+            Op::Put { value: other, .. } if *other == value => false,
+            Op::Put { .. } => !self.has_siblings && put.began < event.over_by().plus(SLACK),
+            _ => false,
+        };
+        let renews = |touch: &&Event| {
+            matches!(&touch.op, Op::Touch { values } if values.contains(&value))
+                && touch.is_seen_by(read)
+        };
+        let renewed =
+            self.touches().filter(renews).map(|touch| touch.began).fold(put.began, Stamp::max);
+        let may_be_past = |ttl| renewed.plus(ttl) < until.plus(2 * SLACK);
+        let is_excused = own_ttl(self.name, value).is_some_and(may_be_past)
+            || self.may_have_expired(renewed, until)
+            || (!self.has_siblings && shown.iter().any(may_be_held))
+            || self.events.iter().any(|event| event.began < until && may_remove(event));
+        if !is_excused {
+            let promise = if in_force.is_some() { "P12" } else { "P1" };
+            return Err(format!(
+                "{promise}: the acknowledged value {value} is lost, or was hidden early"
+            ));
         }
         Ok(())
     }
@@ -278,7 +313,7 @@ impl Key<'_> {
             undone.began < put.over_by() && put.began.plus(Duration::from_secs(ttl)) < over_by
         };
         put.began < over_by
-            && (read.began < undone.over_by()
+            && ((read.began < undone.over_by() && !read.is_report())
                 || ttl.is_some_and(was_not_kept)
                 || self.events.iter().any(wins))
     }

@@ -119,6 +119,7 @@ impl Gateway {
         v1::PutRequest {
             indexes,
             ttl,
+            metadata: [("path".to_owned(), value.to_string())].into(),
             ..self.bucket(place).put_request(&place.key, value.to_string())
         }
     }

@@ -97,6 +97,12 @@ pub enum Op {
     Listed {
         value: Value,
     },
+    /// The main cluster's feed had an event for this value.
+    Reported {
+        value: Value,
+        id: String,
+        cause: proto::v1::EventCause,
+    },
     /// An erase, a purge or a drop, which takes nothing written after `up_to`. It ends when its job is done.
     Clear {
         up_to: Stamp,

@@ -10,6 +10,8 @@ mod kinds;
 pub mod machines;
 mod nemesis;
 mod processes;
+mod readers;
+mod reports;
 mod schedule;
 mod trial;
 mod workload;

@@ -12,9 +12,10 @@ use super::history::{self, History, Outcome};
 use super::machines::Machines;
 use super::nemesis::World;
 use super::processes::Processes;
+use super::readers::Readers;
 use super::schedule::{self, Storm};
 use super::workload::{Archive, Pace, Workload};
-use super::{calm, checker, healing};
+use super::{calm, checker, healing, reports};
 
 /// What a run that passed has been through.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -64,6 +65,8 @@ async fn exercise(
         world.machines.repositories(),
     )
     .await;
+    let readers = Readers::start(seed, world.gateways(&history)).await;
+    workload.hold(false);
     let began = Instant::now();
     for storm in &storms {
         world.endure(storm, &workload).await?;
@@ -71,6 +74,13 @@ async fn exercise(
     let stormy_seconds = began.elapsed().as_secs();
     let archive = world.attend(workload.stop()).await?;
     let reaped = healing::check(&mut world, &history).await?;
+    let are_reported = async || {
+        let unreported = reports::check_none_unreported(&history.events(), &readers.types);
+        unreported
+            .map_err(|it| tonic::Status::failed_precondition(format!("{}: {}", it.place, it.what)))
+    };
+    let reported = healing::in_the_end(&mut world, are_reported).await;
+    readers.check().and(reported)?;
     calm::check(&mut world).await?;
     let events = history.events();
     let succeeded = events.iter().filter(|event| event.outcome == Outcome::Done).count() as u64;

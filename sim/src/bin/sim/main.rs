@@ -17,7 +17,7 @@ use nix::sys::time::TimeValLike;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PLANTED: [&str; 16] = [
+const PLANTED: [&str; 18] = [
     "erase-of-the-held",
     "hold-without-a-round",
     "final-at-a-peer",
@@ -34,6 +34,8 @@ const PLANTED: [&str; 16] = [
     "destruction-by-one-clock",
     "purge-in-no-ledger",
     "restored-as-new",
+    "unjudged-event",
+    "unwatched-cut",
 ];
 
 #[derive(Parser)]

@@ -65,11 +65,12 @@ impl Clients {
         tokio::join!(load.run_until(|| is_over.get(), call), work).0.unwrap()
     }
 
+    /// The better of two tries, as a high one would flatter every ratio.
     async fn alone(&self, figures: &mut Figures) {
-        figures.add_calls(
-            &format!("{} alone", self.name()),
-            self.during(tokio::time::sleep(ALONE)).await,
-        );
+        let once = || self.during(tokio::time::sleep(ALONE));
+        let p99 = |measured: &Measured| measured.latency.unwrap().p99_ms;
+        let best = std::cmp::min_by(once().await, once().await, |a, b| p99(a).total_cmp(&p99(b)));
+        figures.add_calls(&format!("{} alone", self.name()), best);
     }
 
     async fn beside(&self, figures: &mut Figures, what: &str, work: impl Future) {

@@ -6,6 +6,7 @@ mod cleaning;
 mod crowds;
 mod deadline;
 mod etcd;
+mod feeds;
 mod figures;
 mod foreground;
 mod holds;
@@ -44,6 +45,8 @@ enum Part {
     Deadline,
     /// Calls beside a thousand of them
     Holds,
+    /// One beside churn, and beside an erase
+    Feeds,
     /// To S3, and back
     Backups,
     Memory,
@@ -97,6 +100,7 @@ async fn main() {
                 Part::Disk => space::disk(figures).await,
                 Part::Deadline => deadline::cost(figures).await,
                 Part::Holds => holds::a_thousand(figures).await,
+                Part::Feeds => feeds::beside_churn_and_an_erase(figures, keys).await,
                 Part::Backups => backups::a_gibibyte(figures).await,
                 Part::Memory => space::memory(figures).await,
                 Part::Soak => space::soak(figures).await,

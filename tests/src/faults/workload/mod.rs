@@ -98,6 +98,7 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// It begins held.
     pub async fn start(
         seed: u64,
         pace: Pace,
@@ -123,8 +124,8 @@ impl Workload {
                 gateways[0].record_done(&place, Op::SetTtl { seconds }, Quorum::Sloppy, now());
             }
         }
-        let (began, next_value, (is_held, is_stopping, faults_passed)) =
-            (Instant::now(), AtomicU64::new(1), Default::default());
+        let (began, next_value, is_held, (is_stopping, faults_passed)) =
+            (Instant::now(), AtomicU64::new(1), AtomicBool::new(true), Default::default());
         let shared = Arc::new(Shared {
             pace,
             history,

@@ -1,0 +1,107 @@
+//! Changes to watches and timers that no write of a record brings about.
+
+use std::time::Duration;
+
+use kv_core::base::pace::slice_writes;
+use kv_core::layout::watches::{self, Line};
+use kv_core::policy::feeds::FeedId;
+use kv_core::records::encoding::{decode, encode};
+use kv_core::replication::departures::{Watch, event_id};
+use kv_core::{Address, Result, Stamp};
+use kv_store::{Batch, Command};
+use proto::internal::StrikeRequest;
+use proto::internal::strike_request::Doubt;
+
+use crate::handle::Handle;
+use crate::schema::{TIMERS, WATCHES};
+use crate::state::State;
+
+/// This many cost about as much as the write of a record.
+const EDITS_PER_WRITE: usize = 4;
+
+pub enum Edit {
+    /// By the name of its watch.
+    SetTimer(Line, Stamp, Vec<u8>),
+    RemoveTimer(Vec<u8>),
+    RemoveWatch(Vec<u8>),
+    SetBack(Vec<u8>, Stamp),
+    Inherit(Box<Watch>),
+}
+
+struct Edits(FeedId, Vec<Edit>);
+
+impl Command<State> for Edits {
+    type Reply = ();
+
+    fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {
+        let Self(feed, edits) = self;
+        let view = state.store.node.view();
+        view.catalog.feed_with(feed)?;
+        for edit in edits {
+            match edit {
+                Edit::SetTimer(line, at, name) => {
+                    state.watches.set_timer(batch, (feed, line), at, &name)
+                }
+                Edit::RemoveTimer(key) => batch.delete(TIMERS, &key),
+                Edit::RemoveWatch(name) => batch.delete(WATCHES, &watches::watch(feed, &name)),
+                Edit::Inherit(watch) => {
+                    let address = Address::from_joined(&watch.address)?;
+                    let name = watches::name(
+                        address.bucket_prefix(),
+                        event_id(&address, watch.version.dot),
+                    );
+                    let (key, due) = (
+                        watches::watch(feed, &name),
+                        watch.due_at(view.catalog.rules_at(&address)?),
+                    );
+                    if let Some(due) = due
+                        && state.store.db.get(WATCHES, &key)?.is_none()
+                    {
+                        batch.put(WATCHES, &key, &encode(&watch));
+                        state.watches.set_timer(batch, (feed, Line::Left), due, &name);
+                    }
+                }
+                Edit::SetBack(name, now) => {
+                    let key = watches::watch(feed, &name);
+                    if let Some(mut watch) =
+                        state.store.db.get_with(WATCHES, &key, decode::<Watch>)?
+                    {
+                        watch.set_back(now);
+                        batch.put(WATCHES, &key, &encode(&watch));
+                        state.watches.set_timer(batch, (feed, Line::Left), now, &name);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Handle {
+    /// In their order, and giving way to clients.
+    pub(super) async fn edit_watches(&self, feed: FeedId, edits: Vec<Edit>) -> Result<()> {
+        let (background, mut rest) = (&self.store.node.background, edits.into_iter());
+        while rest.len() > 0 {
+            let slice = rest.by_ref().take(EDITS_PER_WRITE * slice_writes(background.is_busy()));
+            let edits = Edits(feed, slice.collect());
+            background.spend(async { self.owner.ask(edits).await }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn strike(&self, request: StrikeRequest) -> Result<()> {
+        let StrikeRequest { feed, watches: struck, timers, doubted } = request;
+        let mut edits = Vec::from_iter(struck.into_iter().map(|it| Edit::RemoveWatch(it.into())));
+        let now = self.store.node.clock.now()?;
+        for Doubt { timer, millis } in doubted {
+            let (at, name) =
+                (now.plus(Duration::from_millis(millis)), watches::parse_timer(&timer)?.1);
+            edits.extend([
+                Edit::SetTimer(Line::Doubted, at, name.to_vec()),
+                Edit::RemoveTimer(timer.into()),
+            ]);
+        }
+        edits.extend(timers.into_iter().map(|key| Edit::RemoveTimer(key.into())));
+        self.edit_watches(feed, edits).await
+    }
+}
