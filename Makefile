@@ -9,9 +9,9 @@ MINUTES ?= 3
 CASES ?= 5000000
 
 RELEASE := EBB_BINARY=$(CURDIR)/target/release/ebb
-STUBS := target/python
+PIP := pip -q --disable-pip-version-check
 
-.PHONY: setup setup-tests build run dist test lint api-image bench faults simulator sim planted fuzz
+.PHONY: setup setup-tests build run dist wheel test lint api-image bench faults simulator sim planted fuzz
 
 setup:
 	@scripts/setup
@@ -28,6 +28,9 @@ run: build
 dist: setup
 	@scripts/dist
 
+wheel: setup-tests
+	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist ./clients/python
+
 test: setup-tests
 	@# The cluster tests mostly wait, so more of them run at once than there are cores.
 	cargo test --workspace --locked -- --test-threads 4
@@ -38,12 +41,11 @@ lint: setup-tests
 	cargo clippy --workspace --all-targets --locked --features planted-bugs -- -D warnings
 	buf lint
 	buf breaking --against proto/released.binpb
-	ruff format --check examples
-	ruff check examples
-	@mkdir -p $(STUBS)
-	python -m grpc_tools.protoc -I proto --python_out $(STUBS) --pyi_out $(STUBS) \
-		--grpc_python_out $(STUBS) proto/ebb/v1/*.proto
-	MYPYPATH=$(STUBS) mypy --config-file examples/python/pyproject.toml examples/python/*.py
+	ruff format --check clients examples
+	ruff check clients examples
+	$(PIP) install --no-deps --no-build-isolation --upgrade --target target/python ./clients/python
+	mypy --package ebb
+	mypy clients/python/build_stubs.py examples/python/*.py
 
 # Run this with each release: no later API may break the image.
 api-image: setup

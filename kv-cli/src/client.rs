@@ -1,40 +1,30 @@
-//! The connection to a gateway, and the options that all client commands share.
+//! The connection to the gateways, and the options that all client commands share.
 
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use proto::v1::aae_fold_client::AaeFoldClient;
-use proto::v1::audit_client::AuditClient;
-use proto::v1::backups_client::BackupsClient;
-use proto::v1::buckets_client::BucketsClient;
-use proto::v1::cluster_client::ClusterClient;
-use proto::v1::feeds_client::FeedsClient;
-use proto::v1::holds_client::HoldsClient;
-use proto::v1::jobs_client::JobsClient;
-use proto::v1::key_value_client::KeyValueClient;
-use proto::v1::peers_client::PeersClient;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, ClientTlsConfig};
+use ebb_client::Options;
 
 use crate::exit::{Failure, bad_input};
 use crate::output::{self, Format};
 use crate::parse::Bucket;
 
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
 pub struct ClientArgs {
-    /// The gateway to talk to
+    /// The gateway to talk to, or several with commas between them, to fail over to
     #[arg(
         long,
         global = true,
         env = "EBB_ENDPOINT",
         default_value = "127.0.0.1:7700",
-        value_name = "HOST:PORT"
+        value_name = "HOST:PORT",
+        value_delimiter = ','
     )]
-    pub endpoint: String,
+    pub endpoint: Vec<String>,
     /// How to print results; json is one message of the API a line
     #[arg(long, global = true, value_enum, default_value_t)]
     pub output: Format,
@@ -57,44 +47,19 @@ fn read(path: &Path) -> Result<String> {
         .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))
 }
 
-impl ClientArgs {
-    fn tls(&self) -> Result<Option<ClientTlsConfig>> {
-        let config = match &self.ca_cert {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
-            None if self.tls || self.tls_name.is_some() => {
-                ClientTlsConfig::new().with_native_roots()
-            }
-            None => return Ok(None),
-        };
-        Ok(Some(self.tls_name.iter().fold(config, ClientTlsConfig::domain_name)))
-    }
-
-    fn bearer(&self) -> Result<Bearer> {
-        let token =
-            self.token_file.as_deref().map(read).transpose()?.or(std::env::var("EBB_TOKEN").ok());
-        let header = token.map(|token| format!("Bearer {}", token.trim()).parse()).transpose();
-        Ok(Bearer(header.map_err(|_| bad_input("the token is not one line of ASCII characters"))?))
-    }
-}
-
-/// Adds the token to each call.
+/// It fails as soon as each gateway has.
 #[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
-        }
-        Ok(request)
-    }
+pub struct Client {
+    calls: ebb_client::Client,
+    pub format: Format,
 }
 
-pub type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
+impl std::ops::Deref for Client {
+    type Target = ebb_client::Client;
 
-pub struct Client {
-    channel: Channel,
-    pub format: Format,
+    fn deref(&self) -> &Self::Target {
+        &self.calls
+    }
 }
 
 impl Client {
@@ -102,16 +67,22 @@ impl Client {
         Self::to(&args.endpoint, args)
     }
 
-    /// Like [`Client::new`], for another gateway.
-    pub fn to(address: &str, args: &ClientArgs) -> Result<Self> {
-        let endpoint = match args.tls()? {
-            Some(tls) => kv_rpc::secure_endpoint(address, tls)?,
-            None => kv_rpc::endpoint(address)?,
+    /// Like [`Client::new`], for other gateways.
+    pub fn to(addresses: &[String], args: &ClientArgs) -> Result<Self> {
+        let token = args.token_file.as_deref().map(read).transpose()?;
+        let options = Options {
+            token: token.or(std::env::var("EBB_TOKEN").ok()),
+            tls: args.tls,
+            ca_cert: args.ca_cert.as_deref().map(read).transpose()?,
+            tls_name: args.tls_name.clone(),
         };
-        Ok(Self {
-            channel: Channel::new(endpoint.connect_lazy(), args.bearer()?),
-            format: args.output,
-        })
+        let calls = ebb_client::Client::connect(addresses, &options)?.without_retries();
+        Ok(Self { calls, format: args.output })
+    }
+
+    /// For long work, which is to outlast a restart or an election.
+    pub fn patient(&self) -> ebb_client::Client {
+        self.within(PATIENCE)
     }
 
     /// A bare name is a bucket of the default type, which is easily given in place of a type.
@@ -120,7 +91,7 @@ impl Client {
         // Any failure that matters is met again by the command's own call.
         if bucket_type == kv_core::records::address::DEFAULT_TYPE
             && !name.is_empty()
-            && self.buckets().get_type(request).await.is_ok()
+            && self.call(request).await.is_ok()
         {
             let name = output::plain(name);
             eprintln!(
@@ -128,46 +99,6 @@ impl Client {
                  written {name}/BUCKET."
             );
         }
-    }
-
-    pub fn key_value(&self) -> KeyValueClient<Channel> {
-        kv_rpc::unlimited!(KeyValueClient::new(self.channel.clone()))
-    }
-
-    pub fn buckets(&self) -> BucketsClient<Channel> {
-        BucketsClient::new(self.channel.clone())
-    }
-
-    pub fn folds(&self) -> AaeFoldClient<Channel> {
-        AaeFoldClient::new(self.channel.clone())
-    }
-
-    pub fn jobs(&self) -> JobsClient<Channel> {
-        JobsClient::new(self.channel.clone())
-    }
-
-    pub fn holds(&self) -> HoldsClient<Channel> {
-        HoldsClient::new(self.channel.clone())
-    }
-
-    pub fn feeds(&self) -> FeedsClient<Channel> {
-        FeedsClient::new(self.channel.clone())
-    }
-
-    pub fn audit(&self) -> AuditClient<Channel> {
-        AuditClient::new(self.channel.clone())
-    }
-
-    pub fn backups(&self) -> BackupsClient<Channel> {
-        BackupsClient::new(self.channel.clone())
-    }
-
-    pub fn peers(&self) -> PeersClient<Channel> {
-        PeersClient::new(self.channel.clone())
-    }
-
-    pub fn cluster(&self) -> ClusterClient<Channel> {
-        ClusterClient::new(self.channel.clone())
     }
 }
 

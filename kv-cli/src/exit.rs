@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use kv_core::Reason;
-use tonic::{Code, Status};
+use tonic::Code;
 
 /// A failure that the command itself finds.
 #[derive(Debug, thiserror::Error)]
@@ -32,37 +32,24 @@ fn exit_code(code: Code) -> u8 {
     }
 }
 
-fn explain(status: &Status, endpoint: &str) -> (Code, String) {
-    let error = proto::from_status(status);
-    let advice = match error.reason {
-        Reason::Unreachable => {
-            let start = "start a node with `ebb serve` or `ebb dev`, or name one with --endpoint";
-            return (Code::Unavailable, format!("cannot reach {endpoint}: {error}; {start}"));
+fn advice(error: &ebb_client::Error) -> &'static str {
+    match error.reason {
+        Reason::Unreachable if !error.is_answer => {
+            "; start a node with `ebb serve` or `ebb dev`, or name one with --endpoint"
         }
-        // With details, it is the gateway that says so of another member.
-        Reason::NoAnswer if status.code() != Code::OutOfRange && status.details().is_empty() => {
-            return (
-                Code::Unavailable,
-                format!(
-                    "{endpoint} did not answer: {error}; a change may have applied. If the port has TLS, give --tls or --ca-cert"
-                ),
-            );
+        Reason::NoAnswer if !error.is_answer && error.may_have_applied => {
+            "; a change may have applied. If the port has TLS, give --tls or --ca-cert"
         }
-        _ if status.code() == Code::Unimplemented => {
-            let advice =
-                "name a gateway's public port (7700 by default), of a release with this call";
-            return (Code::Unimplemented, format!("{endpoint} does not serve this call; {advice}"));
-        }
+        Reason::NoAnswer if !error.is_answer => ". If the port has TLS, give --tls or --ca-cert",
         Reason::Unauthenticated => " (here: --token-file, or EBB_TOKEN)",
         Reason::UnknownIndex => " (here: --allow-unknown-index)",
         Reason::ShortTtl => " (here: --allow-short-ttl)",
         Reason::ExpiryNotConfirmed => " (here: --confirm-expiry)",
         _ => "",
-    };
-    (status.code(), format!("{error}{advice}"))
+    }
 }
 
-pub fn report(error: &anyhow::Error, endpoint: &str) -> ExitCode {
+pub fn report(error: &anyhow::Error) -> ExitCode {
     let mut code = Code::Unknown;
     let mut clauses = Vec::new();
     for cause in error.chain() {
@@ -72,10 +59,10 @@ pub fn report(error: &anyhow::Error, endpoint: &str) -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        if let Some(status) = cause.downcast_ref::<Status>() {
-            let explanation;
-            (code, explanation) = explain(status, endpoint);
-            clauses.push(explanation);
+        if let Some(error) = cause.downcast_ref::<ebb_client::Error>() {
+            let is_no_gateway = error.reason == Reason::OtherRelease && !error.is_answer;
+            code = if is_no_gateway { Code::Unimplemented } else { error.code() };
+            clauses.push(format!("{error}{}", advice(error)));
             break;
         }
         clauses.push(cause.to_string());
@@ -89,17 +76,4 @@ pub fn report(error: &anyhow::Error, endpoint: &str) -> ExitCode {
     }
     eprintln!("error: {}", crate::output::plain(&clauses.join(": ")));
     ExitCode::from(exit_code(code))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_gateway_is_not_blamed_for_a_member_that_does_not_answer() {
-        let relayed = proto::to_status(Reason::NoAnswer.because("n2 did not answer"));
-        assert_eq!(explain(&relayed, "gateway:7700").1, "n2 did not answer");
-        let (_, own) = explain(&Status::cancelled("Timeout expired"), "gateway:7700");
-        assert!(own.starts_with("gateway:7700 did not answer"), "{own}");
-    }
 }

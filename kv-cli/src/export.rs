@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use proto::v1::{self, batch_get_result};
+use proto::v1;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::Client;
 use crate::commands::filter::FilterFlags;
 use crate::exported::Row;
 use crate::output;
-use crate::pages::{Pages, each_streamed};
 use crate::parse::Bucket;
 
 const PAGE_KEYS: u32 = 500;
@@ -87,10 +86,7 @@ impl<W: Write> Export<'_, W> {
             page_size: PAGE_KEYS,
             ..Default::default()
         };
-        let mut calls = self.client.key_value();
-        let mut pages = Pages::new(async |page_token| {
-            calls.query(v1::QueryRequest { page_token, ..query.clone() }).await
-        });
+        let mut pages = self.client.pages(query.clone());
         while let Some(page) = pages.next().await? {
             self.add(page.matches.into_iter().map(|found| (query.bucket.clone(), found.key)))
                 .await?;
@@ -104,14 +100,11 @@ impl<W: Write> Export<'_, W> {
             page_size: PAGE_KEYS,
             ..Default::default()
         };
-        let mut folds = self.client.folds();
-        let open = async |page_token| {
-            folds.find_keys(v1::FindKeysRequest { page_token, ..request.clone() }).await
-        };
-        let take = async |page: v1::FindKeysResponse| {
-            self.add(page.keys.into_iter().map(|found| (found.bucket, found.key))).await
-        };
-        each_streamed(open, take).await
+        let mut pages = self.client.pages(request);
+        while let Some(page) = pages.next().await? {
+            self.add(page.keys.into_iter().map(|found| (found.bucket, found.key))).await?;
+        }
+        Ok(())
     }
 
     /// Takes buckets and keys.
@@ -123,14 +116,8 @@ impl<W: Write> Export<'_, W> {
             ..Default::default()
         };
         let requests: Vec<_> = keys.map(get).collect();
-        let batch = v1::BatchGetRequest { requests: requests.clone() };
-        let results = self.client.key_value().batch_get(batch).await?.into_inner().results;
-        for (request, result) in requests.into_iter().zip(results) {
-            let object = match result.result {
-                Some(batch_get_result::Result::Response(object)) => object,
-                // Also when the values are too large for one batch.
-                _ => self.client.key_value().get(request.clone()).await?.into_inner(),
-            };
+        for (request, result) in requests.iter().zip(self.client.batch(&requests).await?) {
+            let object = result?;
             self.bar.inc(object.found.into());
             let bucket = if self.filter.all_buckets { &*request.bucket } else { "" };
             for sibling in object.siblings {

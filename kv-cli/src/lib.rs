@@ -11,7 +11,6 @@ mod exported;
 mod fuzz;
 mod import;
 mod output;
-mod pages;
 mod parse;
 mod serve;
 
@@ -148,7 +147,6 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let endpoint = cli.client.endpoint.clone();
     let mut runtime = match cli.command {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
@@ -163,5 +161,5 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.map_or_else(|error| exit::report(&error, &endpoint), |()| ExitCode::SUCCESS)
+    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
 }

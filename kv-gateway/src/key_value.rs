@@ -189,6 +189,13 @@ impl key_value_server::KeyValue for Gateway {
         .await
     }
 
+    async fn get_time(&self, _: Request<v1::GetTimeRequest>) -> Reply<v1::GetTimeResponse> {
+        proto::respond(self.node.serving().map(|(view, now)| v1::GetTimeResponse {
+            now: proto::time::timestamp(now),
+            max_clock_offset: Some(proto::time::from_duration(view.topology.max_clock_offset)),
+        }))
+    }
+
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
         self.admit(
             "query",

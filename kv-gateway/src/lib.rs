@@ -4,6 +4,7 @@ mod audit;
 mod backups;
 mod buckets;
 mod budget;
+mod claim;
 mod deadline;
 mod delete;
 mod delete_type;

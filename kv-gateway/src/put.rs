@@ -1,6 +1,5 @@
 //! Put: the write that mints a dot.
 
-use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::records::content::Content;
 use kv_core::records::vector::Dot;
 use kv_core::replication::replica::Replica;
@@ -65,12 +64,6 @@ fn prepare(key: &Key, request: &mut PutRequest) -> Result<Put> {
     })
 }
 
-/// The read before a conditional write meets the primaries that acknowledged any earlier one.
-fn condition_quorum(key: &Key) -> Result<Votes> {
-    let needed = key.majority(key.read_quorum(None, None)?);
-    Ok(Votes { primaries: needed.primaries.max(Quorum::Majority.of(key.replicas())), ..needed })
-}
-
 impl Gateway {
     pub(crate) async fn put_one(&self, mut request: PutRequest) -> Result<PutResponse> {
         let mut key =
@@ -80,11 +73,11 @@ impl Gateway {
         let (sync, is_conditional) =
             (request.sync.unwrap_or(key.rules.props.sync), put.condition != Condition::None);
         let mut replication = Replication::plan(&key, needed, sync, is_conditional)?;
+        replication.write_before = stamp("write_before", request.write_before)?;
         if put.suits_any_coordinator(&key.address, &key.rules) {
             replication.prefer_own_store();
         } else if is_conditional {
-            let seen = Box::pin(self.read(&mut key, condition_quorum, true, Values::None)).await;
-            put.seen = seen.map_err(|error| error.and(NOT_APPLIED))?.object;
+            put.seen = Box::pin(self.claim_for_put(&mut key, &mut replication)).await?;
         } else if put.keeps_date(&key.rules) {
             let seen = Box::pin(self.read_before_writing(&mut key, needed)).await?;
             put.kept_date = put.date_to_keep(&seen, &key.rules, key.now);
@@ -118,17 +111,25 @@ impl Gateway {
                 return Ok(response);
             }
         }
-        let mut result =
-            replication.coordinate(Action::Put((&put).into()), request.return_body).await;
-        if result.as_ref().is_err_and(|error| error.reason == Reason::MissingValue) {
-            let mut seen =
-                Box::pin(self.inspect_context(&mut key, needed, &mut put.context)).await?;
-            // A head brings no values, and only a conditional write is sure to replace them all.
-            seen.hollow_out(None, |_| !is_conditional);
-            put.seen.merge(&seen);
-            result = replication.coordinate(Action::Put((&put).into()), request.return_body).await;
-        }
-        let result = result?;
+        let mut is_inspected = false;
+        let result = loop {
+            match replication.coordinate(Action::Put((&put).into()), request.return_body).await {
+                Ok(Some(result)) => break result,
+                Ok(None) => {
+                    put.seen
+                        .merge(&Box::pin(self.claim_for_put(&mut key, &mut replication)).await?);
+                }
+                Err(error) if error.reason == Reason::MissingValue && !is_inspected => {
+                    let mut seen =
+                        Box::pin(self.inspect_context(&mut key, needed, &mut put.context)).await?;
+                    // A head brings no values, and only a conditional write is sure to replace them all.
+                    seen.hollow_out(None, |_| !is_conditional);
+                    put.seen.merge(&seen);
+                    is_inspected = true;
+                }
+                Err(error) => return Err(error),
+            }
+        };
         response.set_outcome(match result.kind() {
             Kind::ImportExpired => PutOutcome::Expired,
             Kind::ImportSuperseded => PutOutcome::NewerExists,

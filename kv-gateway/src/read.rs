@@ -12,6 +12,7 @@ use kv_core::replication::repair;
 use kv_core::replication::replica::Replica;
 use kv_core::{Error, Reason, Result};
 use kv_replicas::Haste;
+use proto::internal::Read;
 
 use crate::Gateway;
 use crate::budget::hold;
@@ -38,7 +39,8 @@ impl Key {
         head: bool,
         haste: Haste,
     ) -> impl Future<Output = Result<Option<Replica>>> + use<> {
-        let outcome = self.lanes.read(&target.node, target.read(&self.address, head), haste);
+        let read = Read { claim: self.claim.clone(), ..target.read(&self.address, head) };
+        let outcome = self.lanes.read(&target.node, read, haste);
         async move { outcome.await?.to_replica() }
     }
 
@@ -127,7 +129,7 @@ impl Gateway {
                 }
                 Err(error) => {
                     tally.failure(target.is_primary());
-                    cause = Some(error);
+                    cause = cause.filter(is_claimed).or(Some(error));
                 }
             }
         }
@@ -137,7 +139,9 @@ impl Gateway {
         };
         let result = match verdict {
             Ok(()) => key.fetch_values(&mut copies, values).await,
-            Err(error) => Err(short(error, cause)),
+            Err(error) => {
+                Err(cause.take_if(|it| is_claimed(it)).unwrap_or_else(|| short(error, cause)))
+            }
         };
 
         let (repairs, address) = (self.repairs.clone(), key.address.clone());
@@ -158,6 +162,11 @@ impl Gateway {
         });
         result
     }
+}
+
+/// Whether a read has failed for another coordinator's claim.
+pub fn is_claimed(error: &Error) -> bool {
+    error.reason == Reason::Conflict
 }
 
 /// Completes the message of a quorum that was not met.

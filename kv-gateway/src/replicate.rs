@@ -10,6 +10,7 @@
 //!
 //! A conditional write counts only the primaries that had seen no rival, and needs a majority of
 //! them. Two majorities share a primary, so two rivals cannot both be acknowledged.
+//! A write that has claimed its key goes to no other coordinator until it has claimed it for that one.
 //!
 //! While partitions move, the quorum is needed among the old owners and among the new; and if the
 //! layout changes under a write, its result is sent again by the new one.
@@ -20,7 +21,7 @@ use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use kv_core::base::quorum::{Quorum, Votes};
 use kv_core::replication::replica::Replica;
-use kv_core::{Error, Name, Object, Reason, Result};
+use kv_core::{Error, Name, Object, Reason, Result, Stamp};
 use kv_replicas::Haste;
 use proto::internal::write::Action;
 use proto::internal::{Outcome, Write};
@@ -34,6 +35,12 @@ const CONDITION_NEEDS: &str =
     "a conditional write needs a majority of the primaries to see no rival";
 const REREADS: u32 = 4;
 
+#[derive(Clone)]
+pub struct Claimed {
+    pub coordinator: Name,
+    pub term_ends_at: Stamp,
+}
+
 /// A write on its way to the replicas of one key.
 pub struct Replication {
     key: Key,
@@ -42,6 +49,13 @@ pub struct Replication {
     needed: ByRing<Votes>,
     sync: bool,
     is_conditional: bool,
+    /// The coordinator stores no Put from then on.
+    pub write_before: Option<Stamp>,
+    pub claimed: Option<Claimed>,
+    /// Whether a coordinator has taken the write, or may have.
+    may_have_applied: bool,
+    /// The targets that have failed to coordinate.
+    passed_over: Vec<Target>,
     /// The target that has the write already.
     coordinator: Option<Target>,
     /// The primary that a fresh copy is read from, under a later layout too.
@@ -87,6 +101,10 @@ impl Replication {
             asked,
             sync,
             is_conditional,
+            write_before: None,
+            claimed: None,
+            may_have_applied: false,
+            passed_over: Vec::new(),
             coordinator: None,
             source: None,
             stored: ByRing::default(),
@@ -102,8 +120,42 @@ impl Replication {
     fn plan_again(&mut self) -> Result<()> {
         let mut key = self.key.clone();
         key.refresh()?;
-        *self = Self::new(key, self.asked, self.sync, self.is_conditional);
+        let old =
+            std::mem::replace(self, Self::new(key, self.asked, self.sync, self.is_conditional));
+        (self.write_before, self.claimed) = (old.write_before, old.claimed.clone());
+        self.may_have_applied = old.may_have_applied;
         Ok(())
+    }
+
+    /// Goes by the nodes that are up now, and names the first to be asked.
+    pub fn next_coordinator(&mut self) -> Result<Name> {
+        let (passed_over, cause) = (std::mem::take(&mut self.passed_over), self.cause.take());
+        self.plan_again().map_err(|error| self.unfinished(error))?;
+        for target in &passed_over {
+            if self.route.targets.contains(target) {
+                self.route.replace(target);
+            }
+        }
+        (self.passed_over, self.cause) = (passed_over, cause);
+        self.check_reachable()?;
+        self.first().map(|target| target.node)
+    }
+
+    fn first(&self) -> Result<Target> {
+        let none = || self.unfinished(Reason::QuorumNotMet.because("no replica is up"));
+        self.route.targets.first().cloned().ok_or_else(none)
+    }
+
+    /// Adds whether the write may have applied.
+    pub fn unfinished(&self, error: Error) -> Error {
+        let Error { reason, message } = error;
+        let cause = message.strip_suffix(NOT_APPLIED).and_then(|it| it.strip_suffix("; "));
+        let outcome = if self.may_have_applied { MAY_HAVE_APPLIED } else { NOT_APPLIED };
+        reason.because(cause.unwrap_or(&message)).and(outcome)
+    }
+
+    fn term_ends_at(&self) -> Option<Stamp> {
+        self.claimed.as_ref().filter(|_| self.is_conditional).map(|it| it.term_ends_at)
     }
 
     fn short(&self, error: Error) -> Error {
@@ -129,7 +181,7 @@ impl Replication {
                 }
                 _ => self.short(error),
             })
-            .map_err(|error| error.and(NOT_APPLIED))
+            .map_err(|error| self.unfinished(error))
     }
 
     /// For a write that suits any coordinator. A later Delete looks only at the first primary and a
@@ -150,13 +202,20 @@ impl Replication {
         Write { caller: caller.unwrap_or_default(), ..Write::new(address, action) }
     }
 
-    pub async fn coordinate(&mut self, action: Action, wants_values: bool) -> Result<Outcome> {
-        let write = Write { wants_values, ..self.write(action) };
+    /// `None` if the key has to be claimed again first.
+    pub async fn coordinate(
+        &mut self,
+        action: Action,
+        wants_values: bool,
+    ) -> Result<Option<Outcome>> {
+        let limit = self.write_before.into_iter().chain(self.term_ends_at()).min();
+        let write =
+            Write { wants_values, write_before: limit.map(|it| it.0), ..self.write(action) };
         self.coordinate_while(write, |reason| reason.is_declined()).await
     }
 
     /// For a write that mints no dot, and so may be sent to any number of coordinators.
-    pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Outcome> {
+    pub async fn coordinate_idempotent(&mut self, action: Action) -> Result<Option<Outcome>> {
         let write = self.write(action);
         self.coordinate_while(write, |reason| reason.is_declined() || reason.is_ambiguous()).await
     }
@@ -170,12 +229,17 @@ impl Replication {
         &mut self,
         write: Write,
         may_go_on: fn(Reason) -> bool,
-    ) -> Result<Outcome> {
-        let mut may_have_applied = self.coordinator.take().is_some();
+    ) -> Result<Option<Outcome>> {
+        self.coordinator = None;
         loop {
-            let Some(target) = self.route.targets.first().cloned() else {
-                return Err(Reason::QuorumNotMet.because("no replica is up").and(NOT_APPLIED));
-            };
+            let target = self.first()?;
+            // A store that is full or damaged declines every Put, so all go to the same next one.
+            let stands_aside = |it: &Error| matches!(it.reason, Reason::DiskFull | Reason::Corrupt);
+            if self.claimed.as_ref().is_some_and(|it| it.coordinator != target.node)
+                && !self.cause.as_ref().is_some_and(stands_aside)
+            {
+                return Ok(None);
+            }
             let sync = self.sync && !self.syncs_later(&target);
             let error = match self
                 .key
@@ -185,28 +249,23 @@ impl Replication {
             {
                 Ok(outcome) => {
                     self.tickets.extend(outcome.ticket.map(|ticket| (target.node.clone(), ticket)));
-                    self.coordinator = Some(target);
-                    return Ok(outcome);
+                    (self.coordinator, self.may_have_applied) = (Some(target), true);
+                    return Ok(Some(outcome));
                 }
                 Err(error) => error,
             };
-            may_have_applied |= error.reason.is_ambiguous();
+            self.may_have_applied |= error.reason.is_ambiguous();
             if !may_go_on(error.reason) {
-                return Err(error.and(if may_have_applied {
-                    MAY_HAVE_APPLIED
-                } else {
-                    NOT_APPLIED
-                }));
+                return Err(self.unfinished(error));
             }
-            match self.key.is_outdated() {
-                true => self.plan_again().map_err(|error| error.and(MAY_HAVE_APPLIED))?,
-                false => self.route.replace(&target),
+            if self.key.is_outdated() {
+                self.plan_again().map_err(|error| self.unfinished(error))?;
+            } else {
+                self.route.replace(&target);
+                self.passed_over.push(target);
             }
             self.cause = Some(error);
-            match self.check_reachable() {
-                Err(_) if may_have_applied => return Err(self.failure(self.route.votes())),
-                reachable => reachable?,
-            }
+            self.check_reachable()?;
         }
     }
 
@@ -226,6 +285,11 @@ impl Replication {
             } else {
                 return Err(self.failure(self.stored));
             }
+        }
+        if let Some(end) = self.term_ends_at() {
+            let now = self.key.lanes.node.clock.now().map_err(|error| self.unfinished(error))?;
+            let late = "a majority took too long to store the conditional write";
+            kv_core::ensure!(now < end, QuorumNotMet, "{late}; {MAY_HAVE_APPLIED}");
         }
         let news = std::mem::take(&mut self.news);
         if !self.sends.is_empty() {

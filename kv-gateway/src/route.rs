@@ -8,7 +8,7 @@ use kv_core::layout::ring::Ring;
 use kv_core::replication::context;
 use kv_core::{Address, Name, Object, Result, Rules, Stamp, View};
 use kv_replicas::{Haste, Lanes};
-use proto::internal::{Read, Write};
+use proto::internal::{KeyClaim, Read, Write};
 
 /// One key, with the view and the time that its request goes by.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Key {
     pub rules: Arc<Rules>,
     pub address: Address,
     pub now: Stamp,
+    /// What its reads ask of the primaries.
+    pub claim: Option<KeyClaim>,
 }
 
 /// What a caller asks for, before the number of replicas is known.
@@ -61,7 +63,7 @@ impl Target {
 
     pub fn read(&self, address: &Address, head: bool) -> Read {
         let hint_for = self.hint_for.as_deref().map(str::to_owned);
-        Read { address: address.joined().to_owned(), hint_for, head }
+        Read { address: address.joined().to_owned(), hint_for, head, claim: None }
     }
 
     pub fn write(&self, write: Write) -> Write {
@@ -129,7 +131,7 @@ impl Key {
         let address = Address::new(bucket_type, bucket, key)?;
         let (view, now) = lanes.node.serving()?;
         let rules = view.catalog.existing(address.bucket_type())?.rules(Some(bucket)).clone();
-        Ok(Self { lanes: lanes.clone(), view, rules, address, now })
+        Ok(Self { lanes: lanes.clone(), view, rules, address, now, claim: None })
     }
 
     pub fn for_writing(

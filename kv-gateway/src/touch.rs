@@ -50,7 +50,9 @@ impl Gateway {
                     return Err(Reason::QuorumNotMet.because(error.message));
                 }
                 result => {
-                    let Some(touched) = result?.to_replica()? else { return Ok(Object::default()) };
+                    let Some(touched) = result?.unwrap_or_default().to_replica()? else {
+                        return Ok(Object::default());
+                    };
                     replication.finish(&touched).await?;
                     object.merge(&touched.object);
                     return Ok(object);

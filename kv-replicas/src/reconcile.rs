@@ -91,8 +91,8 @@ impl Replicas<'_> {
         let read = async |(name, indexes): (&Name, &Vec<usize>)| {
             let read = |&at: &usize| Read {
                 address: addresses[at].joined().to_owned(),
-                hint_for: None,
                 head,
+                ..Read::default()
             };
             self.read_all(name, &indexes.iter().map(read).collect::<Vec<_>>(), false).await
         };

@@ -230,6 +230,7 @@ fn reflection() -> Result<Routes> {
     let builder = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(proto::PUBLIC_DESCRIPTOR)
+            .register_encoded_file_descriptor_set(proto::ERROR_DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     Ok(Routes::new(builder().build_v1()?).add_service(builder().build_v1alpha()?))

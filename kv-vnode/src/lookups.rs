@@ -4,11 +4,12 @@
 //! and goes to one of the store's only at the first record that is not in memory.
 
 use kv_core::base::limits::Room;
+use kv_core::replication::claims::Claim;
 use kv_core::replication::replica::Replica;
 use kv_core::{Result, Stamp, View};
 use kv_replicas::BATCH_BYTES;
 use kv_store::Reach;
-use proto::internal::{Outcome, Read, ReadRequest, ReadResponse};
+use proto::internal::{KeyClaim, Outcome, Read, ReadRequest, ReadResponse};
 
 use crate::handle::Handle;
 use crate::slot::Slot;
@@ -81,6 +82,11 @@ impl Reading {
             store.check_filled(view)?;
             let partition = view.ring().partition(&slot.address);
             view.check_whole(&store.node.name, slot.address.bucket_type(), &[partition])?;
+            if let Some(KeyClaim { coordinator, is_for_put }) = &read.claim {
+                let claim =
+                    Claim { coordinator: coordinator.as_str().into(), is_for_put: *is_for_put };
+                store.grant(&slot.address, claim)?;
+            }
         }
         let read_at = if slot.hint_for.is_some() { Stamp::MIN } else { read_at };
         Ok(store.peek(&slot, view, read.head, reach)?.map(|object| Replica { object, read_at }))

@@ -3,7 +3,7 @@
 use kv_core::records::vector::Actor;
 use kv_core::replication::replica::{self, Guard, Replica};
 use kv_core::replication::write::{self, Coordinator};
-use kv_core::replication::{context, reap, sparing};
+use kv_core::replication::{claims, context, reap, sparing};
 use kv_core::{Object, Result, Rules, Stamp, ensure};
 use proto::internal::outcome::Kind;
 use proto::internal::{self, Origin, Outcome};
@@ -85,9 +85,10 @@ impl Step<'_, '_> {
         Ok((Coordinator { address, rules: self.rules, actor: actor.id, now, agreed }, actor))
     }
 
-    pub fn put(mut self, put: &write::Put, wants_values: bool) -> Result<Outcome> {
+    pub fn put(mut self, put: &write::Put, write: &internal::Write) -> Result<Outcome> {
         put.restored.iter().try_for_each(|it| self.txn.view.check_no_purge_since(it.last_purge))?;
         let (nothing, (coordinator, actor)) = (Object::default(), self.coordinate()?);
+        claims::check_in_time(coordinator.now, write.write_before.map(Stamp))?;
         let stored = self.stored().unwrap_or(&nothing);
         match coordinator.put(stored, put)? {
             write::Outcome::Expired => Ok(outcome(true, Kind::ImportExpired)),
@@ -98,7 +99,7 @@ impl Step<'_, '_> {
                 self.save(object.clone(), Some(actor))?;
                 self.hint_for_the_rest(&object)?;
                 // A replica that lacks one of the others can get it only from a primary.
-                let needs_all = wants_values || self.slot.hint_for.is_some();
+                let needs_all = write.wants_values || self.slot.hint_for.is_some();
                 if needs_all || object.body_bytes() - put.body.len() <= RESENT_BYTES {
                     let new = object.siblings.iter_mut().filter(|sibling| sibling.dot == dot);
                     new.for_each(|new| new.body = None);

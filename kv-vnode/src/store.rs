@@ -8,10 +8,12 @@ use bytes::Bytes;
 use kv_cluster::Node;
 use kv_core::policy::space::Space;
 use kv_core::records::encoding::{decode_head, decode_record};
+use kv_core::replication::claims::{Claim, Claims};
 use kv_core::{Address, Name, Object, Result, Stamp, View};
 use kv_store::{Db, Reach};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::rewrites::Rewrites;
 use crate::settings::Settings;
@@ -43,14 +45,25 @@ pub struct Store {
     /// About what finalizing every change would free. It is known only while the disk is low.
     pub kept_bytes: AtomicU64,
     pub rewind_version: AtomicU64,
+    claims: Mutex<Claims>,
+    opened_at: Instant,
 }
 
 impl Store {
-    pub fn new(node: &Arc<Node>, settings: &Settings, db: Db, id: u64, epoch: u64) -> Result<Self> {
+    pub fn new(
+        node: &Arc<Node>,
+        settings: &Settings,
+        db: Db,
+        id: u64,
+        epoch: u64,
+        has_restarted: bool,
+    ) -> Result<Self> {
         Ok(Self {
             node: node.clone(),
             settings: settings.clone(),
             rewind_version: AtomicU64::new(db.meta(FOLLOWED)?.unwrap_or_default()),
+            claims: Mutex::new(Claims::new(has_restarted)),
+            opened_at: Instant::now(),
             db: Arc::new(db),
             id,
             epoch,
@@ -69,6 +82,11 @@ impl Store {
     pub fn note_client_call(&self, waited: Option<Duration>) {
         self.node.background.note_client_call(waited);
         self.db.disk().note_client_call();
+    }
+
+    pub fn grant(&self, address: &Address, claim: Claim) -> Result<()> {
+        let offset = self.node.max_clock_offset();
+        self.claims.lock().grant(address, claim, self.opened_at.elapsed(), offset)
     }
 
     /// How far the marks stay behind the clock.

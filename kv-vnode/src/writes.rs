@@ -229,7 +229,7 @@ fn apply(
     let (rules, old) = (view.catalog.rules_at(&slot.address)?, txn.reload(&slot, preloaded)?);
     let mut step = Step { txn, slot, old, rules, origin };
     match action {
-        Action::Put(put) => step.put(&put.try_into()?, write.wants_values),
+        Action::Put(put) => step.put(&put.try_into()?, write),
         Action::Touch(seen) => step.touch(&seen.try_into()?),
         Action::Merge(copy) if origin == Origin::Client => step.replicate(&copy.try_into()?),
         Action::Merge(copy) => match step.merge(&copy.try_into()?)? {

@@ -33,3 +33,5 @@ pub use wire::{Wire, unknown};
 
 /// The encoded file descriptor set of `ebb.v1`.
 pub const PUBLIC_DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
+/// That of `google.rpc`, with which a client that uses reflection decodes an error's details.
+pub const ERROR_DESCRIPTOR: &[u8] = tonic_types::pb::FILE_DESCRIPTOR_SET;

@@ -55,6 +55,7 @@ impl v1::Sibling {
             last_modified: timestamp(sibling.stamps.renewed_at()),
             expires_at: rules.expires_at(sibling).and_then(timestamp),
             holds: rules.hold_names([sibling]),
+            ttl: sibling.ttl.map(crate::time::from_duration),
         })
     }
 }

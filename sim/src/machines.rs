@@ -173,7 +173,7 @@ impl Machines for Park {
 
     fn client(&self, machine: usize) -> Client {
         let endpoint = kv_rpc::endpoint(&format!("{}:7700", NAMES[machine])).unwrap();
-        Client::on(self.plug(CLIENTS).channel(endpoint), None)
+        Client::on(self.plug(CLIENTS).channel(endpoint))
     }
 
     fn address_for_peers(&self, machine: usize) -> String {

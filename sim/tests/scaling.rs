@@ -131,7 +131,7 @@ async fn busiest_of(nodes: usize) -> f64 {
     let servers = (0..nodes).map(|place| serve(plug(format!("n{place}")), place, nodes));
     let jobs = async {
         let gateway = plug("client".to_owned()).channel(kv_rpc::endpoint("n0:7700").unwrap());
-        let client = Client::on(gateway, None);
+        let client = Client::on(gateway);
         tokio::time::sleep(Duration::from_secs(1)).await;
         eventually!(client.ready_members().await.len() == nodes);
         let props = Props { delete_mode: Some(DeleteMode::Keep.into()), ..Props::default() };

@@ -95,7 +95,7 @@ async fn a_restored_cluster_has_its_feeds_and_tells_their_readers_of_the_gap() {
 
     let bucket = bucket.via(new.client());
     let mut anew = bucket.feed("f").await;
-    reader.client = new.client();
+    reader.0.client = new.client().0;
     assert_eq!(reason(reader.try_ack().await), "INVALID_ARGUMENT");
     for reader in [&mut reader, &mut anew] {
         assert!(reader.try_read(0).await.unwrap().gap.unwrap().reason.contains("restored"));
@@ -109,21 +109,11 @@ async fn the_example_deletes_files_as_their_records_expire_though_it_is_killed()
     const FILES: usize = 2000;
     let cluster = Cluster::of(1).start().await;
     let bucket = cluster.client().create("t", Props::default()).await;
-    let (files, stubs) = (cluster.dir().join("files"), cluster.dir().join("stubs"));
-    [&files, &stubs].into_iter().for_each(|directory| std::fs::create_dir(directory).unwrap());
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let python = || {
-        let mut python = std::process::Command::new(root.join(".tools/python/bin/python"));
-        python.current_dir(&root).env("PYTHONPATH", &stubs);
-        python
-    };
-    let mut compile = python();
-    compile.args(["-m", "grpc_tools.protoc", "-I", "proto", "proto/ebb/v1/feeds.proto"]);
-    compile.arg("--python_out").arg(&stubs).arg("--grpc_python_out").arg(&stubs);
-    Output::of(compile, b"").await.ok();
+    let (files, python) = (cluster.dir().join("files"), Python::install(cluster.dir()).await);
+    std::fs::create_dir(&files).unwrap();
     let start = || {
-        let mut example = tokio::process::Command::from(python());
-        example.args(["examples/python/remove_files.py", &cluster[0].public, "uploads"]);
+        let example = python.command(&["remove_files.py", &cluster[0].public, "uploads"]);
+        let mut example = tokio::process::Command::from(example);
         example.arg(&files).kill_on_drop(true).spawn().unwrap()
     };
 

@@ -165,7 +165,7 @@ async fn a_reader_goes_on_from_its_acknowledgement_and_is_told_what_it_has_misse
         async || bucket.client.reader("brief").try_read(0).await.unwrap().gap.unwrap_or_default();
     eventually_eq!(gap().await.events, Some(5000));
     assert!(gap().await.reason.contains("retention"));
-    reader.name = "brief".to_owned();
+    reader.0.name = "brief".to_owned();
     assert_eq!(reason(reader.try_ack().await), "INVALID_ARGUMENT");
     cluster.ebb("feed delete f").await.ok();
     assert_eq!(so_far(&mut bucket.feed("f").await, &bucket).await, []);

@@ -1,8 +1,6 @@
 //! The manual is true: its `sh` blocks run, and its tables agree with the program.
 
-use std::path::{Path, PathBuf};
-
-use ebb_tests::{Authority, Cluster, Output, READER, binary};
+use ebb_tests::{Authority, Cluster, Output, Python, READER, binary, checkout, rust_program};
 use kv_core::Reason;
 
 /// The pages whose `sh` blocks are run, each on a cluster of its own. A `shell` block is not.
@@ -24,12 +22,8 @@ const RUN: &[&str] = &[
 ];
 const RUN_APART: &[&str] = &["docs/tutorial.md", "docs/clients.md", "docs/security.md"];
 
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
-
 fn page(name: &str) -> String {
-    std::fs::read_to_string(root().join(name)).unwrap()
+    std::fs::read_to_string(checkout().join(name)).unwrap()
 }
 
 fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
@@ -71,12 +65,14 @@ async fn run_text(text: &str, clusters: &[&Cluster], variables: &[(&str, &str)])
             .replace(&format!("{ports}1"), &cluster[0].cluster);
     }
     let dir = clusters[0].dir();
-    for (target, link) in
-        [(binary(), "ebb"), (root().join("proto"), "proto"), (root().join("examples"), "examples")]
-    {
+    for (target, link) in [
+        (binary(), "ebb"),
+        (checkout().join("proto"), "proto"),
+        (checkout().join("examples"), "examples"),
+    ] {
         std::os::unix::fs::symlink(target, dir.join(link)).unwrap();
     }
-    let (tools, path) = (root().join(".tools"), std::env::var("PATH").unwrap());
+    let (tools, path) = (checkout().join(".tools"), std::env::var("PATH").unwrap());
     let mut bash = std::process::Command::new("bash");
     bash.args(["-euxc", &script]).current_dir(dir).env("EBB_ENDPOINT", &clusters[0][0].public);
     let path = format!(
@@ -97,7 +93,7 @@ async fn the_examples_run() {
 
 #[test]
 fn no_grpcurl_line_goes_untried() {
-    let pages = std::fs::read_dir(root().join("docs"))
+    let pages = std::fs::read_dir(checkout().join("docs"))
         .unwrap()
         .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
     for name in pages.filter(|name| name.ends_with(".md")).chain(["README.md".to_owned()]) {
@@ -131,12 +127,21 @@ async fn the_tutorial_does_its_jobs() {
 }
 
 #[tokio::test]
-async fn grpcurl_explains_the_api_and_python_uses_it() {
-    let said = run(RUN_APART[1], &[&Cluster::of(1).start().await]).await;
-    assert!(
-        said.contains("// ") && said.ends_with("logged in: alice\nlogged out: None\n"),
-        "{said}"
-    );
+async fn the_examples_of_clients_run() {
+    let (cluster, page) = (Cluster::of(1).start().await, page(RUN_APART[1]));
+    let said = run(RUN_APART[1], &[&cluster]).await;
+    assert!(said.contains("// ") && said.contains(r#""reason": "UNKNOWN_TYPE""#), "{said}");
+
+    let code = |language| {
+        blocks(&page, language)
+            .concat()
+            .replace("127.0.0.1:7700", &cluster[0].public)
+            .replace("127.0.0.1:7710", &cluster[0].public)
+    };
+    let python = Python::install(cluster.dir()).await.command(&["-c", &code("python")]);
+    assert_eq!(Output::of(python, b"").await.ok(), "['tea']\n['s1']\nNone\n2\n1\n");
+    let rust = rust_program(cluster.dir(), &code("toml"), &code("rust")).await;
+    assert_eq!(Output::of(rust, b"").await.ok(), "b\"hello, again\"\ns2\n1\n");
 }
 
 #[tokio::test]

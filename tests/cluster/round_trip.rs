@@ -59,9 +59,9 @@ async fn fill(bucket: &Bucket, rng: &mut StdRng, ttl: i64) {
 async fn contents(bucket: &Bucket) -> Vec<(String, v1::Sibling)> {
     let mut all = Vec::new();
     for key in bucket.keys().await {
-        all.extend(
-            bucket.get(&key).await.siblings.into_iter().map(|sibling| (key.clone(), sibling)),
-        );
+        // What is kept is the deadline, whichever TTL sets it.
+        let siblings = bucket.get(&key).await.siblings.into_iter();
+        all.extend(siblings.map(|it| (key.clone(), v1::Sibling { ttl: None, ..it })));
     }
     all.sort_by_key(|(key, sibling)| (key.clone(), format!("{:?}", sibling.indexes)));
     all

@@ -55,7 +55,7 @@ impl Decoder for Raw {
 
 /// The code of a call or, for a batch, of its results.
 async fn call(client: &Client, path: &str, request: Vec<u8>) -> Code {
-    let mut grpc = tonic::client::Grpc::new(client.0.clone());
+    let mut grpc = tonic::client::Grpc::new(client.0.channel());
     grpc.ready().await.unwrap();
     let first = async {
         let response =
@@ -76,7 +76,7 @@ async fn public_methods(client: &Client) -> Vec<MethodDescriptor> {
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let request =
         tonic_reflection::pb::v1::ServerReflectionRequest { message_request, ..Default::default() };
-    let mut reflection = ServerReflectionClient::new(client.0.clone());
+    let mut reflection = ServerReflectionClient::new(client.0.channel());
     let mut replies = reflection
         .server_reflection_info(futures::stream::iter([request]))
         .await
@@ -127,7 +127,7 @@ fn request(
 
 #[tokio::test]
 async fn every_rpc_needs_a_token_with_its_role_and_type() {
-    const READS: &str = "Get BatchGet Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
+    const READS: &str = "Get BatchGet GetTime Query GetType GetBucket ListTypes ObjectStats FindKeys FindTombs FetchClocksRange \
         MergeTreeRange MergeRootNval MergeBranchNval FetchClocksNval ListBuckets GetJob WaitJob ListJobs ListSweeps \
         GetReceipt GetSigningKey GetStatus InspectKey SafeToStop ListPeers ListEvents ListHolds \
         ListBackups ListFeeds ReadFeed";
@@ -167,9 +167,10 @@ async fn every_rpc_needs_a_token_with_its_role_and_type() {
             assert_eq!(code(token, &own).await, Code::Unauthenticated, "{name}");
         }
         let is_in = |list: &str| list.split_whitespace().any(|listed| listed == name);
-        // A listing is filtered, and the public key is for all who hold a receipt. Any other
+        // A listing is filtered, and the time and the public key are for all. Any other
         // call that names no type is about the whole cluster.
-        let is_listing = is_in("ListTypes ListJobs ListSweeps ListHolds ListFeeds GetSigningKey");
+        let is_listing =
+            is_in("ListTypes ListJobs ListSweeps ListHolds ListFeeds GetSigningKey GetTime");
         for (token, request, is_allowed) in [
             (READER, &own, is_in(READS)),
             (WRITER, &own, is_in(READS) || is_in(WRITES)),
@@ -238,7 +239,7 @@ async fn members_and_peers_need_a_certificate_from_the_authority() {
     for issuer in [None, Some(&foreign)] {
         assert!(matches!(ping(issuer).await, "NO_ANSWER" | "UNREACHABLE"));
     }
-    let plain = NodeClient::new(Client::new(&x[0].cluster).0)
+    let plain = NodeClient::new(Client::new(&x[0].cluster).0.channel())
         .ping(proto::internal::Greeting::default())
         .await;
     assert!(matches!(reason(plain), "NO_ANSWER" | "UNREACHABLE"));

@@ -17,12 +17,13 @@ const CALLS: &str = "ebb_member_calls_total";
 
 /// A client that gives the gateway no window to send its replies into.
 fn deaf_client(node: &Process) -> Client {
-    Client::over(&kv_rpc::endpoint(&node.public).unwrap().initial_stream_window_size(1), None)
+    let endpoint = kv_rpc::endpoint(&node.public).unwrap().initial_stream_window_size(1);
+    Client::on(kv_rpc::Channel::to(endpoint.connect_lazy()))
 }
 
 /// Returns at the reply's headers.
 async fn begin_get(bucket: &Bucket, key: &str) -> Result<Streaming<v1::GetResponse>, Status> {
-    let mut grpc = tonic::client::Grpc::new(bucket.client.0.clone());
+    let mut grpc = tonic::client::Grpc::new(bucket.client.0.channel());
     grpc.ready().await.unwrap();
     let (request, path) = (bucket.get_request(key), "/ebb.v1.KeyValue/Get".parse().unwrap());
     let codec = tonic_prost::ProstCodec::default();

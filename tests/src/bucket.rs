@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use ebb_client::Batched;
+use futures::StreamExt;
 use proto::v1::{self, ChangeMethod, ReplicaState};
 use tonic::Status;
 
@@ -161,50 +162,24 @@ impl Bucket {
             edit(number, &mut request);
             request
         };
-        let send = async |chunk: &[usize]| {
-            let batch = v1::BatchPutRequest { requests: chunk.iter().map(request).collect() };
-            let results =
-                self.client.key_value().batch_put(batch).await.unwrap().into_inner().results;
-            let context = |result: v1::BatchPutResult| match result.result {
-                Some(v1::batch_put_result::Result::Response(put)) => put.context,
-                other => panic!("a put failed: {other:?}"),
-            };
-            results.into_iter().map(context).collect::<Vec<_>>()
-        };
+        let send = async |chunk: &[usize]| self.batch(chunk.iter().map(request)).await;
         let numbers: Vec<_> = numbers.collect();
-        futures::stream::iter(numbers.chunks(BATCH)).map(send).buffered(2).concat().await
+        let puts = futures::stream::iter(numbers.chunks(BATCH)).map(send).buffered(2).concat();
+        puts.await.into_iter().map(|put| put.context).collect()
     }
 
     pub async fn delete_all(&self, numbers: Range<usize>) {
-        for chunk in numbers.collect::<Vec<_>>().chunks(BATCH) {
-            let requests = chunk.iter().map(|&number| self.delete_request(&key(number))).collect();
-            let batch = self
-                .client
-                .key_value()
-                .batch_delete(v1::BatchDeleteRequest { requests })
-                .await
-                .unwrap();
-            for result in batch.into_inner().results {
-                assert!(
-                    matches!(result.result, Some(v1::batch_delete_result::Result::Response(_))),
-                    "{result:?}"
-                );
-            }
-        }
+        self.batch(numbers.map(|number| self.delete_request(&key(number)))).await;
     }
 
     pub async fn get_all(&self, numbers: Range<usize>) -> Vec<v1::GetResponse> {
-        let mut all = Vec::new();
-        for chunk in numbers.collect::<Vec<_>>().chunks(BATCH) {
-            let requests = chunk.iter().map(|&number| self.get_request(&key(number))).collect();
-            let batch =
-                self.client.key_value().batch_get(v1::BatchGetRequest { requests }).await.unwrap();
-            all.extend(batch.into_inner().results.into_iter().map(|result| match result.result {
-                Some(v1::batch_get_result::Result::Response(got)) => got,
-                other => panic!("a get failed: {other:?}"),
-            }));
-        }
-        all
+        self.batch(numbers.map(|number| self.get_request(&key(number)))).await
+    }
+
+    /// Each is to succeed at once.
+    async fn batch<R: Batched>(&self, requests: impl Iterator<Item = R>) -> Vec<R::Response> {
+        let (client, requests) = (self.client.0.without_retries(), Vec::from_iter(requests));
+        client.batch(&requests).await.unwrap().into_iter().map(Result::unwrap).collect()
     }
 
     /// How many of the numbered keys a read finds.
@@ -248,16 +223,8 @@ impl Bucket {
     }
 
     /// Every page of a query.
-    pub async fn query_pages(&self, mut request: v1::QueryRequest) -> Vec<Vec<v1::Match>> {
-        let mut pages = Vec::new();
-        loop {
-            let page = self.client.key_value().query(request.clone()).await.unwrap().into_inner();
-            pages.push(page.matches);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                return pages;
-            }
-        }
+    pub async fn query_pages(&self, request: v1::QueryRequest) -> Vec<Vec<v1::Match>> {
+        self.client.pages(request).await.into_iter().map(|page| page.matches).collect()
     }
 
     pub async fn query(
@@ -344,21 +311,12 @@ impl Bucket {
     ) -> Vec<v1::FindKeysResponse> {
         let mut request = v1::FindKeysRequest { filter: Some(self.filter()), ..Default::default() };
         edit(&mut request);
-        self.client
-            .folds()
-            .find_keys(request)
-            .await
-            .unwrap()
-            .into_inner()
-            .try_collect()
-            .await
-            .unwrap()
+        self.client.pages(request).await
     }
 
     pub async fn find_tombs(&self) -> Vec<v1::KeyInfo> {
         let request = v1::FindTombsRequest { filter: Some(self.filter()), ..Default::default() };
-        let pages = self.client.folds().find_tombs(request).await.unwrap().into_inner();
-        pages.map_ok(|page| page.keys).try_concat().await.unwrap()
+        self.client.pages(request).await.into_iter().flat_map(|page| page.keys).collect()
     }
 
     /// Updates the bucket or, if its name is empty, the type. Unless edited, it cannot be undone.

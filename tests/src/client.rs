@@ -1,5 +1,7 @@
 //! The generated clients of one gateway, and the calls that are not about a bucket.
 
+use ebb_client::{Channel, Options, Paged};
+use futures::TryStreamExt;
 use kv_core::Stamp;
 use proto::v1::aae_fold_client::AaeFoldClient;
 use proto::v1::audit_client::AuditClient;
@@ -13,11 +15,8 @@ use proto::v1::key_value_client::KeyValueClient;
 use proto::v1::peers_client::PeersClient;
 use proto::v1::{self, JobState};
 use tonic::Status;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Endpoint;
 
-use crate::eventually;
+use crate::{PATIENCE, eventually};
 
 pub fn seconds(seconds: i64) -> Option<prost_types::Duration> {
     Some(prost_types::Duration { seconds, nanos: 0 })
@@ -27,42 +26,43 @@ pub fn at(time: Option<prost_types::Timestamp>) -> Stamp {
     proto::time::stamp("a time", time).unwrap().unwrap()
 }
 
+pub(crate) fn status(error: ebb_client::Error) -> Status {
+    proto::to_status(error.reason.because(error.message))
+}
+
 /// The `ErrorInfo` reason of a call that must have failed.
 #[track_caller]
 pub fn reason<T: std::fmt::Debug>(result: Result<T, Status>) -> &'static str {
     proto::from_status(&result.unwrap_err()).reason.name()
 }
 
+/// Its generated clients show each answer as it is. The library waits through outages.
 #[derive(Clone)]
-pub struct Token(Option<String>);
-
-impl Interceptor for Token {
-    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
-        if let Some(token) = &self.0 {
-            request
-                .metadata_mut()
-                .insert("authorization", format!("Bearer {token}").parse().unwrap());
-        }
-        Ok(request)
-    }
-}
-
-type Channel = InterceptedService<kv_rpc::Channel, Token>;
-
-#[derive(Clone)]
-pub struct Client(pub Channel);
+pub struct Client(pub ebb_client::Client);
 
 impl Client {
     pub fn new(address: &str) -> Self {
-        Self::over(&kv_rpc::endpoint(address).unwrap(), None)
+        Self::with(address, &Options::default())
     }
 
-    pub fn over(endpoint: &Endpoint, token: Option<&str>) -> Self {
-        Self::on(kv_rpc::Channel::to(endpoint.connect_lazy()), token)
+    pub fn with(address: &str, options: &Options) -> Self {
+        Self(ebb_client::Client::connect(&[address], options).unwrap().within(PATIENCE))
     }
 
-    pub fn on(channel: kv_rpc::Channel, token: Option<&str>) -> Self {
-        Self(Channel::new(channel, Token(token.map(str::to_owned))))
+    pub fn on(channel: kv_rpc::Channel) -> Self {
+        let channels = vec![("the gateway".to_owned(), channel)];
+        Self(ebb_client::Client::over(channels, None).unwrap().within(PATIENCE))
+    }
+
+    /// All pages of a call that is to succeed at once.
+    pub async fn pages<R: Paged>(&self, request: R) -> Vec<R::Response> {
+        self.0
+            .without_retries()
+            .pages(request)
+            .items(|page| vec![page])
+            .try_collect()
+            .await
+            .unwrap()
     }
 
     pub async fn plan(&self, leave: &[&str], evict: &[&str]) -> Result<v1::PlanResponse, Status> {
@@ -97,43 +97,43 @@ impl Client {
     }
 
     pub fn key_value(&self) -> KeyValueClient<Channel> {
-        kv_rpc::unlimited!(KeyValueClient::new(self.0.clone()))
+        kv_rpc::unlimited!(KeyValueClient::new(self.0.channel()))
     }
 
     pub fn buckets(&self) -> BucketsClient<Channel> {
-        BucketsClient::new(self.0.clone())
+        BucketsClient::new(self.0.channel())
     }
 
     pub fn folds(&self) -> AaeFoldClient<Channel> {
-        AaeFoldClient::new(self.0.clone())
+        AaeFoldClient::new(self.0.channel())
     }
 
     pub fn jobs(&self) -> JobsClient<Channel> {
-        JobsClient::new(self.0.clone())
+        JobsClient::new(self.0.channel())
     }
 
     pub fn cluster(&self) -> ClusterClient<Channel> {
-        ClusterClient::new(self.0.clone())
+        ClusterClient::new(self.0.channel())
     }
 
     pub fn holds(&self) -> HoldsClient<Channel> {
-        HoldsClient::new(self.0.clone())
+        HoldsClient::new(self.0.channel())
     }
 
     pub fn feeds(&self) -> FeedsClient<Channel> {
-        FeedsClient::new(self.0.clone())
+        FeedsClient::new(self.0.channel())
     }
 
     pub fn audit(&self) -> AuditClient<Channel> {
-        AuditClient::new(self.0.clone())
+        AuditClient::new(self.0.channel())
     }
 
     pub fn backups(&self) -> BackupsClient<Channel> {
-        BackupsClient::new(self.0.clone())
+        BackupsClient::new(self.0.channel())
     }
 
     pub fn peers(&self) -> PeersClient<Channel> {
-        PeersClient::new(self.0.clone())
+        PeersClient::new(self.0.channel())
     }
 
     pub async fn try_add_peer(
@@ -175,20 +175,9 @@ impl Client {
     }
 
     pub async fn bucket_names(&self, bucket_type: &str, page_size: u32) -> Vec<String> {
-        let mut request = v1::ListBucketsRequest {
-            bucket_type: bucket_type.to_owned(),
-            page_size,
-            ..Default::default()
-        };
-        let mut names = Vec::new();
-        loop {
-            let page = self.folds().list_buckets(request.clone()).await.unwrap().into_inner();
-            names.extend(page.buckets);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                return names;
-            }
-        }
+        let bucket_type = bucket_type.to_owned();
+        let request = v1::ListBucketsRequest { bucket_type, page_size, ..Default::default() };
+        self.pages(request).await.into_iter().flat_map(|page| page.buckets).collect()
     }
 
     pub async fn status(&self) -> v1::GetStatusResponse {
@@ -239,7 +228,6 @@ impl Client {
         );
     }
 
-    /// A job, through any election that is going on.
     pub async fn try_undo(&self, id: &str) -> Result<v1::UndoJobResponse, Status> {
         let request = v1::UndoJobRequest { job_id: id.to_owned(), reason: String::new() };
         Ok(self.jobs().undo_job(request).await?.into_inner())
@@ -251,21 +239,11 @@ impl Client {
     }
 
     pub async fn job(&self, id: &str) -> v1::Job {
-        let mut job;
-        eventually!({
-            job = self.jobs().get_job(v1::GetJobRequest { job_id: id.to_owned() }).await;
-            !job.as_ref().is_err_and(|status| status.code() == tonic::Code::Unavailable)
-        });
-        job.unwrap().into_inner()
+        self.0.job(id).status().await.unwrap()
     }
 
     pub async fn await_done(&self, id: &str) -> v1::Job {
-        self.job(id).await;
-        let request = v1::WaitJobRequest {
-            job_id: id.to_owned(),
-            timeout: Some(proto::time::from_duration(crate::PATIENCE)),
-        };
-        let job = self.jobs().wait_job(request).await.unwrap().into_inner();
+        let job = self.0.job(id).poll(PATIENCE).await.unwrap();
         assert_eq!(job.state(), JobState::Done, "{job:?}");
         job
     }

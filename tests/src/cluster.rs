@@ -88,6 +88,11 @@ impl Cluster {
         self.nodes.iter().map(|node| node.cluster.clone()).collect()
     }
 
+    /// The gateways, as `--endpoint` takes them.
+    pub fn endpoints(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(|node| &*node.public)).join(",")
+    }
+
     pub fn index_of(&self, name: &str) -> usize {
         self.nodes.iter().position(|node| node.name == name).unwrap()
     }

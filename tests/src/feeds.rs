@@ -1,9 +1,12 @@
 //! The calls about feeds.
 
+use std::time::Duration;
+
 use proto::v1;
 use tonic::Status;
 
-use crate::{Bucket, Client, PATIENCE, seconds};
+use crate::client::status;
+use crate::{Bucket, Client, PATIENCE};
 
 impl Bucket {
     pub async fn try_feed(
@@ -30,30 +33,21 @@ impl Bucket {
     }
 }
 
-pub struct Reader {
-    pub client: Client,
-    pub name: String,
-    pub cursor: String,
-}
+pub struct Reader(pub ebb_client::Feed);
 
 impl Client {
     pub fn reader(&self, feed: &str) -> Reader {
-        Reader { client: self.clone(), name: feed.to_owned(), cursor: String::new() }
+        Reader(self.0.feed(feed))
     }
 }
 
 impl Reader {
-    pub async fn try_read(&mut self, wait_seconds: i64) -> Result<v1::ReadFeedResponse, Status> {
-        let (name, cursor, wait) = (self.name.clone(), self.cursor.clone(), seconds(wait_seconds));
-        let read =
-            self.client.feeds().read_feed(v1::ReadFeedRequest { name, cursor, wait }).await?;
-        self.cursor.clone_from(&read.get_ref().cursor);
-        Ok(read.into_inner())
+    pub async fn try_read(&mut self, wait_seconds: u64) -> Result<v1::ReadFeedResponse, Status> {
+        self.0.poll(Duration::from_secs(wait_seconds)).await.map_err(status)
     }
 
     pub async fn try_ack(&self) -> Result<(), Status> {
-        let ack = v1::AckFeedRequest { name: self.name.clone(), cursor: self.cursor.clone() };
-        self.client.feeds().ack_feed(ack).await.map(drop)
+        self.0.ack().await.map_err(status)
     }
 
     /// Reads on, through outages, until the events are enough.
@@ -63,22 +57,14 @@ impl Reader {
     ) -> Vec<v1::FeedEvent> {
         let (mut events, mut last_news) = (Vec::new(), tokio::time::Instant::now());
         while !is_enough(&events) {
-            let read = self.try_read(1).await;
-            let latest = &events[events.len().saturating_sub(9)..];
-            assert!(
-                last_news.elapsed() < PATIENCE,
-                "{} events, {latest:?}, {read:?}",
-                events.len()
-            );
-            match read {
-                Ok(v1::ReadFeedResponse { gap: Some(gap), .. }) => panic!("{gap:?}"),
-                Ok(read) if read.events.is_empty() => {}
-                Ok(read) => {
-                    events.extend(read.events);
-                    last_news = tokio::time::Instant::now();
-                }
-                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            let read = self.try_read(1).await.unwrap();
+            assert_eq!(read.gap, None);
+            if !read.events.is_empty() {
+                last_news = tokio::time::Instant::now();
             }
+            events.extend(read.events);
+            let latest = &events[events.len().saturating_sub(9)..];
+            assert!(last_news.elapsed() < PATIENCE, "{} events, {latest:?}", events.len());
         }
         events
     }

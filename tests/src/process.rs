@@ -12,8 +12,6 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use tonic::transport::{Certificate, ClientTlsConfig};
-
 use crate::{Client, Output, eventually};
 
 /// `EBB_BINARY` runs the tests against another build, such as a release.
@@ -244,10 +242,10 @@ impl Process {
     }
 
     pub fn client_with(&self, token: Option<&str>) -> Client {
-        let Some(path) = self.authority() else { return Client::new(&self.public) };
-        let tls = ClientTlsConfig::new()
-            .ca_certificate(Certificate::from_pem(std::fs::read(path).unwrap()));
-        Client::over(&kv_rpc::secure_endpoint(&self.public, tls).unwrap(), token)
+        let ca_cert = self.authority().map(|path| std::fs::read_to_string(path).unwrap());
+        let options =
+            ebb_client::Options { token: token.map(str::to_owned), ca_cert, ..Default::default() };
+        Client::with(&self.public, &options)
     }
 
     pub fn client(&self) -> Client {

@@ -4,12 +4,12 @@ pub mod load;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use kv_core::Reason;
 use kv_core::base::limits;
-use proto::v1::{self, ChangeMethod, batch_put_result};
+use proto::v1::{self, ChangeMethod};
 
 use self::load::{Load, Measured, noise, scatter};
 use crate::client::{Client, ClientArgs};
@@ -41,7 +41,7 @@ enum Workload {
 It works in a new bucket of the type ebb-bench, and drops that bucket at the end.
 
 Examples:
-  ebb bench put --also 127.0.0.1:7710,127.0.0.1:7720
+  ebb bench put --endpoint 127.0.0.1:7700,127.0.0.1:7710,127.0.0.1:7720
   ebb bench mixed --rate 2000 --duration 1m --output json
   ebb bench erase --keys 1000000")]
 pub struct Args {
@@ -91,9 +91,10 @@ impl Args {
         if self.duration.is_zero() {
             return Err(bad_input("--duration must be more than zero"));
         }
-        let addresses = std::iter::once(&client.endpoint).chain(&self.also);
-        let gateways =
-            addresses.map(|address| Client::to(address, client)).collect::<Result<_>>()?;
+        let addresses = client.endpoint.iter().chain(&self.also);
+        let gateways = addresses
+            .map(|address| Client::to(std::slice::from_ref(address), client))
+            .collect::<Result<_>>()?;
         let style = ProgressStyle::with_template("{spinner} {msg}: {human_pos} objects")?;
         let (bucket, bar) =
             (format!("{:016x}", rand::random::<u64>()), ProgressBar::no_length().with_style(style));
@@ -135,10 +136,8 @@ impl Run {
             props: Some(props),
             ..Default::default()
         };
-        match self.gateway(0).buckets().create_type(request).await {
-            Err(status) if proto::from_status(&status).reason != Reason::TypeExists => {
-                Err(status.into())
-            }
+        match self.gateway(0).call(request).await {
+            Err(error) if error.reason != Reason::TypeExists => Err(error.into()),
             _ => Ok(()),
         }
     }
@@ -153,14 +152,14 @@ impl Run {
             no_undo: true,
             ..Default::default()
         };
-        Ok(self.gateway(0).buckets().update_bucket(request).await.map(drop)?)
+        Ok(self.gateway(0).call(request).await.map(drop)?)
     }
 
     async fn clean_up(&self) -> Result<()> {
         let (bucket_type, bucket) = (BUCKET_TYPE.to_owned(), self.bucket.clone());
         let request =
             v1::DropBucketRequest { bucket_type, bucket, no_undo: true, ..Default::default() };
-        self.gateway(0).buckets().drop_bucket(request).await?;
+        self.gateway(0).call(request).await?;
         if self.args.workload == Workload::Churn {
             self.update_bucket(
                 v1::Props::default(),
@@ -243,16 +242,12 @@ impl Run {
             value: noise(key, self.args.value_bytes as usize),
             ..Default::default()
         };
-        let (mut gateway, count) = (self.gateway(caller).key_value(), keys.end - keys.start);
+        let (gateway, count) = (self.gateway(caller), keys.end - keys.start);
         if count == 1 {
-            gateway.put(request(keys.start)).await?;
+            gateway.call(request(keys.start)).await?;
         } else {
-            let batch = v1::BatchPutRequest { requests: keys.map(request).collect() };
-            for item in gateway.batch_put(batch).await?.into_inner().results {
-                if let Some(batch_put_result::Result::Error(error)) = item.result {
-                    bail!(kv_core::Error::from(error));
-                }
-            }
+            let results = gateway.batch(&Vec::from_iter(keys.map(request))).await?;
+            results.into_iter().try_for_each(|result| result.map(drop))?;
         }
         self.bar.inc(count);
         Ok(count)
@@ -262,7 +257,7 @@ impl Run {
         let (bucket_type, bucket) = (BUCKET_TYPE.to_owned(), self.bucket.clone());
         let request =
             v1::GetRequest { bucket_type, bucket, key: key.to_string(), ..Default::default() };
-        let found = self.gateway(caller).key_value().get(request).await?.get_ref().found;
+        let found = self.gateway(caller).call(request).await?.found;
         ensure!(found, "key {key} was written and is not found");
         self.bar.inc(1);
         Ok(1)
@@ -276,27 +271,13 @@ impl Run {
             (ChangeMethod::Job.into(), "ebb bench".to_owned(), Instant::now());
         let job_id = if reaps {
             client
-                .folds()
-                .reap_tombs(v1::ReapTombsRequest {
-                    filter,
-                    change_method,
-                    reason,
-                    ..Default::default()
-                })
+                .call(v1::ReapTombsRequest { filter, change_method, reason, ..Default::default() })
                 .await?
-                .into_inner()
                 .job_id
         } else {
             client
-                .folds()
-                .erase_keys(v1::EraseKeysRequest {
-                    filter,
-                    change_method,
-                    reason,
-                    ..Default::default()
-                })
+                .call(v1::EraseKeysRequest { filter, change_method, reason, ..Default::default() })
                 .await?
-                .into_inner()
                 .job_id
         };
         self.bar.finish_and_clear();

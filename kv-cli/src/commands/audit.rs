@@ -9,7 +9,6 @@ use proto::v1;
 
 use crate::client::Client;
 use crate::exit::{Failure, bad_input};
-use crate::pages::Pages;
 use crate::parse::Bucket;
 use crate::{output, parse};
 
@@ -100,9 +99,7 @@ async fn list(client: &Client, selection: Selection) -> Result<()> {
         ..Default::default()
     };
     let mut header = &["EVENT", "TIME", "ACTOR", "WHAT", "OUTCOME", "BUCKET", "JOB", "DETAILS"][..];
-    let mut pages = Pages::new(async |page_token| {
-        client.audit().list_events(v1::ListEventsRequest { page_token, ..request.clone() }).await
-    });
+    let mut pages = client.pages(request);
     while let Some(page) = pages.next().await? {
         if !page.events.is_empty() || page.next_page_token.is_empty() {
             client.format.print(&page, |page| {
@@ -120,9 +117,7 @@ async fn verify(client: &Client, through: Option<String>) -> Result<()> {
         return Err(bad_input("--through takes a hash of 64 hexadecimal digits"));
     }
     let refused = |error: kv_core::Error| Failure::Refused(error.message);
-    let mut pages = Pages::new(async |page_token| {
-        client.audit().list_events(v1::ListEventsRequest { page_token, ..Default::default() }).await
-    });
+    let mut pages = client.pages(v1::ListEventsRequest::default());
     let (mut check, mut latest) = (Check::from(Link::default()), Link::default());
     while let Some(page) = pages.next().await? {
         let trimmed = Link::from(page.trimmed.unwrap_or_default());

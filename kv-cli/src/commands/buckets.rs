@@ -11,7 +11,6 @@ use super::props::{self, PropFlags};
 use super::{holds, undo};
 use crate::client::{Client, confirm};
 use crate::output;
-use crate::pages::Pages;
 use crate::parse::{Bucket, Buckets};
 
 #[derive(clap::Args)]
@@ -46,12 +45,8 @@ async fn send(
     bucket: &Bucket,
 ) -> Result<v1::UpdateBucketResponse> {
     Ok(match bucket.name.clone() {
-        name if name.is_empty() => client.buckets().update_type(request).await?.into_inner().into(),
-        name => client
-            .buckets()
-            .update_bucket(v1::UpdateBucketRequest::joined(request, name))
-            .await?
-            .into_inner(),
+        name if name.is_empty() => client.call(request).await?.into(),
+        name => client.call(v1::UpdateBucketRequest::joined(request, name)).await?,
     })
 }
 
@@ -161,44 +156,33 @@ impl TypeCommand {
             Self::Create { name, props } => {
                 let (allow_short_ttl, props) = (props.allow_short_ttl, Some(props.into_props()));
                 let created = client
-                    .buckets()
-                    .create_type(v1::CreateTypeRequest {
-                        bucket_type: name,
-                        props,
-                        allow_short_ttl,
-                    })
+                    .call(v1::CreateTypeRequest { bucket_type: name, props, allow_short_ttl })
                     .await?;
-                client.format.print(created.get_ref(), |created| {
-                    props::print(&created.props, &created.sources)
-                })
+                client
+                    .format
+                    .print(&created, |created| props::print(&created.props, &created.sources))
             }
             Self::Update { name, update } => {
                 update.run(client, Bucket { bucket_type: name, name: String::new() }).await
             }
             Self::Get { name } => {
-                let found =
-                    client.buckets().get_type(v1::GetTypeRequest { bucket_type: name }).await?;
-                client.format.print(found.get_ref(), |found| {
+                let found = client.call(v1::GetTypeRequest { bucket_type: name }).await?;
+                client.format.print(&found, |found| {
                     props::print(&found.props, &found.sources)?;
                     undo::print_windows(&found.undo_windows)
                 })
             }
             Self::Delete { name } => {
                 let request = v1::DeleteTypeRequest { bucket_type: name.clone() };
-                let deleted = client.buckets().delete_type(request).await?;
-                client.format.print(deleted.get_ref(), |deleted| {
+                let deleted = client.call(request).await?;
+                client.format.print(&deleted, |deleted| {
                     let reach = output::reach(&deleted.reaches);
                     output::line(output::plain(&format!("Deleted the type {name}{reach}.")))
                 })
             }
             Self::List => {
                 let mut header = &["TYPE", "SETS"][..];
-                let mut pages = Pages::new(async |page_token| {
-                    client
-                        .buckets()
-                        .list_types(v1::ListTypesRequest { page_token, ..Default::default() })
-                        .await
-                });
+                let mut pages = client.pages(v1::ListTypesRequest::default());
                 while let Some(page) = pages.next().await? {
                     let row = |listed: &v1::BucketType| {
                         [listed.bucket_type.clone(), props::summary(&listed.props, &listed.sources)]
@@ -261,9 +245,7 @@ pub enum BucketCommand {
 
 pub async fn list_buckets(client: &Client, bucket_type: String) -> Result<()> {
     let request = v1::ListBucketsRequest { bucket_type, ..Default::default() };
-    let mut pages = Pages::new(async |page_token| {
-        client.folds().list_buckets(v1::ListBucketsRequest { page_token, ..request.clone() }).await
-    });
+    let mut pages = client.pages(request);
     while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(&[], page.buckets.iter().map(|name| [name.clone()]))
@@ -277,11 +259,8 @@ impl BucketCommand {
         match self {
             Self::Update { bucket, update } => update.run(client, bucket).await,
             Self::Get { bucket: Bucket { bucket_type, name } } => {
-                let found = client
-                    .buckets()
-                    .get_bucket(v1::GetBucketRequest { bucket_type, bucket: name })
-                    .await?;
-                client.format.print(found.get_ref(), |found| {
+                let found = client.call(v1::GetBucketRequest { bucket_type, bucket: name }).await?;
+                client.format.print(&found, |found| {
                     props::print(&found.props, &found.sources)?;
                     undo::print_windows(&found.undo_windows)
                 })
@@ -301,7 +280,7 @@ impl BucketCommand {
                     no_undo,
                 };
                 if validate_only || !yes {
-                    let preview = client.buckets().drop_bucket(request(true)).await?.into_inner();
+                    let preview = client.call(request(true)).await?;
                     let what = format!(
                         "drop the {} of {bucket}{}{}",
                         output::count(preview.would_drop, "object"),
@@ -319,7 +298,7 @@ impl BucketCommand {
                         preview.not_kept.iter().map(|bucket| format!("; in {bucket} for good"));
                     confirm(&(what + &String::from_iter(for_good)), false)?;
                 }
-                let dropped = client.buckets().drop_bucket(request(false)).await?.into_inner();
+                let dropped = client.call(request(false)).await?;
                 let reach = output::reach(&dropped.reaches);
                 let told =
                     output::plain(&format!("Dropped {bucket}{reach} (job {}).", dropped.job_id));

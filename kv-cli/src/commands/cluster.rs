@@ -58,9 +58,8 @@ pub enum Command {
 }
 
 async fn rewind(client: &Client, validate_only: bool, yes: bool) -> Result<()> {
-    let call =
-        async |validate_only| client.cluster().rewind(v1::RewindRequest { validate_only }).await;
-    let preview = call(true).await?.into_inner();
+    let call = async |validate_only| client.call(v1::RewindRequest { validate_only }).await;
+    let preview = call(true).await?;
     let what = format!(
         "set the cluster's time back from {} to {}, date everything later at that time, and cancel {}",
         output::time(preview.from),
@@ -71,7 +70,7 @@ async fn rewind(client: &Client, validate_only: bool, yes: bool) -> Result<()> {
         return client.format.print(&preview, |_| output::line(format_args!("This would {what}.")));
     }
     confirm(&what, yes)?;
-    client.format.print(call(false).await?.get_ref(), |done| {
+    client.format.print(&call(false).await?, |done| {
         output::fields([
             ("time", output::time(done.to)),
             ("cancelled jobs", done.cancelled_job_ids.join(", ")),
@@ -154,23 +153,21 @@ fn print_replicas(key: &v1::InspectKeyResponse) -> Result<()> {
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let mut cluster = client.cluster();
         match self {
-            Self::Status => client
-                .format
-                .print(cluster.get_status(v1::GetStatusRequest {}).await?.get_ref(), print_status),
+            Self::Status => {
+                client.format.print(&client.call(v1::GetStatusRequest {}).await?, print_status)
+            }
             Self::Plan { leave, evict } => client
                 .format
-                .print(cluster.plan(v1::PlanRequest { leave, evict }).await?.get_ref(), print_plan),
+                .print(&client.call(v1::PlanRequest { leave, evict }).await?, print_plan),
             Self::Commit { plan_id, job } => {
                 let (rate_limit, reason, request_id) = job.fields();
                 let request = v1::CommitRequest { plan_id, rate_limit, reason, request_id };
-                let started = cluster.commit(request).await?.into_inner();
+                let started = client.call(request).await?;
                 job.follow.started(client, &started, &started.job_id, 0).await
             }
             Self::SafeToStop { members } => {
-                let verdict =
-                    cluster.safe_to_stop(v1::SafeToStopRequest { members }).await?.into_inner();
+                let verdict = client.call(v1::SafeToStopRequest { members }).await?;
                 client.format.print(&verdict, |verdict| {
                     output::line(if verdict.safe { "safe" } else { "not safe" })
                 })?;
@@ -181,16 +178,16 @@ impl Command {
                 }
             }
             Self::SigningKey => {
-                let key = cluster.get_signing_key(v1::GetSigningKeyRequest {}).await?;
-                client.format.print(key.get_ref(), |key| output::line(&key.public_key))
+                let key = client.call(v1::GetSigningKeyRequest {}).await?;
+                client.format.print(&key, |key| output::line(&key.public_key))
             }
             Self::Recover(args) => args.run(),
             Self::Rewind { validate_only, yes } => rewind(client, validate_only, yes).await,
             Self::Inspect(key) => {
                 let (bucket_type, bucket, key) = key.address();
                 let replicas =
-                    cluster.inspect_key(v1::InspectKeyRequest { bucket_type, bucket, key }).await?;
-                client.format.print(replicas.get_ref(), print_replicas)
+                    client.call(v1::InspectKeyRequest { bucket_type, bucket, key }).await?;
+                client.format.print(&replicas, print_replicas)
             }
         }
     }

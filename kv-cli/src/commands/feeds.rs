@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use proto::time::from_duration;
 use proto::v1;
-use tonic::Code;
 
 use crate::client::{Client, confirm};
 use crate::output::{self, Format};
 use crate::parse::{self, Buckets};
 
 const WAIT: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -75,58 +72,40 @@ pub fn print(feeds: &[v1::Feed]) -> Result<()> {
 }
 
 impl Read {
-    async fn insist<T>(
-        &self,
-        call: impl AsyncFn() -> tonic::Result<tonic::Response<T>>,
-    ) -> Result<T> {
-        loop {
-            match call().await {
-                Err(status) if self.follow && is_passing(&status) => {
-                    eprintln!(
-                        "Trying again: {}",
-                        output::plain(&proto::from_status(&status).message)
-                    );
-                    tokio::time::sleep(RETRY).await;
-                }
-                answer => return Ok(answer?.into_inner()),
-            }
-        }
-    }
-
     async fn run(self, client: &Client) -> Result<()> {
-        let (name, wait) = (self.name.clone(), self.follow.then(|| from_duration(WAIT)));
-        let mut request = v1::ReadFeedRequest { name, cursor: String::new(), wait };
+        let mut feed =
+            if self.follow { client.patient().feed(&self.name) } else { client.feed(&self.name) };
         loop {
-            let read =
-                self.insist(async || client.feeds().read_feed(request.clone()).await).await?;
-            read.events.iter().try_for_each(|event| Format::Json.print(event, |_| Ok(())))?;
-            if let Some(v1::FeedGap { events, reason }) = &read.gap {
-                output::line(serde_json::json!({"gap": {"events": events, "reason": reason}}))?;
+            match self.print_next(&mut feed).await {
+                Ok(has_news) if !has_news && !self.follow => return Ok(()),
+                Ok(_) => {}
+                Err(error) => match error.downcast_ref::<ebb_client::Error>() {
+                    Some(cause) if self.follow && cause.is_passing() => {
+                        eprintln!("Trying again: {}", output::plain(&cause.message))
+                    }
+                    _ => return Err(error),
+                },
             }
-            let has_news = read.gap.is_some() || !read.events.is_empty();
-            if has_news && self.ack {
-                let ack =
-                    v1::AckFeedRequest { name: self.name.clone(), cursor: read.cursor.clone() };
-                self.insist(async || client.feeds().ack_feed(ack.clone()).await).await?;
-            }
-            if !has_news && !self.follow {
-                return Ok(());
-            }
-            request.cursor = read.cursor;
         }
     }
-}
 
-fn is_passing(status: &tonic::Status) -> bool {
-    matches!(
-        proto::code(proto::from_status(status).reason),
-        Code::Unavailable | Code::ResourceExhausted
-    )
+    async fn print_next(&self, feed: &mut ebb_client::Feed) -> Result<bool> {
+        let read = feed.poll(if self.follow { WAIT } else { Duration::ZERO }).await?;
+        read.events.iter().try_for_each(|event| Format::Json.print(event, |_| Ok(())))?;
+        if let Some(v1::FeedGap { events, reason }) = &read.gap {
+            output::line(serde_json::json!({"gap": {"events": events, "reason": reason}}))?;
+        }
+        let has_news = read.gap.is_some() || !read.events.is_empty();
+        if has_news && self.ack {
+            feed.ack().await?;
+        }
+        Ok(has_news)
+    }
 }
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let list = async || client.feeds().list_feeds(v1::ListFeedsRequest {}).await;
+        let list = async || client.call(v1::ListFeedsRequest {}).await;
         match self {
             Self::Create { name, buckets, metadata_keys, retention } => {
                 let bucket = buckets.resolve()?;
@@ -135,7 +114,7 @@ impl Command {
                 let request =
                     v1::CreateFeedRequest { name, bucket_type, bucket, metadata_keys, retention };
                 loop {
-                    let feed = client.feeds().create_feed(request.clone()).await?.into_inner();
+                    let feed = client.call(request.clone()).await?;
                     if feed.started {
                         return client
                             .format
@@ -144,19 +123,17 @@ impl Command {
                     eprintln!("Waiting for the storage nodes to go through what they hold.");
                 }
             }
-            Self::List => {
-                client.format.print(list().await?.get_ref(), |listed| print(&listed.feeds))
-            }
+            Self::List => client.format.print(&list().await?, |listed| print(&listed.feeds)),
             Self::Delete { name, yes } => {
-                let feeds = list().await?.into_inner().feeds;
+                let feeds = list().await?.feeds;
                 let waiting =
                     feeds.iter().find(|feed| feed.name == name && feed.waiting_events > 0);
                 if let Some(feed) = waiting {
                     let events = output::count(feed.waiting_events, "unacknowledged event");
                     confirm(&format!("delete the feed {name} with {events}"), yes)?;
                 }
-                let deleted = client.feeds().delete_feed(v1::DeleteFeedRequest { name }).await?;
-                client.format.print(deleted.get_ref(), |_| output::line("The feed is deleted."))
+                let deleted = client.call(v1::DeleteFeedRequest { name }).await?;
+                client.format.print(&deleted, |_| output::line("The feed is deleted."))
             }
             Self::Read(read) => read.run(client).await,
         }

@@ -1,15 +1,14 @@
 //! `fold`.
 
 use anyhow::Result;
+use ebb_client::Paged;
 use proto::v1;
-use tonic::{Response, Streaming};
 
 use super::filter::FilterFlags;
 use super::jobs::JobFlags;
 use super::removals::{Erase, Reap};
 use crate::client::Client;
 use crate::output;
-use crate::pages::{Page, each_streamed};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -94,10 +93,10 @@ pub enum Command {
     },
 }
 
-async fn print_keys<M: prost::Name + Page>(
+async fn print_keys<R: Paged<Response: prost::Name>>(
     client: &Client,
-    open: impl AsyncFnMut(String) -> tonic::Result<Response<Streaming<M>>>,
-    keys: fn(&M) -> &[v1::KeyInfo],
+    request: R,
+    keys: fn(&R::Response) -> &[v1::KeyInfo],
 ) -> Result<()> {
     let row = |info: &v1::KeyInfo| {
         let siblings =
@@ -113,12 +112,13 @@ async fn print_keys<M: prost::Name + Page>(
         ]
     };
     let mut header = &["BUCKET", "KEY", "MODIFIED", "SIBLINGS", "BYTES", "CONTEXT"][..];
-    let print = async |page: M| {
+    let mut pages = client.pages(request);
+    while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), keys(page).iter().map(row))
-        })
-    };
-    each_streamed(open, print).await
+        })?;
+    }
+    Ok(())
 }
 
 fn print_hashes(title: &str, hashes: impl Iterator<Item = (u32, u32)>) -> Result<()> {
@@ -137,7 +137,6 @@ fn print_segments(branches: &[v1::Branch]) -> Result<()> {
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let mut folds = client.folds();
         match self {
             Self::Stats(filter) => super::stats::run(client, &filter).await,
             Self::Keys { filter, sibling_count_above, object_size_above, include_tombstones } => {
@@ -149,64 +148,39 @@ impl Command {
                     include_tombstones,
                     ..Default::default()
                 };
-                let open = async |page_token| {
-                    folds.find_keys(v1::FindKeysRequest { page_token, ..request.clone() }).await
-                };
-                print_keys(client, open, |page| &page.keys).await
+                print_keys(client, request, |page| &page.keys).await
             }
             Self::Tombs(filter) => {
                 let request = v1::FindTombsRequest {
                     filter: Some(filter.to_filter()?),
                     ..Default::default()
                 };
-                let open = async |page_token| {
-                    folds.find_tombs(v1::FindTombsRequest { page_token, ..request.clone() }).await
-                };
-                print_keys(client, open, |page| &page.keys).await
+                print_keys(client, request, |page| &page.keys).await
             }
             Self::Clocks(filter) => {
                 let request = v1::FetchClocksRangeRequest {
                     filter: Some(filter.to_filter()?),
                     ..Default::default()
                 };
-                let open = async |page_token| {
-                    folds
-                        .fetch_clocks_range(v1::FetchClocksRangeRequest {
-                            page_token,
-                            ..request.clone()
-                        })
-                        .await
-                };
-                print_keys(client, open, |page| &page.keys).await
+                print_keys(client, request, |page| &page.keys).await
             }
             Self::Erase(erase) => erase.run(client).await,
             Self::Reap(reap) => reap.run(client).await,
             Self::Repair { filter, job } => {
                 let (filter, (rate_limit, reason, request_id)) =
                     (Some(filter.to_filter()?), job.fields());
-                let started = folds
-                    .repair_keys_range(v1::RepairKeysRangeRequest {
-                        filter,
-                        rate_limit,
-                        reason,
-                        request_id,
-                    })
+                let started = client
+                    .call(v1::RepairKeysRangeRequest { filter, rate_limit, reason, request_id })
                     .await?;
-                job.follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+                job.follow.started(client, &started, &started.job_id, 0).await
             }
             Self::Repl { filter, peer, job } => {
                 let (filter, (rate_limit, reason, request_id)) =
                     (Some(filter.to_filter()?), job.fields());
-                let started = folds
-                    .repl_keys_range(v1::ReplKeysRangeRequest {
-                        filter,
-                        rate_limit,
-                        reason,
-                        request_id,
-                        peer,
-                    })
+                let started = client
+                    .call(v1::ReplKeysRangeRequest { filter, rate_limit, reason, request_id, peer })
                     .await?;
-                job.follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+                job.follow.started(client, &started, &started.job_id, 0).await
             }
             Self::Tree { filter, hash_salt } => {
                 let request = v1::MergeTreeRangeRequest {
@@ -214,32 +188,23 @@ impl Command {
                     tree_size: filter.tree_size(),
                     hash_salt,
                 };
-                client.format.print(folds.merge_tree_range(request).await?.get_ref(), |tree| {
-                    print_segments(&tree.branches)
-                })
+                client
+                    .format
+                    .print(&client.call(request).await?, |tree| print_segments(&tree.branches))
             }
             Self::Root { n_val } => {
-                let tree = folds.merge_root_nval(v1::MergeRootNvalRequest { n_val }).await?;
-                client.format.print(tree.get_ref(), |tree| {
+                let tree = client.call(v1::MergeRootNvalRequest { n_val }).await?;
+                client.format.print(&tree, |tree| {
                     print_hashes("BRANCH", (0..).zip(tree.root.iter().copied()))
                 })
             }
             Self::Branches { n_val, branches } => {
-                let tree =
-                    folds.merge_branch_nval(v1::MergeBranchNvalRequest { n_val, branches }).await?;
-                client.format.print(tree.get_ref(), |tree| print_segments(&tree.branches))
+                let tree = client.call(v1::MergeBranchNvalRequest { n_val, branches }).await?;
+                client.format.print(&tree, |tree| print_segments(&tree.branches))
             }
             Self::Segments { n_val, segments } => {
                 let request = v1::FetchClocksNvalRequest { n_val, segments, ..Default::default() };
-                let open = async |page_token| {
-                    folds
-                        .fetch_clocks_nval(v1::FetchClocksNvalRequest {
-                            page_token,
-                            ..request.clone()
-                        })
-                        .await
-                };
-                print_keys(client, open, |page| &page.keys).await
+                print_keys(client, request, |page| &page.keys).await
             }
             Self::Buckets { bucket_type } => {
                 super::buckets::list_buckets(client, bucket_type).await

@@ -7,7 +7,6 @@ use super::filter::{ListedTerms, Names, names_of};
 use super::jobs::Follow;
 use crate::client::{Client, confirm};
 use crate::output;
-use crate::pages::Pages;
 use crate::parse::Buckets;
 
 pub fn passed_over(held: u64) -> String {
@@ -96,7 +95,7 @@ impl Place {
         let (filter, allow_unknown_index) = (Some(filter), self.allow_unknown_index);
         let request =
             v1::PlaceHoldRequest { name, filter, reason, validate_only, allow_unknown_index };
-        let placed = client.holds().place_hold(request).await?.into_inner();
+        let placed = client.call(request).await?;
         if !placed.job_id.is_empty() {
             return Follow::new(wait).started(client, &placed, &placed.job_id, 0).await;
         }
@@ -120,13 +119,10 @@ async fn release(
     let Call { name, reason, validate_only, wait } = call;
     let ask = async |validate_only| {
         let (name, reason, bucket_type) = (name.clone(), reason.clone(), bucket_type.clone());
-        client
-            .holds()
-            .release_hold(v1::ReleaseHoldRequest { name, reason, validate_only, bucket_type })
-            .await
+        client.call(v1::ReleaseHoldRequest { name, reason, validate_only, bucket_type }).await
     };
     if validate_only || !yes {
-        let preview = ask(true).await?.into_inner();
+        let preview = ask(true).await?;
         let overdue = output::count(preview.would_expire, "overdue object");
         let reach = output::reach(&preview.reaches);
         let what = format!("release {name}, and remove {overdue}{reach}");
@@ -136,7 +132,7 @@ async fn release(
         }
         confirm(&what, false)?;
     }
-    let released = ask(false).await?.into_inner();
+    let released = ask(false).await?;
     if released.job_id.is_empty() {
         return client.format.print(&released, |_| output::line("That hold has been released."));
     }
@@ -176,17 +172,17 @@ fn print(hold: &v1::Hold) -> Result<()> {
 async fn show(client: &Client, name: String) -> Result<()> {
     let ask = async |count| {
         let request = v1::ListHoldsRequest { name: name.clone(), count, ..Default::default() };
-        client.holds().list_holds(request).await
+        client.call(request).await
     };
     let found = match ask(true).await {
         Err(status) if status.code() == tonic::Code::Unavailable => {
             let found = ask(false).await?;
-            eprintln!("Note: its objects cannot be counted: {}", output::plain(status.message()));
+            eprintln!("Note: its objects cannot be counted: {}", output::plain(&status.message));
             found
         }
         found => found?,
     };
-    client.format.print(found.get_ref(), |found| found.holds.iter().try_for_each(print))
+    client.format.print(&found, |found| found.holds.iter().try_for_each(print))
 }
 
 impl Command {
@@ -199,10 +195,7 @@ impl Command {
             Self::Show { name } => show(client, name).await,
             Self::List => {
                 let mut header = &["HOLD", "BUCKET", "LIMITS", "STATE", "PLACED", "REASON"][..];
-                let mut pages = Pages::new(async |page_token| {
-                    let request = v1::ListHoldsRequest { page_token, ..Default::default() };
-                    client.holds().list_holds(request).await
-                });
+                let mut pages = client.pages(v1::ListHoldsRequest::default());
                 while let Some(page) = pages.next().await? {
                     client.format.print(&page, |page| {
                         output::table(std::mem::take(&mut header), page.holds.iter().map(row))

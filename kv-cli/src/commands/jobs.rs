@@ -1,6 +1,5 @@
 //! `job`, and following a job that another command has started.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -10,7 +9,6 @@ use proto::v1::{self, JobState};
 use super::undo;
 use crate::client::Client;
 use crate::output;
-use crate::pages::Pages;
 
 #[derive(clap::Args)]
 pub struct Follow {
@@ -81,14 +79,11 @@ pub async fn await_end(client: &Client, job_id: &str, expected: u64) -> Result<v
     };
     let bar = ProgressBar::new(expected)
         .with_style(ProgressStyle::with_template(template)?.with_key("rate", rate));
-    let timeout = Some(proto::time::from_duration(Duration::from_millis(500)));
-    let mut told = Vec::new();
+    let (followed, mut told) = (client.patient().job(job_id), Vec::new());
+    // What fails from the start is not waited for.
+    client.job(job_id).status().await?;
     let job = loop {
-        let job = client
-            .jobs()
-            .wait_job(v1::WaitJobRequest { job_id: job_id.to_owned(), timeout })
-            .await?
-            .into_inner();
+        let job = followed.poll(Duration::from_millis(500)).await?;
         if job.state().has_ended() {
             break job;
         }
@@ -252,19 +247,15 @@ async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
     };
     let mut header =
         &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "UNDO UNTIL", "REASON"][..];
-    let left = Cell::new(limit);
-    let mut pages = Pages::new(async |page_token| {
-        client
-            .jobs()
-            .list_jobs(v1::ListJobsRequest { active_only, page_size: left.get(), page_token })
-            .await
-    });
+    let mut pages =
+        client.pages(v1::ListJobsRequest { active_only, page_size: limit, ..Default::default() });
     while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), page.jobs.iter().map(row))
         })?;
-        left.set(left.get().saturating_sub(page.jobs.len() as u32));
-        if left.get() == 0 {
+        let left = &mut pages.request.page_size;
+        *left = left.saturating_sub(page.jobs.len() as u32);
+        if *left == 0 {
             break;
         }
     }
@@ -286,9 +277,7 @@ async fn sweeps(client: &Client) -> Result<()> {
     };
     let mut header = &["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"][..];
 
-    let mut pages = Pages::new(async |page_token| {
-        client.jobs().list_sweeps(v1::ListSweepsRequest { page_token, ..Default::default() }).await
-    });
+    let mut pages = client.pages(v1::ListSweepsRequest::default());
     while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| {
             output::table(std::mem::take(&mut header), page.sweeps.iter().map(row))
@@ -299,34 +288,31 @@ async fn sweeps(client: &Client) -> Result<()> {
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let mut jobs = client.jobs();
         let job = match self {
-            Self::Get(Id { job_id }) => jobs.get_job(v1::GetJobRequest { job_id }).await?,
-            Self::Pause(Id { job_id }) => jobs.pause_job(v1::PauseJobRequest { job_id }).await?,
-            Self::Resume(Id { job_id }) => jobs.resume_job(v1::ResumeJobRequest { job_id }).await?,
-            Self::Cancel(Id { job_id }) => jobs.cancel_job(v1::CancelJobRequest { job_id }).await?,
+            Self::Get(Id { job_id }) => client.call(v1::GetJobRequest { job_id }).await?,
+            Self::Pause(Id { job_id }) => client.call(v1::PauseJobRequest { job_id }).await?,
+            Self::Resume(Id { job_id }) => client.call(v1::ResumeJobRequest { job_id }).await?,
+            Self::Cancel(Id { job_id }) => client.call(v1::CancelJobRequest { job_id }).await?,
             Self::Wait(Id { job_id }) => return wait(client, &job_id, 0).await,
             Self::Undo(Change { job_id, reason, wait }) => {
                 let undone =
-                    jobs.undo_job(v1::UndoJobRequest { job_id: job_id.clone(), reason }).await?;
-                client
-                    .format
-                    .print(undone.get_ref(), |undone| undo::print_undone(&job_id, undone))?;
-                return Follow::new(wait).wait_if_asked(client, &undone.get_ref().job_id, 0).await;
+                    client.call(v1::UndoJobRequest { job_id: job_id.clone(), reason }).await?;
+                client.format.print(&undone, |undone| undo::print_undone(&job_id, undone))?;
+                return Follow::new(wait).wait_if_asked(client, &undone.job_id, 0).await;
             }
             Self::Finalize(Change { job_id, reason, wait }) => {
                 let request = v1::FinalizeJobRequest { job_id: job_id.clone(), reason };
-                let finalized = jobs.finalize_job(request).await?.into_inner();
+                let finalized = client.call(request).await?;
                 client.format.print(&finalized, |it| undo::print_final(&job_id, it))?;
                 return Follow::new(wait).wait_if_asked(client, &finalized.job_id, 0).await;
             }
             Self::Receipt(Id { job_id }) => {
-                let receipt = jobs.get_receipt(v1::GetReceiptRequest { job_id }).await?;
-                return output::line(receipt.into_inner().document);
+                let receipt = client.call(v1::GetReceiptRequest { job_id }).await?;
+                return output::line(receipt.document);
             }
             Self::List { active, limit } => return list(client, active, limit).await,
             Self::Sweeps => return sweeps(client).await,
         };
-        client.format.print(job.get_ref(), print)
+        client.format.print(&job, print)
     }
 }

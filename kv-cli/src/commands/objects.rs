@@ -1,6 +1,5 @@
 //! `get`, `put`, `touch`, `delete` and `query`.
 
-use std::cell::Cell;
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
@@ -12,7 +11,6 @@ use proto::v1;
 use crate::client::Client;
 use crate::exit::{Failure, bad_input};
 use crate::output;
-use crate::pages::Pages;
 use crate::parse::{self, Bucket, Index};
 
 #[derive(clap::Args)]
@@ -43,11 +41,7 @@ impl Key {
 
     pub async fn touch(self, client: &Client) -> Result<()> {
         let (bucket_type, bucket, key) = self.address();
-        let response = client
-            .key_value()
-            .touch(v1::TouchRequest { bucket_type, bucket, key })
-            .await?
-            .into_inner();
+        let response = client.call(v1::TouchRequest { bucket_type, bucket, key }).await?;
         client.format.print(&response, |touched| {
             output::fields([("expires at", output::time(touched.expires_at))])
         })?;
@@ -125,7 +119,7 @@ impl Get {
     pub async fn run(self, client: &Client) -> Result<()> {
         let Self { key, head, touch, r, pr, notfound_ok } = self;
         let request = v1::GetRequest { head, touch, r, pr, notfound_ok, ..key.get_request() };
-        let response = client.key_value().get(request).await?.into_inner();
+        let response = client.call(request).await?;
         client.format.print(&response, |got| {
             if head { print_heads(got) } else { print_values(&got.siblings) }
         })?;
@@ -213,10 +207,9 @@ impl Put {
         let mut context = self.write.context.unwrap_or_default();
         if self.replace {
             let head = v1::GetRequest { head: true, ..self.key.get_request() };
-            context = client.key_value().get(head).await?.into_inner().context;
+            context = client.call(head).await?.context;
         }
         let request = v1::PutRequest {
-            unless_purged: false,
             bucket_type,
             bucket,
             key,
@@ -233,9 +226,9 @@ impl Put {
             last_modified: self.last_modified,
             if_none_match: self.if_none_match,
             if_not_modified: self.if_not_modified,
-            return_body: false,
+            ..Default::default()
         };
-        let response = client.key_value().put(request).await?.into_inner();
+        let response = client.call(request).await?;
         client.format.print(&response, |put| {
             if put.outcome() == v1::PutOutcome::Stored && put.context == context {
                 eprintln!("The key has other values too; `ebb put --replace` replaces them all.");
@@ -264,10 +257,9 @@ impl Delete {
             context: context.unwrap_or_default(),
             w,
             pw,
+            write_before: None,
         };
-        client
-            .format
-            .print(client.key_value().delete(request).await?.get_ref(), |_| output::line("deleted"))
+        client.format.print(&client.call(request).await?, |_| output::line("deleted"))
     }
 }
 
@@ -312,25 +304,19 @@ impl Query {
         };
         let shows_terms =
             self.equals.is_none() && self.index.name != kv_core::records::index::KEY_INDEX;
-        let left = Cell::new(self.limit.unwrap_or(u32::MAX));
-        let mut pages = Pages::new(async |page_token| {
-            let page_size = self.page_size.clamp(1, left.get());
-            client
-                .key_value()
-                .query(v1::QueryRequest { page_token, page_size, ..request.clone() })
-                .await
-        });
+        let mut left = self.limit.unwrap_or(u32::MAX);
+        let page_size = self.page_size.clamp(1, left);
+        let mut pages = client.pages(v1::QueryRequest { page_size, ..request });
         while let Some(page) = pages.next().await? {
             let row = |found: &v1::Match| {
                 [found.key.clone(), output::term(found.term.as_ref().filter(|_| shows_terms))]
             };
             client.format.print(&page, |page| output::table(&[], page.matches.iter().map(row)))?;
-            left.set(
-                left.get().saturating_sub(self.limit.map_or(0, |_| page.matches.len() as u32)),
-            );
-            if left.get() == 0 {
+            left = left.saturating_sub(self.limit.map_or(0, |_| page.matches.len() as u32));
+            if left == 0 {
                 break;
             }
+            pages.request.page_size = page_size.min(left);
         }
         Ok(())
     }

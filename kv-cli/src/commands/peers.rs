@@ -70,20 +70,17 @@ pub fn print(peers: &[v1::Peer]) -> Result<()> {
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let mut peers = client.peers();
         let peer = match self {
             Self::Add { name, addresses, bucket_type } => {
-                peers
-                    .add_peer(v1::AddPeerRequest { name, addresses, bucket_types: bucket_type })
+                client
+                    .call(v1::AddPeerRequest { name, addresses, bucket_types: bucket_type })
                     .await?
             }
-            Self::Pause(Named { name }) => peers.pause_peer(v1::PausePeerRequest { name }).await?,
-            Self::Resume(Named { name }) => {
-                peers.resume_peer(v1::ResumePeerRequest { name }).await?
-            }
+            Self::Pause(Named { name }) => client.call(v1::PausePeerRequest { name }).await?,
+            Self::Resume(Named { name }) => client.call(v1::ResumePeerRequest { name }).await?,
             Self::List => {
                 return client.format.print(
-                    peers.list_peers(v1::ListPeersRequest::default()).await?.get_ref(),
+                    &client.call(v1::ListPeersRequest::default()).await?,
                     |list| {
                         print(&list.peers)?;
                         list.peers.iter().try_for_each(|peer| output::blockers(&peer.blockers))
@@ -93,10 +90,10 @@ impl Command {
             Self::Remove { peer: Named { name }, validate_only, yes } => {
                 let request =
                     |validate_only| v1::RemovePeerRequest { name: name.clone(), validate_only };
-                let mut removal = peers.remove_peer(request(true)).await?.into_inner();
+                let mut removal = client.call(request(true)).await?;
                 if !validate_only {
                     confirm(&format!("remove {name}: {}", removal.consequence), yes)?;
-                    removal = peers.remove_peer(request(false)).await?.into_inner();
+                    removal = client.call(request(false)).await?;
                 }
                 let told = if validate_only {
                     format!("If removed, {}.", removal.consequence)
@@ -107,7 +104,7 @@ impl Command {
             }
             Self::Sync(Named { name }) => {
                 return client.format.print(
-                    peers.full_sync(v1::FullSyncRequest { name }).await?.get_ref(),
+                    &client.call(v1::FullSyncRequest { name }).await?,
                     |synced| {
                         output::fields([
                             ("differences", synced.differences.to_string()),
@@ -117,6 +114,6 @@ impl Command {
                 );
             }
         };
-        client.format.print(peer.get_ref(), |peer| print(std::slice::from_ref(peer)))
+        client.format.print(&peer, |peer| print(std::slice::from_ref(peer)))
     }
 }

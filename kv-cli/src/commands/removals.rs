@@ -133,7 +133,7 @@ impl Erase {
                 request_id,
                 allow_unknown_index: self.allow_unknown_index,
             };
-            Ok(client.folds().erase_keys(request).await?.into_inner())
+            Ok(client.call(request).await?)
         };
         let deed = (if self.purge { "purge" } else { "erase" }, bucket);
         self.removal
@@ -154,7 +154,7 @@ impl Reap {
                 reason,
                 request_id,
             };
-            Ok(client.folds().reap_tombs(request).await?.into_inner())
+            Ok(client.call(request).await?)
         };
         let deed = ("reap the tombstones of", Some(self.filter.buckets.resolve()?));
         self.removal.run(client, deed, call, |it| (it.count, 0, &it.job_id, &it.reaches)).await

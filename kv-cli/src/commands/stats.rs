@@ -32,11 +32,8 @@ fn histogram(title: &str, bins: &[v1::Bin], label: impl Fn(u64) -> String) -> Re
 }
 
 pub async fn run(client: &Client, filter: &FilterFlags) -> Result<()> {
-    let stats = client
-        .folds()
-        .object_stats(v1::ObjectStatsRequest { filter: Some(filter.to_filter()?) })
-        .await?;
-    client.format.print(stats.get_ref(), |stats| {
+    let stats = client.call(v1::ObjectStatsRequest { filter: Some(filter.to_filter()?) }).await?;
+    client.format.print(&stats, |stats| {
         let size = |bytes| ByteSize(bytes).display().si().to_string();
         output::fields([
             ("live objects", stats.total_count.to_string()),

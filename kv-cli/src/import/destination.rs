@@ -8,11 +8,10 @@ use kv_core::records::content::Content;
 use kv_core::replication::write::Lifetime;
 use kv_core::{Address, Stamp};
 use proto::time::{duration, stamp};
-use proto::v1::buckets_client::BucketsClient;
 use proto::v1::{self, GetBucketRequest, GetTypeRequest};
 use tokio::runtime::Handle;
 
-use crate::client::{Channel, Client};
+use crate::client::Client;
 use crate::parse::Bucket;
 
 const BUCKETS_REMEMBERED: usize = 10_000;
@@ -38,7 +37,7 @@ pub struct Item {
 pub struct Destination {
     /// Its name is empty if each row names a bucket of the type.
     bucket: Bucket,
-    calls: BucketsClient<Channel>,
+    calls: Client,
     runtime: Handle,
     known: HashMap<String, Terms>,
 }
@@ -56,12 +55,9 @@ impl Item {
 
 impl Destination {
     pub async fn new(client: &Client, bucket: Bucket) -> Result<Self> {
-        client
-            .buckets()
-            .get_type(GetTypeRequest { bucket_type: bucket.bucket_type.clone() })
-            .await?;
+        client.call(GetTypeRequest { bucket_type: bucket.bucket_type.clone() }).await?;
         let known = Default::default();
-        Ok(Self { bucket, calls: client.buckets(), runtime: Handle::current(), known })
+        Ok(Self { bucket, calls: client.clone(), runtime: Handle::current(), known })
     }
 
     pub fn now(&self) -> Stamp {
@@ -76,12 +72,7 @@ impl Destination {
             bucket_type: self.bucket.bucket_type.clone(),
             bucket: bucket.to_owned(),
         };
-        let props = self
-            .runtime
-            .block_on(self.calls.get_bucket(request))?
-            .into_inner()
-            .props
-            .unwrap_or_default();
+        let props = self.runtime.block_on(self.calls.call(request))?.props.unwrap_or_default();
         let on = |ttl| duration("a TTL", ttl).map(|ttl| ttl.filter(|ttl| !ttl.is_zero()));
         let (sweeper, backend) = (on(props.sweeper_object_ttl)?, on(props.backend_object_ttl)?);
         let terms = Terms {

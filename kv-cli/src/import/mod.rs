@@ -167,7 +167,7 @@ impl Args {
                 };
                 async move {
                     let _turn = turn?;
-                    batch?.send(client).await
+                    batch?.send(&client.patient()).await
                 }
             })
             .buffered(AT_ONCE);

@@ -68,7 +68,7 @@ reasons! {
     StaleCopy = "STALE_COPY",
     /// A head was sent to a store that lacks one of its values.
     MissingValue = "MISSING_VALUE",
-    /// A fallback has promised to take no value as old as this one.
+    /// A write has missed its time, or a fallback has promised to take no value as old as this one.
     TooLate = "TOO_LATE",
     /// The partition has changed hands.
     Moved = "MOVED",

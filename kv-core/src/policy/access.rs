@@ -40,7 +40,9 @@ impl Need {
             "Get" | "BatchGet" | "Query" | "InspectKey" | "GetType" | "GetBucket" | "ListTypes"
             | "ListBuckets" | "ObjectStats" | "FindKeys" | "FindTombs" | "FetchClocksRange"
             | "MergeTreeRange" | "GetJob" | "WaitJob" | "ListJobs" | "ListSweeps" | "ListHolds"
-            | "GetReceipt" | "GetSigningKey" | "ListFeeds" | "ReadFeed" => (Role::Reader, false),
+            | "GetReceipt" | "GetSigningKey" | "GetTime" | "ListFeeds" | "ReadFeed" => {
+                (Role::Reader, false)
+            }
             "GetStatus" | "SafeToStop" | "ListPeers" | "MergeRootNval" | "MergeBranchNval"
             | "FetchClocksNval" | "ListEvents" | "ListBackups" => (Role::Reader, true),
             "Put" | "BatchPut" | "Touch" | "Delete" | "BatchDelete" | "AckFeed" => {

@@ -100,6 +100,12 @@ fn cause_by_the_rules(version: &Sibling, rules: &Rules) -> Cause {
     }
 }
 
+/// The versions that a copy holds, or leaves to others as a hint does.
+fn standing(object: &Object) -> impl Iterator<Item = &Sibling> {
+    let elsewhere = object.hollows.iter().filter(|hollow| hollow.expired_at.is_none());
+    object.siblings.iter().chain(elsewhere.map(|hollow| &hollow.sibling))
+}
+
 impl<'a> Rewrite<'a> {
     pub fn shifts(&self) -> Vec<Shift<'a>> {
         let held = self.after.iter().flat_map(|after| &after.siblings).filter_map(|after| {
@@ -120,12 +126,13 @@ impl<'a> Rewrite<'a> {
         let left = |cause, author| Shift::Left(version, Leaving { at: self.now, cause, author });
         let Some(after) = self.after else { return left(None, Author::default()) };
         // As when a restore or an import brings back what an undo could have.
-        let is_same = |other: &Sibling| other.is_repeat_of(version) || other.body == version.body;
+        let is_same = |other: &Sibling| {
+            other.dot != version.dot && (other.is_repeat_of(version) || other.body == version.body)
+        };
         let is_dead = self.rules.is_dead(version, self.now);
         let cause = if self.author.job.is_some() || after.purged_at > self.before.purged_at {
             Cause::Erased
-        } else if after.siblings.iter().any(is_same)
-            && (!is_dead || self.rules.keeps(version, self.now))
+        } else if standing(after).any(is_same) && (!is_dead || self.rules.keeps(version, self.now))
         {
             return Shift::Repeated(version);
         } else if is_dead {
@@ -223,7 +230,7 @@ impl Watch {
         };
         if !(is_removed || (is_quiet && evidence.have_all_answered)) {
             Fate::Doubtful
-        } else if cause.is_none() && heads().flat_map(|head| &head.siblings).any(stands_in) {
+        } else if cause.is_none() && heads().flat_map(standing).any(stands_in) {
             Fate::Repeated
         } else {
             Fate::Gone

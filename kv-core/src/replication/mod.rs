@@ -1,5 +1,6 @@
 //! How the replicas of a key are written, repaired and forgotten.
 
+pub mod claims;
 pub mod context;
 pub mod debt;
 pub mod departures;

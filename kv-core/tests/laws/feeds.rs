@@ -9,7 +9,7 @@ use kv_core::policy::feeds::Feed;
 use kv_core::policy::props::Props;
 use kv_core::policy::scope::Scope;
 use kv_core::records::object::Stamps;
-use kv_core::replication::departures::{Cause, Evidence, Fate, Leaving, Watch};
+use kv_core::replication::departures::{Cause, Evidence, Fate, Leaving, Rewrite, Shift, Watch};
 use kv_core::{Object, Rules, Sibling, Stamp};
 
 const TTL: Duration = Duration::from_secs(10);
@@ -60,6 +60,38 @@ fn a_version_is_gone_only_if_no_replica_can_bring_it_back() {
     assert_eq!(fate(expiry, &[&held, &held], 11), Fate::Doubtful, "the third may have a Touch");
     assert_eq!(fate(expiry, &[&held, &held, &touched], 11), Fate::Doubtful);
     assert_eq!(fate(expiry, &[&held, &held, &heard_too_late], 11), Fate::Doubtful);
+}
+
+#[test]
+fn a_repeated_put_removes_nothing_also_where_a_copy_lacks_its_value() {
+    let rules = Rules::new(&Props::default(), &Props::default(), Cuts::default());
+    let put_over = |old: &Object, digest: u8| {
+        let (mut new, body) = (old.history(), Some(vec![digest].into()));
+        let (dot, digest) = (new.vector.mint(1), Some(digest.into()));
+        new.siblings.push(Sibling {
+            dot,
+            digest,
+            body,
+            stamps: Stamps::at(second(0)),
+            ..Sibling::default()
+        });
+        new
+    };
+    let before = put_over(&Object::default(), 1);
+    for (digest, is_hollow) in [(1, false), (1, true), (2, false), (2, true)] {
+        let mut after = put_over(&before, digest);
+        after.hollow_out(None, |_| is_hollow);
+        let (author, now) = (Default::default(), second(1));
+        let rewrite = Rewrite {
+            before: &before,
+            after: Some(&after),
+            author,
+            rules: &rules,
+            agreed: now,
+            now,
+        };
+        assert_eq!(matches!(rewrite.shifts().last(), Some(Shift::Repeated(_))), digest == 1);
+    }
 }
 
 #[test]

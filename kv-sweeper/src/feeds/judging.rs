@@ -86,8 +86,8 @@ impl Offers {
         let shares = by_holder(view, offers.iter().map(|offer| &offer.address))?;
         let read = |&at: &usize| Read {
             address: offers[at].watch.address.clone(),
-            hint_for: None,
             head: true,
+            ..Read::default()
         };
         let ask = |(name, places): (&Name, &Vec<usize>)| {
             heads_at(node, view, name.clone(), places.iter().map(read).collect())

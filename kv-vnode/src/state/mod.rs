@@ -75,7 +75,8 @@ impl State {
             db.check_files()?;
         }
         let (random, mut batch) = (|| node.random.number(), Batch::default());
-        let (id, epoch) = (db.meta("id")?.unwrap_or_else(random), random());
+        let known_id = db.meta("id")?;
+        let (id, epoch) = (known_id.unwrap_or_else(random), random());
         batch.set_meta("id", &id);
         let log = Log::open(&db, &mut batch, epoch, settings.aae_enabled)?;
         db.prepare(&batch)?;
@@ -93,7 +94,7 @@ impl State {
             types_with_tombstones: types_with_tombstones(&db)?,
             doubted_types: BTreeSet::new(),
             staged: HashMap::new(),
-            store: Arc::new(Store::new(node, settings, db, id, epoch)?),
+            store: Arc::new(Store::new(node, settings, db, id, epoch, known_id.is_some())?),
         })
     }
 

@@ -52,7 +52,7 @@ async fn read_until_a_gap(kind: &'static Kind, gateways: Vec<Gateway>, mut rng: 
     loop {
         tokio::time::sleep(REST.mul_f64(rng.random())).await;
         let gateway = gateways.choose(&mut rng).unwrap();
-        reader.client = gateway.client.clone();
+        reader.0.client = gateway.client.0.without_retries();
         let Ok(Ok(read)) = tokio::time::timeout(READ_LIMIT, reader.try_read(3)).await else {
             continue;
         };

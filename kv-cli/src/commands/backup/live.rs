@@ -51,7 +51,7 @@ impl Restore {
             reason,
             request_id,
         };
-        let started = client.backups().restore(request).await?.into_inner();
+        let started = client.call(request).await?;
         eprintln!(
             "{}",
             output::plain(&format!(

@@ -14,7 +14,6 @@ pub use self::live::Restore;
 use self::places::{AccessFlags, place, text};
 use super::jobs::Follow;
 use crate::client::{Client, confirm};
-use crate::pages::Pages;
 use crate::{output, parse};
 
 #[derive(clap::Subcommand)]
@@ -108,12 +107,7 @@ async fn list(client: &Client, repository: Option<Place>, access: AccessFlags) -
                 print(page, header)
             });
     }
-    let mut pages = Pages::new(async |page_token| {
-        client
-            .backups()
-            .list_backups(v1::ListBackupsRequest { page_token, ..Default::default() })
-            .await
-    });
+    let mut pages = client.pages(v1::ListBackupsRequest::default());
     while let Some(page) = pages.next().await? {
         client.format.print(&page, |page| print(page, std::mem::take(&mut header)))?;
     }
@@ -124,8 +118,7 @@ async fn forget(client: &Client, place: Place, reason: String, yes: bool) -> Res
     let request =
         v1::ForgetBackupsRequest { place: place.to_string(), reason, validate_only: false };
     let preview = v1::ForgetBackupsRequest { validate_only: true, ..request.clone() };
-    let v1::ForgetBackupsResponse { ledger, backups } =
-        client.backups().forget_backups(preview).await?.into_inner();
+    let v1::ForgetBackupsResponse { ledger, backups } = client.call(preview).await?;
     let backups = output::count(backups, "backup");
     confirm(
         &format!(
@@ -133,7 +126,7 @@ async fn forget(client: &Client, place: Place, reason: String, yes: bool) -> Res
         ),
         yes,
     )?;
-    let forgotten = client.backups().forget_backups(request).await?.into_inner();
+    let forgotten = client.call(request).await?;
     client.format.print(&forgotten, |_| {
         output::line(output::plain(&format!(
             "Forgot the ledger at {ledger} and its {backups}; no file was removed."
@@ -148,16 +141,15 @@ impl Command {
                 let (directory, ledger, request_id) =
                     (text(&place), text(&ledger), follow.request_id.clone());
                 let started = client
-                    .cluster()
-                    .backup(v1::BackupRequest { directory, reason, request_id, ledger })
+                    .call(v1::BackupRequest { directory, reason, request_id, ledger })
                     .await?;
-                follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+                follow.started(client, &started, &started.job_id, 0).await
             }
             Self::Prune { repository, keep, reason, follow } => {
                 let (repository, request_id) = (text(&repository), follow.request_id.clone());
                 let request = v1::PruneBackupsRequest { repository, keep, reason, request_id };
-                let started = client.backups().prune_backups(request).await?;
-                follow.started(client, started.get_ref(), &started.get_ref().job_id, 0).await
+                let started = client.call(request).await?;
+                follow.started(client, &started, &started.job_id, 0).await
             }
             Self::List { repository, access } => list(client, repository, access).await,
             Self::Forget { place, reason, yes } => forget(client, place, reason, yes).await,

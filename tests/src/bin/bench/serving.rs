@@ -61,7 +61,7 @@ pub async fn against_etcd(figures: &mut Figures) {
     figures.add_work("GET with touch", rig.pids(), async { load.run(touch).await.unwrap() }).await;
     figures.judge("GET with touch/s", Some("PUT/s"), AtLeast(1.0));
     let nothing = async |caller: usize, _| {
-        let mut health = HealthClient::new(rig.gateways[caller % 3].client.0.clone());
+        let mut health = HealthClient::new(rig.gateways[caller % 3].client.0.channel());
         Ok(health.check(HealthCheckRequest::default()).await.map(|_| 1)?)
     };
     figures
