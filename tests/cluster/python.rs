@@ -22,7 +22,7 @@ async fn passes(module: &str, least_tests: usize) {
 
 #[tokio::test]
 async fn the_client_passes_its_tests() {
-    passes("test_client", 19).await;
+    passes("test_client", 21).await;
 }
 
 #[tokio::test]

@@ -51,7 +51,20 @@ class Objects(Case):
         )
         with self.assertRaises(errors.Modified):
             self.bucket.put("k", 2, replacing=found)
+        with self.assertRaises(errors.Modified):
+            self.bucket.put("k", 2, replacing=self.bucket.get("k"))
         self.assertIsNone(self.bucket.get("k"))
+
+    def test_a_fixed_end_stays_and_one_that_has_passed_is_refused(self) -> None:
+        end = datetime.now(UTC) + HOUR
+        self.bucket.put("k", 1, expires_at=end)
+        self.bucket.update("k", lambda n: n + 1)
+        with self.assertRaises(errors.InvalidArgument):
+            self.bucket.put("k", 3, expires_at=end - 2 * HOUR)
+        with self.assertRaises(errors.BatchFailed):
+            self.bucket.put_many({"k": 3}, expires_at=end - 2 * HOUR)
+        found = self.bucket.get("k")
+        self.assertEqual((found.value, found.expires_at, found.metadata), (2, end, {}))
 
     def test_conditions(self) -> None:
         self.bucket.put("k", 1, if_absent=True)
@@ -166,8 +179,21 @@ class LostAnswers(Case):
             self.bucket.put("k", 0)
             with lossy(GATEWAYS[0], "Put", mishandle) as gateway:
                 bucket = ebb.connect(gateway.address).bucket(self.name, ebb.JSON)
-                bucket.update("k", lambda n: n + 1)
+                self.assertEqual(bucket.update("k", lambda n: n + 1), 1)
             self.assertEqual(self.bucket.get("k").value, expected)
+
+    def test_an_update_whose_mark_was_overwritten_is_not_repeated(self) -> None:
+        self.bucket.put("k", 0)
+        with (
+            lossy(
+                GATEWAYS[0], "Put", lambda it: (it(), self.bucket.put("k", 7))
+            ) as gateway,
+            self.assertRaises(errors.NoAnswer) as lost,
+        ):
+            bucket = ebb.connect(gateway.address).bucket(self.name, ebb.JSON)
+            bucket.update("k", lambda n: n + 1)
+        self.assertTrue(lost.exception.may_have_applied)
+        self.assertEqual(self.bucket.get("k").value, 7)
 
     def test_a_conditional_put_tells_its_own_try_from_a_rival(self) -> None:
         with lossy(GATEWAYS[0], "Put", lambda forward: forward()) as gateway:

@@ -78,6 +78,34 @@ class OfEbb(SimpleTestCase):
         self.assertEqual([SessionStore(key).load() for key in keys], [{}, {}])
         self.assertEqual(SessionStore(bystander)[USER], "77")
 
+    def test_a_new_key_does_not_outlive_a_logout(self) -> None:
+        session = SessionStore(logged_in("cycling"))
+        session.cycle_key()
+        self.assertEqual(SessionStore(session.session_key)[USER], "cycling")
+        log_out_everywhere("cycling")
+        session.cycle_key()
+        self.assertNotIn(USER, session)
+        self.assertEqual(list(BUCKET.query("user", "cycling")), [])
+
+    def test_the_stored_expiry_is_that_of_the_merged_session(self) -> None:
+        key = logged_in("brief")
+        one, other = SessionStore(key), SessionStore(key)
+        other["n"] = 1
+        one.set_expiry(300)
+        one.save()
+        other.save()
+        other["n"] = True
+        other.save()
+        found = BUCKET.get(key)
+        self.assertEqual((found.expires_at - found.last_modified).seconds, 300)
+        self.assertIs(SessionStore(key)["n"], True)
+
+    def test_a_session_is_cleared_unread(self) -> None:
+        session = SessionStore(logged_in("cleared"))
+        session.clear()
+        session.save()
+        self.assertEqual(SessionStore(session.session_key).load(), {})
+
     def test_any_cookie_is_at_worst_no_session(self) -> None:
         for cookie in ["x" * 5000, "nul\0in the middle", "\udcff" * 9]:
             self.assertEqual(SessionStore(cookie).load(), {})

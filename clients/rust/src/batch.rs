@@ -61,7 +61,16 @@ impl Client {
                 room.take(request.encoded_len());
                 had_room
             };
-            results.extend(self.one_batch(&rest[..rest.iter().take_while(fits).count()]).await?);
+            let has_written = !R::IS_HARMLESS && !results.is_empty();
+            let partly = |error: Error| Error {
+                may_have_applied: error.may_have_applied || has_written,
+                ..error
+            };
+            results.extend(
+                self.one_batch(&rest[..rest.iter().take_while(fits).count()])
+                    .await
+                    .map_err(partly)?,
+            );
         }
         Ok(results)
     }

@@ -1,6 +1,6 @@
 //! The operations on one bucket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
@@ -12,10 +12,29 @@ use crate::call::Call;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::job::Job;
-use crate::marks::{self, Mark};
+use crate::marks::{self, Marks, Writer};
 use crate::value::{Object, Term, Value};
 
 type Resolve = Arc<dyn Fn(Vec<Value>) -> Value + Send + Sync>;
+
+const ROUNDS: usize = 8;
+
+/// The conditional writes of one call that may have applied.
+struct Tries {
+    writer: Writer,
+    /// For when that cannot be found out.
+    lost: Error,
+    /// What each would have written, by its mark.
+    results: BTreeMap<String, Value>,
+    /// What the first was made on.
+    before: Marks,
+}
+
+fn check_stored(response: v1::PutResponse) -> Result<()> {
+    let passed =
+        || Error::own(Reason::InvalidArgument, "expires_at has passed; nothing was written");
+    (response.outcome() == v1::PutOutcome::Stored).then_some(()).ok_or_else(passed)
+}
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -55,13 +74,13 @@ impl Bucket {
     }
 
     pub async fn put(&self, key: &str, value: Value) -> Result<()> {
-        self.client.call(self.put_request(key, value)).await.map(drop)
+        self.client.call(self.put_request(key, value)).await.and_then(check_stored)
     }
 
     /// Fails with `KeyExists` if the key has a value.
     pub async fn put_if_absent(&self, key: &str, value: Value) -> Result<()> {
         let request = v1::PutRequest { if_none_match: true, ..self.put_request(key, value) };
-        self.put_once(request, Vec::new()).await
+        self.put_once(request, Marks::fresh()).await
     }
 
     /// Fails with `Modified` if the key was written or deleted since it was read.
@@ -69,9 +88,10 @@ impl Bucket {
         self.put_once(self.replacement(found, value), self.marks(found)).await
     }
 
-    async fn put_once(&self, mut request: v1::PutRequest, marks: Vec<String>) -> Result<()> {
-        let (mut call, mark, key) = (self.client.new_call(), Mark::new(), request.key.clone());
-        request.metadata.insert(marks::KEY.to_owned(), mark.added_to(&marks));
+    async fn put_once(&self, mut request: v1::PutRequest, before: Marks) -> Result<()> {
+        let (mut call, writer, key) = (self.client.new_call(), Writer::new(), request.key.clone());
+        let mark = writer.new_mark();
+        request.metadata.insert(marks::KEY.to_owned(), before.and_also(&mark));
         match call.run(request).await {
             Err(error)
                 if error.may_have_applied
@@ -79,9 +99,15 @@ impl Bucket {
             {
                 let refuse =
                     |_: &mut Value| Err(Error { may_have_applied: false, ..error.clone() });
-                self.change(call, &key, refuse, &mark, marks).await?.map(drop).ok_or(error)
+                let tries = Tries {
+                    writer,
+                    lost: error.clone(),
+                    results: [(mark, Value::default())].into(),
+                    before,
+                };
+                self.change(call, &key, refuse, tries).await?.map(drop).ok_or(error)
             }
-            result => result.map(drop),
+            result => result.and_then(check_stored),
         }
     }
 
@@ -96,7 +122,14 @@ impl Bucket {
             edit(value);
             Ok(())
         };
-        self.change(self.client.new_call(), key, edit, &Mark::new(), Vec::new()).await
+        let lost = Error::own(Reason::NoAnswer, "a try got no answer, and may have applied");
+        let tries = Tries {
+            writer: Writer::new(),
+            lost,
+            results: BTreeMap::new(),
+            before: Marks::default(),
+        };
+        self.change(self.client.new_call(), key, edit, tries).await
     }
 
     async fn change(
@@ -104,29 +137,35 @@ impl Bucket {
         mut call: Call<'_>,
         key: &str,
         mut edit: impl FnMut(&mut Value) -> Result<()>,
-        mark: &Mark,
-        mut marks_before: Vec<String>,
+        mut tries: Tries,
     ) -> Result<Option<Value>> {
         let quorum = || Some("quorum".to_owned());
         let read = v1::GetRequest { r: quorum(), pr: quorum(), ..self.get_request(key) };
         while let Some(found) = self.object(key, call.run(read.clone()).await?)? {
             let (mut value, marks) = (found.value.clone(), self.marks(&found));
-            // If it has applied, that may be on one replica only, so it is written again as it is.
-            if !marks.contains(&mark.text) {
-                if call.may_have_applied && marks::may_have_lost(&marks, &marks_before) {
-                    let message = "a try got no answer, and may have applied";
-                    return Err(call.failure(Error::own(Reason::NoAnswer, message)));
-                }
-                edit(&mut value)?;
-            }
-            let mut request = self.replacement(&found, value.clone());
-            request.metadata.insert(marks::KEY.to_owned(), mark.added_to(&marks));
             if !call.may_have_applied {
-                marks_before = marks;
+                (tries.results, tries.before) = (BTreeMap::new(), marks.clone());
             }
+            let mark = match marks.all.iter().find(|mark| tries.results.contains_key(*mark)) {
+                // It may be on one replica only, so it is written again as it is.
+                Some(mark) => mark.clone(),
+                None if marks.may_have_lost_one_after(&tries.before) => {
+                    return Err(call.failure(tries.lost));
+                }
+                None => {
+                    edit(&mut value)?;
+                    let mark = tries.writer.new_mark();
+                    tries.results.insert(mark.clone(), value.clone());
+                    mark
+                }
+            };
+            let mut request = self.replacement(&found, value);
+            request.metadata.insert(marks::KEY.to_owned(), marks.and_also(&mark));
             match call.run(request).await {
                 Err(error) if error.reason == Reason::Modified => call.pause(error, false).await?,
-                result => return result.map(|_| Some(value)),
+                result => {
+                    return result.and_then(check_stored).map(|()| tries.results.remove(&mark));
+                }
             }
         }
         Ok(None)
@@ -153,7 +192,7 @@ impl Bucket {
     pub async fn put_many(&self, values: BTreeMap<String, Value>) -> Result<()> {
         let requests = values.into_iter().map(|(key, value)| self.put_request(&key, value));
         let results = self.client.batch(&Vec::from_iter(requests)).await?;
-        results.into_iter().try_for_each(|result| result.map(drop))
+        results.into_iter().try_for_each(|result| result.and_then(check_stored))
     }
 
     /// Likewise.
@@ -164,8 +203,18 @@ impl Bucket {
 
     /// Deletes the keys that have an index entry, and gives their number.
     pub async fn delete_where(&self, index: &str, equals: Term) -> Result<usize> {
-        let keys: Vec<_> = self.query(index, equals.clone()..=equals).try_collect().await?;
-        self.delete_many(&keys).await.map(|()| keys.len())
+        let mut deleted = BTreeSet::new();
+        // A value that is being moved to another key is found there by the next round.
+        for _ in 0..ROUNDS {
+            let mut keys: Vec<_> =
+                self.query(index, equals.clone()..=equals.clone()).try_collect().await?;
+            keys.retain(|key| deleted.insert(key.clone()));
+            if keys.is_empty() {
+                break;
+            }
+            self.delete_many(&keys).await?;
+        }
+        Ok(deleted.len())
     }
 
     /// The keys that have a term in a range, ordered by term.
@@ -224,8 +273,8 @@ impl Bucket {
         &response.siblings[if self.resolve.is_some() { 0 } else { older }..]
     }
 
-    fn marks(&self, found: &Object) -> Vec<String> {
-        marks::of(self.current(&found.response))
+    fn marks(&self, found: &Object) -> Marks {
+        Marks::of(self.current(&found.response))
     }
 
     fn object(&self, key: &str, response: v1::GetResponse) -> Result<Option<Object>> {

@@ -164,7 +164,9 @@ impl<'a> Call<'a> {
             self.failures += 1;
         }
         let has_tried_all = self.deadline.is_none() && self.failures >= self.gateways.all.len();
-        if has_tried_all || !error.is_passing() {
+        let is_one_wrong_address =
+            error.reason == Reason::OtherRelease && !error.is_answer && self.gateways.all.len() > 1;
+        if has_tried_all || !(error.is_passing() || is_one_wrong_address) {
             return Err(self.failure(error));
         }
         self.pause(error, settle).await

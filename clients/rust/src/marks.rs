@@ -1,78 +1,104 @@
 //! How a conditional write that got no answer is recognised later.
 //!
-//! A value's metadata has the mark of each recent writer's latest write, oldest first. A writer is in
-//! one call at a time, so nothing but a full list takes a call's mark out.
+//! A value's metadata has a digest of the last value that was written blindly, and then the mark of
+//! each later writer's latest write, oldest first. A writer is in one call at a time, so only a blind
+//! write or a full list takes a call's mark out.
+
+use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 use proto::v1;
+use ring::digest::{SHA256, digest};
 
 pub(crate) const KEY: &str = "ebb-writes";
 const MOST: usize = 64;
 
 static IDLE_WRITERS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-pub(crate) struct Mark {
-    writer: String,
-    pub text: String,
+fn random() -> String {
+    hex::encode(rand::random::<[u8; 6]>())
 }
 
-impl Mark {
+pub(crate) struct Writer(String);
+
+impl Writer {
     pub fn new() -> Self {
-        let random = || format!("{:012x}", rand::random::<u64>() >> 16);
-        let writer = IDLE_WRITERS.lock().pop().unwrap_or_else(random);
-        Self { text: format!("{writer}.{}", random()), writer }
+        Self(IDLE_WRITERS.lock().pop().unwrap_or_else(random))
     }
 
-    pub fn added_to(&self, marks: &[String]) -> String {
-        let others = marks.iter().filter(|mark| mark.split('.').next() != Some(&self.writer));
-        let all = Vec::from_iter(others.chain([&self.text]).map(String::as_str));
-        all[all.len().saturating_sub(MOST)..].join(" ")
+    pub fn new_mark(&self) -> String {
+        format!("{}.{}", self.0, random())
     }
 }
 
-impl Drop for Mark {
+impl Drop for Writer {
     fn drop(&mut self) {
-        IDLE_WRITERS.lock().push(std::mem::take(&mut self.writer));
+        IDLE_WRITERS.lock().push(std::mem::take(&mut self.0));
     }
 }
 
-pub(crate) fn of(siblings: &[v1::Sibling]) -> Vec<String> {
-    let lists = siblings.iter().filter_map(|sibling| sibling.metadata.get(KEY));
-    let mut seen = std::collections::BTreeSet::new();
-    let marks = lists.flat_map(|list| list.split_whitespace()).filter(|mark| seen.insert(*mark));
-    marks.map(str::to_owned).collect()
+#[derive(Clone, Default)]
+pub(crate) struct Marks {
+    origin: String,
+    pub all: Vec<String>,
 }
 
-/// Whether a mark that was added to `before` may have been pushed out since.
-pub(crate) fn may_have_lost(now: &[String], before: &[String]) -> bool {
-    now.len() >= MOST && !now.iter().any(|mark| before.contains(mark))
+impl Marks {
+    /// For a key that has no value.
+    pub fn fresh() -> Self {
+        Self { origin: random(), all: Vec::new() }
+    }
+
+    pub fn of(siblings: &[v1::Sibling]) -> Self {
+        fn words(sibling: &v1::Sibling) -> impl Iterator<Item = &str> {
+            sibling.metadata.get(KEY).into_iter().flat_map(|list| list.split_whitespace())
+        }
+        let blind = |it: &v1::Sibling| hex::encode(&digest(&SHA256, &it.value).as_ref()[..6]);
+        let origin =
+            siblings.last().map(|it| words(it).next().map_or_else(|| blind(it), str::to_owned));
+        let mut seen = BTreeSet::new();
+        let all =
+            siblings.iter().flat_map(|it| words(it).skip(1)).filter(|mark| seen.insert(*mark));
+        Self { origin: origin.unwrap_or_default(), all: all.map(str::to_owned).collect() }
+    }
+
+    pub fn and_also(&self, mark: &str) -> String {
+        let is_another_writers = |it: &&str| it.split('.').next() != mark.split('.').next();
+        let all = Vec::from_iter(
+            self.all.iter().map(String::as_str).filter(is_another_writers).chain([mark]),
+        );
+        format!("{} {}", self.origin, all[all.len().saturating_sub(MOST)..].join(" "))
+    }
+
+    pub fn may_have_lost_one_after(&self, before: &Self) -> bool {
+        let is_overrun =
+            self.all.len() >= MOST && !self.all.iter().any(|mark| before.all.contains(mark));
+        self.origin != before.origin || is_overrun
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn after(marks: &[String], mark: &Mark) -> Vec<String> {
-        mark.added_to(marks).split(' ').map(str::to_owned).collect()
+    fn after(marks: &Marks, mark: &str) -> Marks {
+        Marks::of(&[v1::Sibling {
+            metadata: [(KEY.to_owned(), marks.and_also(mark))].into(),
+            ..Default::default()
+        }])
     }
 
     #[test]
     fn a_mark_stays_or_is_known_to_be_lost() {
-        let first = Mark::new();
-        let before = after(&[], &first);
-        let own = Mark::new();
-        let (mut marks, others) =
-            (after(&before, &own), Vec::from_iter((0..MOST).map(|_| Mark::new())));
-        for _ in 0..3 * MOST {
-            let again =
-                Mark { writer: "busy".to_owned(), text: format!("busy.{}", rand::random::<u64>()) };
-            marks = after(&marks, &again);
+        let (before, own) = (after(&Marks::fresh(), "first.1"), "own.1".to_owned());
+        let mut marks =
+            (0..3 * MOST).fold(after(&before, &own), |it, n| after(&it, &format!("busy.{n}")));
+        assert!(marks.all.len() == 3 && !marks.may_have_lost_one_after(&before));
+        for writer in 0..MOST {
+            marks = after(&marks, &format!("{writer}.1"));
+            assert!(marks.all.contains(&own) || marks.may_have_lost_one_after(&before));
         }
-        assert_eq!(marks.len(), 3);
-        for other in &others {
-            marks = after(&marks, other);
-            assert!(marks.contains(&own.text) || may_have_lost(&marks, &before));
-        }
-        assert!(!marks.contains(&own.text) && marks.len() == MOST);
+        assert!(!marks.all.contains(&own) && marks.all.len() == MOST);
+        assert!(Marks::of(&[v1::Sibling::default()]).may_have_lost_one_after(&before));
     }
 }

@@ -11,6 +11,9 @@ pub use kv_core::records::index::Term;
 use crate::error::Result;
 use crate::marks;
 
+/// In the metadata of a value that was given `expires_at`. The cluster keeps only a TTL.
+const FIXED: &str = "ebb-fixed-end";
+
 /// A value, with what is stored beside it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Value {
@@ -20,7 +23,7 @@ pub struct Value {
     pub indexes: Vec<v1::IndexEntry>,
     /// Its own TTL.
     pub ttl: Option<Duration>,
-    /// In place of `ttl`, for a write.
+    /// In place of `ttl`: an end that an update does not move.
     pub expires_at: Option<SystemTime>,
 }
 
@@ -37,12 +40,15 @@ impl Value {
     pub(crate) fn of(sibling: &v1::Sibling) -> Result<Self> {
         let v1::Sibling { value, content_type, mut metadata, indexes, ttl, .. } = sibling.clone();
         metadata.remove(marks::KEY);
+        let expires_at =
+            metadata.remove(FIXED).and(sibling.expires_at).and_then(|at| at.try_into().ok());
         let ttl = proto::time::duration("ttl", ttl)?;
-        Ok(Self { bytes: value, content_type, metadata, indexes, ttl, expires_at: None })
+        Ok(Self { bytes: value, content_type, metadata, indexes, ttl, expires_at })
     }
 
     pub(crate) fn into_request(self) -> v1::PutRequest {
-        let Self { bytes, content_type, metadata, indexes, ttl, expires_at } = self;
+        let Self { bytes, content_type, mut metadata, indexes, ttl, expires_at } = self;
+        metadata.extend(expires_at.map(|_| (FIXED.to_owned(), String::new())));
         v1::PutRequest {
             value: bytes,
             content_type,

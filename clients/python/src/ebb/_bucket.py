@@ -1,21 +1,47 @@
 """The steps of a bucket's operations."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import EllipsisType
 from typing import Generic, TypeVar, Unpack
 
 from ebb import errors
 from ebb._batches import MOST_REQUESTS, in_batches
 from ebb._call import Call
 from ebb._caller import Caller
-from ebb._marks import MARKS, marks_of, may_have_lost, new_mark, with_mark
+from ebb._marks import MARKS, Marks, new_mark, writer
 from ebb._pages import listed
 from ebb._steps import Listing, Steps
 from ebb.filters import Filter, filter_message, several
-from ebb.objects import Codec, Details, Object, Term, indexes_of, put_request, term
+from ebb.objects import (
+    Codec,
+    Details,
+    Object,
+    Term,
+    check_stored,
+    details_of,
+    put_request,
+    term,
+)
 from ebb.v1 import aae_fold_pb2 as fold
 from ebb.v1 import key_value_pb2 as kv
 
 T = TypeVar("T")
+
+ROUNDS = 8
+
+
+@dataclass
+class Tries(Generic[T]):
+    """The conditional writes of one call that may have applied."""
+
+    writer: str
+    #: Raised if that cannot be found out.
+    lost: errors.Error
+    #: What each would have written, by its mark.
+    results: dict[str, T]
+    #: What the first was made on.
+    before: Marks
 
 
 class BucketSteps(Caller, Generic[T]):
@@ -41,7 +67,7 @@ class BucketSteps(Caller, Generic[T]):
         value: T,
         *,
         if_absent: bool = False,
-        replacing: Object[T] | None = None,
+        replacing: Object[T] | None | EllipsisType = ...,
         **details: Unpack[Details],
     ) -> Steps[None]:
         """Writes a value.
@@ -51,17 +77,21 @@ class BucketSteps(Caller, Generic[T]):
         """
         call, request = self._new_call(), self._put_request(key, value, details)
         request.if_none_match = if_absent
-        if not if_absent and replacing is None:
-            yield from call.run(request)
+        if replacing is None:
+            raise errors.Modified("the key had no value to replace")
+        if not if_absent and replacing is ...:
+            check_stored((yield from call.run(request)))
             return
-        with new_mark() as mark:
-            marks = marks_of(self._current(replacing.response)) if replacing else []
-            request.metadata[MARKS] = with_mark(marks, mark)
-            if replacing:
+        with writer() as name:
+            mark = new_mark(name)
+            marks = Marks(origin=mark)
+            if isinstance(replacing, Object):
+                marks = Marks.of(self._current(replacing.response))
                 request.context = replacing.response.context
                 request.if_not_modified = True
+            request.metadata[MARKS] = marks.and_also(mark)
             try:
-                yield from call.run(request)
+                check_stored((yield from call.run(request)))
                 return
             except (errors.KeyExists, errors.Modified) as error:
                 if not call.may_have_applied:
@@ -72,7 +102,8 @@ class BucketSteps(Caller, Generic[T]):
                 refusal.may_have_applied = False
                 raise refusal
 
-            if not (yield from self._change(call, key, refuse, {}, mark, marks)):
+            tries = Tries(name, refusal, {mark: value}, marks)
+            if not (yield from self._change(call, key, refuse, {}, tries)):
                 raise refusal
 
     def _update(
@@ -83,9 +114,11 @@ class BucketSteps(Caller, Generic[T]):
         `function` may be called several times, and one result is kept. The indexes,
         the metadata and the value's own TTL stay, unless they are given.
         """
-        with new_mark() as mark:
+        with writer() as name:
+            lost = errors.NoAnswer("a try got no answer, and may have applied")
+            tries = Tries[T](name, lost, {}, Marks(""))
             call = self._new_call()
-            changed = yield from self._change(call, key, function, details, mark, [])
+            changed = yield from self._change(call, key, function, details, tries)
         return changed[0] if changed else None
 
     def _change(
@@ -94,40 +127,35 @@ class BucketSteps(Caller, Generic[T]):
         key: str,
         function: Callable[[T], T],
         details: Details,
-        mark: str,
-        marks_before: Sequence[str],
+        tries: Tries[T],
     ) -> Steps[tuple[T] | None]:
         read = self._get_request(key, touch=False)
         read.r = read.pr = "quorum"
         while found := self._object(key, (yield from call.run(read))):
             current = self._current(found.response)
-            marks = marks_of(current)
-            if mark in marks:
+            marks = Marks.of(current)
+            if not call.may_have_applied:
+                tries.results, tries.before = {}, marks
+            if mark := next((it for it in marks.all if it in tries.results), None):
                 # It may be on one replica only, so it is written again as it is.
                 value, given = found.value, Details()
-            elif call.may_have_applied and may_have_lost(marks, marks_before):
-                raise call.failure(
-                    errors.NoAnswer("a try got no answer, and may have applied")
-                )
+            elif marks.may_have_lost_one_after(tries.before):
+                raise call.failure(tries.lost)
             else:
-                value, given = function(found.value), details
+                value, given, mark = (
+                    function(found.value),
+                    details,
+                    new_mark(tries.writer),
+                )
                 if value is None:
                     raise TypeError("the function must return the new value")
-            kept = Details(
-                indexes=indexes_of(current),
-                metadata=found.metadata,
-                content_type=found.content_type,
-            )
-            if current[-1].HasField("ttl") and "expires_at" not in given:
-                kept["ttl"] = current[-1].ttl.ToTimedelta()
-            request = self._put_request(key, value, kept | given)
-            request.metadata[MARKS] = with_mark(marks, mark)
+                tries.results[mark] = value
+            request = self._put_request(key, value, details_of(current, given))
+            request.metadata[MARKS] = marks.and_also(mark)
             request.context, request.if_not_modified = found.response.context, True
-            if not call.may_have_applied:
-                marks_before = marks
             try:
-                yield from call.run(request)
-                return (value,)
+                check_stored((yield from call.run(request)))
+                return (tries.results[mark],)
             except errors.Modified as error:
                 yield from call.pause(error)
         return None
@@ -165,7 +193,12 @@ class BucketSteps(Caller, Generic[T]):
             self._put_request(it[0], it[1], details | (it[2] if len(it) == 3 else {}))
             for it in (items.items() if isinstance(items, Mapping) else items)
         )
-        yield from in_batches(self._new_call, kv.BatchPutRequest, requests)
+        yield from in_batches(
+            self._new_call,
+            kv.BatchPutRequest,
+            requests,
+            lambda _, response: check_stored(response),
+        )
 
     def _delete_many(self, keys: Iterable[str]) -> Steps[None]:
         requests = map(self._delete_request, several(keys))
@@ -175,20 +208,26 @@ class BucketSteps(Caller, Generic[T]):
         """Deletes the keys that have an index entry, and gives their number."""
         request = self._query_request(index, term(equals), None, None)
         request.page_size = MOST_REQUESTS
-        count, failed = 0, dict[str, errors.Error]()
-        while True:
-            page = yield from self._new_call().ask(request, kv.QueryResponse)
-            try:
-                yield from self._delete_many(match.key for match in page.matches)
-            except errors.BatchFailed as error:
-                failed |= error.errors
-            count += len(page.matches)
-            request.page_token = page.next_page_token
-            if not request.page_token:
+        deleted, failed = set[str](), dict[str, errors.Error]()
+        # A value that is being moved to another key is found there by the next round.
+        for _ in range(ROUNDS):
+            count, request.page_token = len(deleted), ""
+            while True:
+                page = yield from self._new_call().ask(request, kv.QueryResponse)
+                keys = {match.key for match in page.matches} - deleted
+                deleted |= keys
+                try:
+                    yield from self._delete_many(keys)
+                except errors.BatchFailed as error:
+                    failed |= error.errors
+                request.page_token = page.next_page_token
+                if not request.page_token:
+                    break
+            if len(deleted) == count:
                 break
         if failed:
             raise errors.BatchFailed(failed)
-        return count
+        return len(deleted)
 
     def _query(
         self,

@@ -86,6 +86,8 @@ class Call:
         if has_id and not request.request_id:
             request.request_id = secrets.token_hex(16)
         while True:
+            if not self.left():
+                raise self.failure(errors.DeadlineExceeded("the timeout has passed"))
             gateway, clock = yield from self._gateway()
             for write in writes:
                 write.write_before.FromNanoseconds(clock.nanoseconds_in(self.window))
@@ -145,7 +147,11 @@ class Call:
                 )
             except errors.Error as error:
                 patience *= 2 if isinstance(error, errors.DeadlineExceeded) else 1
-                yield from self.recover(error)
+                error.add_note(f"The gateway was {gateway.address}.")
+                if isinstance(error, errors.OtherRelease) and self.gateways.all[1:]:
+                    yield from self.pause(error)
+                else:
+                    yield from self.recover(error)
             else:
                 clock = gateway.clock = Clock(reading, time.monotonic())
                 gateway.rests_until = float("-inf")

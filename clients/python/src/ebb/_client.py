@@ -1,5 +1,6 @@
 """The steps of what is not about one bucket."""
 
+import inspect
 import math
 import time
 from collections.abc import Callable
@@ -44,6 +45,8 @@ class ClientSteps(Caller):
         A page of them is acknowledged once the loop asks for what follows it. A gap
         raises FeedGap, and does so again until `on_gap` is given and returns.
         """
+        if inspect.iscoroutinefunction(on_gap):
+            raise TypeError("on_gap is not awaited, so it must be a plain function")
         wait = POLL if follow else 0
         request = feeds.ReadFeedRequest(name=name, wait=timedelta(seconds=wait))
         while True:

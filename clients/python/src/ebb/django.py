@@ -4,8 +4,9 @@ SESSION_ENGINE = "ebb.django"
 EBB_SESSIONS = {"bucket": "sessions/web", "addresses": ["127.0.0.1:7700"]}
 """
 
+import contextlib
 import functools
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -20,7 +21,8 @@ from ebb.blocking import Bucket, connect
 from ebb.objects import TEXT, Details
 
 INDEX = "user"
-LEAST_TTL = timedelta(seconds=1)
+#: An end that is nearer than this may have passed before the write arrives.
+IN_FLIGHT = timedelta(seconds=1)
 
 
 @functools.cache
@@ -50,20 +52,34 @@ def _is_storable(key: str | None) -> bool:
 class SessionStore(SessionBase):
     def __init__(self, session_key: str | None = None) -> None:
         super().__init__(session_key if _is_storable(session_key) else None)
-        self._as_stored: dict[str, Any] = {}
+        #: None once it has been cleared, when all that is stored is to go.
+        self._as_stored: dict[str, Any] | None = {}
 
     def load(self) -> dict[str, Any]:
         key = self.session_key
-        found = _bucket().get(key, touch=True) if key else None
-        if key and found:
+        if key and (found := _bucket().get(key)):
             self._as_stored = self.decode(found.value)
-            if self._fixed_end(self._as_stored) is None:
-                return self.decode(found.value)
-            # The Touch has moved an end that is to stay.
-            if self._store(key, self._as_stored, {}, set()):
+            if self._fixed_end(self._as_stored) or _bucket().touch(key):
                 return self.decode(found.value)
         self._session_key, self._as_stored = None, {}
         return {}
+
+    def clear(self) -> None:
+        super().clear()
+        self._as_stored = None
+
+    def cycle_key(self) -> None:
+        self.keys()
+        old = self.session_key
+        self.create()
+        # In this order, a logout either finds the new key or has deleted the old.
+        if old and not self.exists(old):
+            self.flush()
+        elif old:
+            self.delete(old)
+
+    async def acycle_key(self) -> None:
+        await sync_to_async(self.cycle_key)()
 
     def exists(self, session_key: str) -> bool:
         return _is_storable(session_key) and _bucket().get(session_key) is not None
@@ -89,15 +105,7 @@ class SessionStore(SessionBase):
             except errors.KeyExists:
                 raise CreateError from None
         else:
-            # Only what this request has changed, so that concurrent ones lose nothing.
-            old = self._as_stored
-            changed = {k: v for k, v in data.items() if k not in old or old[k] != v}
-            removed = old.keys() - data.keys()
-            is_live = not (changed or removed) or self._store(
-                key, data, changed, removed
-            )
-            if not is_live and self._details(data):
-                raise UpdateError
+            self._store_changes(key, data)
         self._as_stored = self.decode(self.encode(data))
 
     def delete(self, session_key: str | None = None) -> None:
@@ -109,23 +117,26 @@ class SessionStore(SessionBase):
     def clear_expired(cls) -> None:
         """Ebb removes them by itself."""
 
-    def _store(
-        self, key: str, data: dict[str, Any], changed: dict[str, Any], removed: set[str]
-    ) -> bool:
-        """Whether the session is still live."""
-
-        def merge(stored: str) -> str:
-            kept = {k: v for k, v in self.decode(stored).items() if k not in removed}
-            return self.encode(kept | changed)
-
-        details = self._details(data)
-        if details is None:
-            _bucket().delete(key)
-            return False
-        # Another request may have logged the user in.
-        if USER_KEY not in changed.keys() | removed:
-            del details["indexes"]
-        return _bucket().update(key, merge, **details) is not None
+    def _store_changes(self, key: str, data: dict[str, Any]) -> None:
+        """Only this request's, so that concurrent ones lose nothing."""
+        old = self._as_stored or {}
+        # To ==, 1 is True.
+        changed = {
+            k: v for k, v in data.items() if k not in old or repr(old[k]) != repr(v)
+        }
+        removed = old.keys() - data.keys()
+        if not changed and not removed and self._as_stored is not None:
+            return
+        while found := _bucket().get(key):
+            stored = {} if self._as_stored is None else self.decode(found.value)
+            merged = {k: v for k, v in stored.items() if k not in removed} | changed
+            if (details := self._details(merged)) is None:
+                return self.delete(key)
+            with contextlib.suppress(errors.Modified):
+                return _bucket().put(
+                    key, self.encode(merged), replacing=found, **details
+                )
+        raise UpdateError
 
     def _fixed_end(self, data: dict[str, Any]) -> datetime | None:
         expiry = data.get("_session_expiry")
@@ -136,10 +147,9 @@ class SessionStore(SessionBase):
 
     def _details(self, data: dict[str, Any]) -> Details | None:
         """None if the session has ended."""
-        ttl = timedelta(seconds=self.get_expiry_age(expiry=data.get("_session_expiry")))
-        if ttl < LEAST_TTL:
-            return None
         indexes = {INDEX: str(data[USER_KEY])} if USER_KEY in data else {}
         if end := self._fixed_end(data):
-            return Details(indexes=indexes, expires_at=end)
-        return Details(indexes=indexes, ttl=ttl)
+            is_ahead = end > datetime.now(UTC) + IN_FLIGHT
+            return Details(indexes=indexes, expires_at=end) if is_ahead else None
+        age = self.get_expiry_age(expiry=data.get("_session_expiry"))
+        return Details(indexes=indexes, ttl=timedelta(seconds=age)) if age > 0 else None

@@ -7,10 +7,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypedDict, TypeVar
 
 from ebb._marks import MARKS
+from ebb.errors import InvalidArgument
 from ebb.v1 import key_value_pb2 as kv
 
 T = TypeVar("T")
 Term = str | int
+
+#: In the metadata of a value that was given `expires_at`. The cluster keeps only a TTL.
+FIXED = "ebb-fixed-end"
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,39 @@ class Object(Generic[T]):
         return cls(
             key,
             value,
-            {name: text for name, text in latest.metadata.items() if name != MARKS},
+            metadata_of([latest]),
             indexes_of([latest]),
             latest.content_type,
             latest.last_modified.ToDatetime(UTC),
             latest.expires_at.ToDatetime(UTC) if expires else None,
             response,
         )
+
+
+def metadata_of(siblings: Iterable[kv.Sibling]) -> dict[str, str]:
+    pairs = (pair for sibling in siblings for pair in sibling.metadata.items())
+    return {name: text for name, text in pairs if name not in (MARKS, FIXED)}
+
+
+def details_of(siblings: Sequence[kv.Sibling], given: Details) -> Details:
+    """What an update keeps, but for what it is given."""
+    latest = siblings[-1]
+    kept = Details(
+        indexes=indexes_of(siblings),
+        metadata=metadata_of(siblings),
+        content_type=latest.content_type,
+    )
+    if given.keys().isdisjoint({"ttl", "expires_at"}):
+        if FIXED in latest.metadata and latest.HasField("expires_at"):
+            kept["expires_at"] = latest.expires_at.ToDatetime(UTC)
+        elif latest.HasField("ttl"):
+            kept["ttl"] = latest.ttl.ToTimedelta()
+    return kept | given
+
+
+def check_stored(response: kv.PutResponse) -> None:
+    if response.outcome != kv.PUT_OUTCOME_STORED:
+        raise InvalidArgument("expires_at has passed; nothing was written")
 
 
 def indexes_of(siblings: Iterable[kv.Sibling]) -> dict[str, list[Term]]:
@@ -111,7 +141,7 @@ def put_request(value: bytes, details: Details) -> kv.PutRequest:
     return kv.PutRequest(
         value=value,
         content_type=details.get("content_type"),
-        metadata=details.get("metadata"),
+        metadata={**details.get("metadata", {}), **({FIXED: ""} if expires_at else {})},
         indexes=[
             kv.IndexEntry(name=name, term=term)
             for name, values in details.get("indexes", {}).items()
