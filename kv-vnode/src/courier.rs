@@ -1,7 +1,7 @@
 //! Brings other stores the writes that they have missed.
 //!
 //! 1. When a member that there are notes for is up, read the noted records as they stand.
-//! 2. Send it their heads, and the values that it lacks. It fsyncs them.
+//! 2. Send it their heads, the values that it lacks, and the watches on what has died. It fsyncs them.
 //! 3. Remove each note that has not been made again meanwhile.
 //!
 //! A note lapses if the member no longer holds the key, or if the record has gone from here: it
@@ -71,6 +71,7 @@ impl Courier {
             if !records.is_empty() {
                 Fsync::Note.relied_on(&member, asked);
             }
+            self.0.bequeath_the_dead(&member, &page.records).await?;
             let notes = page.notes.into_iter().map(|(address, date, place)| {
                 let error = place.and_then(|place| sent[place].as_ref().err());
                 error.iter().for_each(|&error| refusal = Err(error.clone()));

@@ -79,6 +79,27 @@ async fn a_change_at_a_peer_is_reported_and_a_touch_there_is_waited_for() {
 }
 
 #[tokio::test]
+async fn an_event_that_waits_reaches_a_replica_that_was_away_for_the_whole_life_of_its_value() {
+    let (mut x, y) = pair(Cluster::of(3), Cluster::of(1)).await;
+    let bucket = x.client().create("t", Props::default()).await;
+    let mut reader = bucket.feed("f").await;
+    at_peer(&bucket, &y).await;
+    y.client().pause_peer("x", true).await;
+    x.kill(&[2]).await;
+    store(&bucket, "brief", "brief", |put| put.ttl = seconds(1)).await;
+    bucket.client.await_agreed(now().plus(Duration::from_secs(1))).await;
+    x.start(&[2]).await;
+    eventually!(
+        bucket.client.status().await.members.iter().all(|it| it.ready && it.owes.is_empty())
+    );
+    x.kill(&[0, 1]).await;
+    [0, 1].into_iter().for_each(|node| x[node].wipe("vnode"));
+    x.start(&[0, 1]).await;
+    y.client().pause_peer("x", false).await;
+    assert_eq!(told(&reader.take(1).await), [("brief", Expired)]);
+}
+
+#[tokio::test]
 async fn a_restored_cluster_has_its_feeds_and_tells_their_readers_of_the_gap() {
     let old = Cluster::of(1).start().await;
     let bucket = old.client().create("t", Props::default()).await;

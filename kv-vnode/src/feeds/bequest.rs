@@ -8,17 +8,22 @@ use kv_core::base::limits::Room;
 use kv_core::layout::{keys, watches};
 use kv_core::policy::feeds::FeedId;
 use kv_core::records::encoding::decode;
-use kv_core::replication::departures::Watch;
-use kv_core::{Address, Result, View};
+use kv_core::replication::departures::{Watch, event_id};
+use kv_core::replication::replica::Replica;
+use kv_core::{Address, Name, Result, View};
 use kv_replicas::{BATCH_BYTES, HasReplicas, by_holder};
 use kv_store::Seen;
+use proto::internal::vnode_client::VnodeClient;
 use proto::internal::{BequeathRequest, InheritRequest};
 
 use super::edits::Edit;
 use crate::handle::Handle;
 use crate::schema::WATCHES;
+use crate::store::Store;
 
 const PAGE_WATCHES: usize = 2048;
+/// Each may have 64 KiB of metadata.
+const WATCHES_AT_ONCE: usize = 128;
 
 impl Handle {
     pub async fn bequeath(&self, request: &BequeathRequest) -> Result<()> {
@@ -81,6 +86,40 @@ impl Handle {
             self.edit_watches(feed, edits).await?;
         }
         Ok(next)
+    }
+
+    /// For records that an heir has missed. Of a version that has died since, it gets no value, and so
+    /// would set no watch.
+    pub async fn bequeath_the_dead(
+        &self,
+        heir: &Name,
+        records: &[(Address, Replica)],
+    ) -> Result<()> {
+        let (node, view) = (&self.store.node, self.store.serving_view()?);
+        for feed in view.catalog.feeds.values() {
+            let (mut keys, soon) = (Vec::new(), node.clock.now()?.plus(self.store.trail()));
+            for (address, copy) in records.iter().filter(|(address, _)| feed.is_on(address)) {
+                let rules = view.catalog.rules_at(address)?;
+                for dead in copy.object.versions().filter(|it| rules.is_dead(it, soon)) {
+                    let name = watches::name(address.bucket_prefix(), event_id(address, dead.dot));
+                    keys.push(watches::watch(feed.id, &name));
+                }
+            }
+            for keys in keys.chunks(WATCHES_AT_ONCE).map(<[_]>::to_vec) {
+                let stored = move |store: &Store| {
+                    keys.iter().filter_map(|key| store.db.get(WATCHES, key).transpose()).collect()
+                };
+                let watches: Vec<_> = self.read(stored).await?;
+                if !watches.is_empty() {
+                    let request =
+                        InheritRequest { feed: feed.id, watches, view_version: view.version };
+                    let inherit =
+                        |mut vnode: VnodeClient<_>| async move { vnode.inherit(request).await };
+                    node.replicas().vnode(heir, inherit).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub async fn inherit(&self, request: InheritRequest) -> Result<()> {
