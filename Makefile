@@ -1,5 +1,5 @@
 # scripts/setup says what it installs, and does nothing when that is there.
-export PATH := $(CURDIR)/.tools/python/bin:$(PATH):$(CURDIR)/.tools/bin
+export PATH := $(CURDIR)/.tools/python/bin:$(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/deno/bin
 
 RUNS ?= 3
 SEED ?= 1
@@ -9,6 +9,7 @@ MINUTES ?= 3
 CASES ?= 5000000
 
 RELEASE := EBB_BINARY=$(CURDIR)/target/release/ebb
+SCRIPTS := kv-gateway/src/console/console.js
 PIP := pip -q --disable-pip-version-check
 
 .PHONY: setup setup-tests build run dist wheel test lint api-image bench faults simulator sim planted fuzz
@@ -41,6 +42,7 @@ lint: setup-tests
 	cargo clippy --workspace --all-targets --locked --features planted-bugs -- -D warnings
 	buf lint
 	buf breaking --against proto/released.binpb
+	deno fmt -q --check $(SCRIPTS) && deno lint -q $(SCRIPTS) && deno check -q $(SCRIPTS)
 	ruff format --check clients examples
 	ruff check clients examples
 	$(PIP) install --no-deps --no-build-isolation --upgrade --target target/python ./clients/python

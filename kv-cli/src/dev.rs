@@ -58,7 +58,7 @@ impl Args {
             members.join(",")
         );
         let restart =
-            format!("ebb {flags} '{}'", data_dir.to_string_lossy().replace('\'', r"'\''"));
+            format!("ebb {flags} {}", kv_core::base::shell::quoted(&data_dir.to_string_lossy()));
         let child = Command::new(std::env::current_exe()?)
             .args(flags.split(' '))
             .arg(data_dir)
@@ -82,7 +82,10 @@ impl Process {
     }
 
     fn check_running(&mut self) -> Result<()> {
-        if self.child.try_wait()?.is_some() {
+        if let Some(status) = self.child.try_wait()? {
+            if status.code().is_none() {
+                bail!("{} was ended by {status}", self.name);
+            }
             let log = std::fs::read_to_string(&self.log)?;
             bail!(
                 "{} has stopped: {}",
@@ -122,7 +125,7 @@ fn greet(args: &Args, processes: &[Process]) -> Result<()> {
             pid,
         ]
     };
-    output::table(&["NODE", "GRPC", "STATUS PAGE", "PID"], (1..).zip(processes).map(row))?;
+    output::table(&["NODE", "GRPC", "CONSOLE", "PID"], (1..).zip(processes).map(row))?;
     let (ebb, endpoint) = (std::env::args().next().unwrap_or_default(), args.address(1, 0));
     let export = if args.port == 7700 {
         String::new()
@@ -131,9 +134,9 @@ fn greet(args: &Args, processes: &[Process]) -> Result<()> {
     };
     output::line(format_args!(
         "\nTry, in another terminal:\n{export}  \
-         {ebb} type create sessions --backend-object-ttl 30s\n  \
-         {ebb} put sessions/web alice hello\n  \
-         {ebb} get sessions/web alice      # and again after 30 seconds\n  \
+         {ebb} type create logins --backend-object-ttl 30s --allow-mult false\n  \
+         {ebb} put logins/web alice hello\n  \
+         {ebb} get logins/web alice      # and again after 30 seconds\n  \
          {ebb} cluster status\n  \
          grpcurl -plaintext {endpoint} describe ebb.v1.Buckets"
     ))

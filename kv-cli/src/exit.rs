@@ -42,14 +42,32 @@ fn advice(error: &ebb_client::Error) -> &'static str {
         }
         Reason::NoAnswer if !error.is_answer => ". If the port has TLS, give --tls or --ca-cert",
         Reason::Unauthenticated => " (here: --token-file, or EBB_TOKEN)",
-        Reason::UnknownIndex => " (here: --allow-unknown-index)",
-        Reason::ShortTtl => " (here: --allow-short-ttl)",
-        Reason::ExpiryNotConfirmed => " (here: --confirm-expiry)",
         _ => "",
     }
 }
 
-pub fn report(error: &anyhow::Error) -> ExitCode {
+/// A gateway's sentence, with the command's flags for fields, and without the names of calls.
+fn reworded(message: &str, command: &clap::Command) -> String {
+    let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_./".contains(byte);
+    let (mut text, mut is_quoted, mut rest) = (String::new(), false, message);
+    while let Some(first) = rest.chars().next() {
+        let word = rest[..rest.bytes().take_while(is_in_word).count()].trim_end_matches('.');
+        let (word, after) = rest.split_at(word.len().max(first.len_utf8()));
+        let flag = word.replace('_', "-");
+        let is_flag =
+            flag != word && command.get_arguments().any(|it| it.get_long() == Some(&flag));
+        is_quoted ^= word == "\"" && !text.ends_with('\\');
+        rest = after;
+        match after.strip_prefix(" or ").filter(|it| it.starts_with("`ebb ")) {
+            Some(command) if first.is_ascii_uppercase() && !is_quoted => rest = command,
+            _ if is_flag && !is_quoted => text += &format!("--{flag}"),
+            _ => text += word,
+        }
+    }
+    text
+}
+
+pub fn report(error: &anyhow::Error, command: &clap::Command) -> ExitCode {
     let mut code = Code::Unknown;
     let mut clauses = Vec::new();
     for cause in error.chain() {
@@ -62,7 +80,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         if let Some(error) = cause.downcast_ref::<ebb_client::Error>() {
             let is_no_gateway = error.reason == Reason::OtherRelease && !error.is_answer;
             code = if is_no_gateway { Code::Unimplemented } else { error.code() };
-            clauses.push(format!("{error}{}", advice(error)));
+            clauses.push(reworded(&error.message, command) + advice(error));
             break;
         }
         clauses.push(cause.to_string());
@@ -76,4 +94,18 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     eprintln!("error: {}", crate::output::plain(&clauses.join(": ")));
     ExitCode::from(exit_code(code))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_become_flags_and_names_stay() {
+        let command = clap::Command::new("x").arg(clap::Arg::new("it").long("no-undo"));
+        let said =
+            r#"no "no_undo" in t/no_undo, é; see ListTypes or `ebb type list`, n_val or no_undo."#;
+        let told = r#"no "no_undo" in t/no_undo, é; see `ebb type list`, n_val or --no-undo."#;
+        assert_eq!(reworded(said, &command), told);
+    }
 }

@@ -17,7 +17,7 @@ mod serve;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::{Client, ClientArgs};
 use crate::commands::{
@@ -146,7 +146,10 @@ async fn run(Cli { client: options, command }: Cli) -> Result<()> {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let (root, matches) = (Cli::command(), Cli::command().get_matches());
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let chosen = std::iter::successors(matches.subcommand(), |(_, it)| it.subcommand());
+    let command = chosen.fold(&root, |it, (name, _)| it.find_subcommand(name).unwrap_or(it));
     let mut runtime = match cli.command {
         Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
@@ -161,5 +164,5 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+    result.map_or_else(|error| exit::report(&error, command), |()| ExitCode::SUCCESS)
 }

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::Engine;
@@ -10,7 +9,7 @@ use comfy_table::Table;
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use proto::v1;
 
-pub use proto::words::word;
+pub use proto::words::{span, term, word};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -90,12 +89,6 @@ pub fn time(time: Option<prost_types::Timestamp>) -> String {
     time.map(|time| time.to_string()).unwrap_or_default()
 }
 
-pub fn span(span: Option<prost_types::Duration>) -> String {
-    span.and_then(|span| Duration::try_from(span).ok())
-        .map(kv_core::base::stamp::span_text)
-        .unwrap_or_default()
-}
-
 /// A number with its noun, such as `1 key` or `2 keys`.
 pub fn count(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -112,14 +105,6 @@ pub fn reach(clusters: &[String]) -> String {
 
 pub fn base64(bytes: &[u8]) -> String {
     base64::engine::general_purpose::STANDARD.encode(bytes)
-}
-
-pub fn term(term: Option<&v1::Term>) -> String {
-    match term.and_then(|term| term.kind.as_ref()) {
-        Some(v1::term::Kind::Text(text)) => text.clone(),
-        Some(v1::term::Kind::Number(number)) => number.to_string(),
-        None => String::new(),
-    }
 }
 
 pub fn blockers(blockers: &[v1::Blocker]) -> Result<()> {

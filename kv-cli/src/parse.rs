@@ -64,9 +64,13 @@ impl std::fmt::Display for Bucket {
 
 pub fn span(text: &str) -> Parsed<prost_types::Duration> {
     let advice = |error| format!("{error}; write a duration such as 90s, 15m, 12h or 30d");
-    let mut span = humantime::parse_duration(text).map_err(advice)?;
+    let parts = text.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() == b.is_ascii_alphabetic());
+    let parts =
+        Vec::from_iter(parts.map(|it| if matches!(it, b"mo" | b"mos") { b"months" } else { it }));
+    let mut span =
+        humantime::parse_duration(&String::from_utf8_lossy(&parts.concat())).map_err(advice)?;
     // A year is taken as 365.25 days, which falls short of the years that have more leap days.
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit.starts_with('y')) {
+    if parts.iter().any(|unit| unit.starts_with(b"y") || unit.starts_with(b"mo") || unit == b"M") {
         let days = span.as_secs().div_ceil(DAY.as_secs());
         span = Duration::from_secs(days.saturating_mul(DAY.as_secs()));
     }
@@ -187,9 +191,16 @@ mod tests {
 
     #[test]
     fn years_are_never_shorter_than_on_the_calendar() {
-        for (text, same) in
-            [("7y", "2557d"), ("1 year", "366d"), ("4y", "1461d"), ("1day 1h", "25h")]
-        {
+        for (text, same) in [
+            ("7y", "2557d"),
+            ("1 year", "366d"),
+            ("4y", "1461d"),
+            ("1day 1h", "25h"),
+            ("7mo", "214d"),
+            ("7M", "214d"),
+            ("1y 6 mo", "548d"),
+            ("7m", "420s"),
+        ] {
             assert_eq!(span(text).unwrap(), span(same).unwrap(), "{text}");
         }
     }

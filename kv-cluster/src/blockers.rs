@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kv_core::base::shell::quoted;
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::clock_guard::Verdict;
 use kv_core::{Name, View};
@@ -21,7 +22,9 @@ impl Node {
             None => blocker(
                 "it is down",
                 format!(
-                    "start {name}, with an empty data directory if its disk is lost; or evict it"
+                    "start {name}, with an empty data directory if its disk is lost; or evict it \
+                     with `ebb cluster plan --evict {}`, and commit that plan",
+                    quoted(name)
                 ),
             ),
             Some(report) if report.clock_verdict == Verdict::Skewed => blocker(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kv_core::base::shell::last_argument;
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::Task;
 use kv_core::cluster::member::Role;
@@ -81,6 +82,11 @@ impl Node {
         [self.link_blockers(view, peer), self.link_report(view, peer).at_peer].concat()
     }
 
+    pub fn is_reaping_blocked(&self, view: &View) -> bool {
+        let of_peers = |peer| !self.peer_blockers(view, peer).is_empty();
+        !self.reap_blockers(view).is_empty() || view.topology.peers.values().any(of_peers)
+    }
+
     /// Only this side's, so that two clusters do not echo each other's for ever.
     fn link_blockers(&self, view: &View, peer: &Peer) -> Vec<Blocker> {
         let (mut blockers, backlog, name) =
@@ -93,13 +99,13 @@ impl Node {
         } else if peer.paused && (backlog.bytes > 0 || backlog.is_resending) {
             add(
                 "sending to it is paused, so reaps and jobs wait",
-                "resume it with ResumePeer or `ebb peer resume`",
+                &format!("run `ebb peer resume {}`", last_argument(name)),
             );
         } else if self.lag(view, peer) > LAG_PATIENCE && self.store_blockers(view).is_empty() {
             // A store here that is away makes every peer lag, and is a blocker in its own name.
             add(
                 "it has not got all the changes, so reaps and jobs wait",
-                "wait; ListPeers or `ebb peer list` shows the backlog",
+                "wait; `ebb peer list` shows the backlog",
             );
         }
         blockers

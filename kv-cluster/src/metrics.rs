@@ -8,6 +8,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::latencies::Latencies;
+
 type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 type Seconds = Gauge<f64, AtomicU64>;
 
@@ -19,6 +21,7 @@ macro_rules! metrics {
     ($($name:ident: $type:ty $(= $new:expr)?, $help:literal;)*) => {
         pub struct Metrics {
             registry: Registry,
+            pub latencies: Latencies,
             $(#[doc = $help] pub $name: $type,)*
         }
 
@@ -29,7 +32,7 @@ macro_rules! metrics {
                     let $name: $type = metrics!(@new $($new)?);
                     registry.register(stringify!($name), $help, $name.clone());
                 )*
-                Self { registry, $($name,)* }
+                Self { registry, latencies: Latencies::default(), $($name,)* }
             }
         }
     };

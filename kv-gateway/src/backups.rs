@@ -91,7 +91,10 @@ impl Gateway {
         Ok(v1::BackupResponse { job_id: self.start_job(spec).await? })
     }
 
-    async fn backups(&self, request: v1::ListBackupsRequest) -> Result<v1::ListBackupsResponse> {
+    pub(crate) async fn backups(
+        &self,
+        request: v1::ListBackupsRequest,
+    ) -> Result<v1::ListBackupsResponse> {
         let (register, tokens) = (self.node.backups().await?, Tokens::of(&"backups"));
         let (view, after) = (self.node.view(), tokens.read(&request.page_token)?);
         let listed = register

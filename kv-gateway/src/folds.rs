@@ -34,7 +34,7 @@ impl Gateway {
     }
 
     /// Hands every page to `take`, and returns how many entries were examined.
-    async fn fold(
+    pub(crate) async fn fold(
         &self,
         filter: Filter,
         select: Select,
@@ -115,7 +115,7 @@ impl Gateway {
         ensure!(
             peer.sends(bucket_type),
             InvalidArgument,
-            "the type {bucket_type} is not sent to {name}; add it with AddPeer"
+            "the type {bucket_type} is not sent to {name}; add it with AddPeer or `ebb peer add`"
         );
         let options = JobOptions { rate_limit, reason, request_id };
         Ok(v1::ReplKeysRangeResponse {

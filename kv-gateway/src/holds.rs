@@ -30,7 +30,7 @@ fn job_id(view: &View, hold: &Hold) -> String {
     view.job_of(hold).map(|job| job.id.to_string()).unwrap_or_default()
 }
 
-fn shown(view: &View, hold: &Hold) -> v1::Hold {
+pub fn shown(view: &View, hold: &Hold) -> v1::Hold {
     let job_id = job_id(view, hold);
     let state = match hold.phase {
         Phase::Pinned(_) if job_id.is_empty() => HoldState::InForce,
@@ -160,7 +160,10 @@ impl Gateway {
         Ok(response)
     }
 
-    async fn holds(&self, request: v1::ListHoldsRequest) -> Result<v1::ListHoldsResponse> {
+    pub(crate) async fn holds(
+        &self,
+        request: v1::ListHoldsRequest,
+    ) -> Result<v1::ListHoldsResponse> {
         let v1::ListHoldsRequest { page_size, page_token, name, count } = request;
         ensure!(!count || !name.is_empty(), InvalidArgument, "count needs the name of a hold");
         let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&("holds", &name)));

@@ -1,27 +1,19 @@
 //! The Jobs service, and the start of a job.
 
-use futures::future::join_all;
 use kv_core::control::{Command, Steer};
 use kv_replicas::HasReplicas;
 
 use kv_core::base::limits;
-use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec, Sweep, Task};
-use kv_core::cluster::member::Role;
+use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec, Task};
 use kv_core::cluster::peer::ClusterId;
 use kv_core::policy::filter::Filter;
-use kv_core::{Name, Result, Stamp, ensure};
+use kv_core::{Result, Stamp, ensure};
 use prost::Message;
-use proto::Wire;
-use proto::internal::ListSweepsRequest;
-use proto::internal::sweeper_client::SweeperClient;
-use proto::page::{self, Tokens};
 use proto::respond;
 use proto::v1::{self, jobs_server};
 use tonic::Request;
 
 use crate::{Gateway, Reply, tokens};
-
-const SWEEPER_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct JobOptions {
@@ -105,13 +97,15 @@ impl Gateway {
         Ok(id.to_string())
     }
 
-    fn shown(&self, job: &Job) -> v1::Job {
+    pub(crate) fn shown(&self, job: &Job) -> v1::Job {
         let is_change = matches!(job.spec.task, Task::Drop | Task::Apply { .. });
         let until = is_change.then(|| self.node.view().undo_until(job.id, &job.spec.filter.scope));
-        v1::Job { undo_until: until.flatten().and_then(proto::time::timestamp), ..job.into() }
+        let origin = job.spec.origin().map(|(_, id)| self.node.view().topology.label_of(id));
+        let undo_until = until.flatten().and_then(proto::time::timestamp);
+        v1::Job { undo_until, origin_cluster: origin.unwrap_or_default(), ..job.into() }
     }
 
-    async fn job(&self, id: JobId) -> Result<v1::Job> {
+    pub(crate) async fn job(&self, id: JobId) -> Result<v1::Job> {
         let found = self
             .node
             .find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
@@ -140,8 +134,13 @@ impl Gateway {
 
     async fn steer(&self, id: &str, steer: Steer) -> Result<v1::Job> {
         let (id, (_, at)) = (parse_id(id)?, self.node.serving()?);
-        self.job(id).await?;
-        self.administer(Command::SteerJob { id, steer, at }).await?;
+        let job = self.job(id).await?;
+        match job.kind() {
+            v1::JobKind::Transfer if steer == Steer::Cancel && !job.state().has_ended() => {
+                self.cancel_transfer(id).await?
+            }
+            _ => self.administer(Command::SteerJob { id, steer, at }).await.map(drop)?,
+        }
         self.job(id).await
     }
 
@@ -150,57 +149,6 @@ impl Gateway {
         // The caller must be allowed to see the job.
         self.job(id).await?;
         Ok(v1::GetReceiptResponse { document: self.node.receipt(id).await? })
-    }
-
-    async fn jobs(&self, request: v1::ListJobsRequest) -> Result<v1::ListJobsResponse> {
-        let (tokens, size) =
-            (Tokens::of(&("jobs", request.active_only)), page::size(request.page_size));
-        let before = tokens.read(&request.page_token)?;
-        let query = JobQuery {
-            before,
-            active_only: request.active_only,
-            limit: size + 1,
-            ..JobQuery::default()
-        };
-        let found = self.node.find_jobs(&query).await?;
-        let mut jobs: Vec<(JobId, v1::Job)> =
-            found.iter().map(|job| (job.id, self.shown(job))).collect();
-        let next_page_token =
-            tokens.cut(&mut jobs, size, |(_, job)| job.encoded_len(), |(id, _)| *id);
-        let is_visible = |job: &v1::Job| {
-            tokens::check_type(job.filter.as_ref().and_then(v1::Filter::only_type)).is_ok()
-        };
-        jobs.retain(|(_, job)| is_visible(job));
-        Ok(v1::ListJobsResponse {
-            jobs: jobs.into_iter().map(|(_, job)| job).collect(),
-            next_page_token,
-        })
-    }
-
-    async fn sweeps(&self, request: v1::ListSweepsRequest) -> Result<v1::ListSweepsResponse> {
-        let ((view, _), tokens) = (self.node.serving()?, Tokens::of(&"sweeps"));
-        let ask = async |name: &Name| {
-            let list = |link| async move {
-                kv_rpc::unlimited!(SweeperClient::new(link)).list_sweeps(ListSweepsRequest {}).await
-            };
-            Vec::<Sweep>::from_wire(self.node.call(name, SWEEPER_LIMIT, list).await?.sweeps)
-        };
-        let serving =
-            view.topology.with_role(Role::Sweeper).filter(|name| self.node.is_serving(name));
-        let asks: Vec<_> = serving.map(ask).collect();
-        let lists = join_all(asks).await.into_iter().collect::<Result<Vec<_>>>()?;
-        let mut sweeps: Vec<v1::Sweep> = lists.into_iter().flatten().map(Into::into).collect();
-        let place =
-            |sweep: &v1::Sweep| (sweep.bucket_type.clone(), sweep.bucket.clone(), sweep.kind);
-        let after = tokens.read(&request.page_token)?;
-        sweeps.retain(|sweep| {
-            Some(place(sweep)) > after && tokens::check_type(Some(&sweep.bucket_type)).is_ok()
-        });
-        sweeps.sort_by_key(place);
-        sweeps.dedup_by_key(|sweep| place(sweep));
-        let next_page_token =
-            tokens.cut(&mut sweeps, page::size(request.page_size), Message::encoded_len, place);
-        Ok(v1::ListSweepsResponse { sweeps, next_page_token })
     }
 }
 

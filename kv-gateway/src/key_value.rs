@@ -34,6 +34,7 @@ impl Gateway {
             Err(_) => Err(crate::rooms::overloaded()),
         };
         let seconds = began.elapsed().as_secs_f64();
+        self.node.metrics.latencies.observe(began.elapsed());
         self.node.metrics.request_seconds.get_or_create(&[("call", call)]).observe(seconds);
         proto::respond(result.inspect_err(|error| self.count(error.reason)))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kv_core::cluster::job::{JobSpec, Task};
+use kv_core::cluster::job::{JobId, JobSpec, Task};
 use kv_core::cluster::plan::{self, Plan};
 use kv_core::cluster::report::Report;
 use kv_core::control::{Applied, Command};
@@ -98,8 +98,10 @@ impl Gateway {
         &self,
         request: v1::CommitRequest,
     ) -> Result<v1::CommitResponse> {
-        let unknown =
-            || Reason::InvalidArgument.because("plan_id is not one that Plan has returned");
+        let unknown = || {
+            Reason::InvalidArgument
+                .because("plan_id is not one that Plan or `ebb cluster plan` has returned")
+        };
         let id: PlanId = plan_ids().read(&request.plan_id).ok().flatten().ok_or_else(unknown)?;
         let (view, now) = self.node.serving()?;
         let plan = self.make_plan(&view, &id.leave, &id.evict).ok();
@@ -115,6 +117,17 @@ impl Gateway {
         let applied = self.administer(Command::CommitPlan(Box::new((plan, job)))).await?;
         let job_id = if let Applied::Job(id) = applied { id.to_string() } else { String::new() };
         Ok(v1::CommitResponse { job_id })
+    }
+
+    /// Another transfer takes its place, and removes what it has copied.
+    pub(crate) async fn cancel_transfer(&self, id: JobId) -> Result<()> {
+        let (view, now) = self.node.serving()?;
+        let is_it = view.topology.transfer.as_ref().is_some_and(|transfer| transfer.job == id);
+        ensure!(is_it, JobEnded, "job {id} has ended; start a new one");
+        let options = JobOptions { reason: format!("takes back job {id}"), ..Default::default() };
+        let job = options.spec(Task::Transfer, Filter::whole_cluster(), now)?;
+        let plan = Some(Plan::taking_back(&view)?);
+        self.administer(Command::CommitPlan(Box::new((plan, job)))).await.map(drop)
     }
 
     pub(crate) async fn judge_stop(

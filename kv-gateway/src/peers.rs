@@ -50,8 +50,17 @@ fn flow_with_link(view: &View, theirs: &Standing, bucket_type: &str) -> Flow {
 
 impl Gateway {
     pub(crate) fn peer(&self, view: &View, peer: &Peer) -> v1::Peer {
-        let backlog = self.node.backlog(view, peer);
+        // Members differ in what they last heard from a store that is down, so none goes by that.
+        let backlog = |name| {
+            self.node.contact(name).current()?.store.as_ref()?.backlogs.get(&peer.id).copied()
+        };
+        let stores = view.topology.storage_nodes().filter(|_| peer.sends.is_some());
+        let backlogs =
+            Vec::from_iter(stores.map(|name| (self.node.is_storing(name), backlog(name))));
+        let is_known = !backlogs.is_empty() && backlogs.iter().all(|(is_up, _)| *is_up);
+        let current = || backlogs.iter().filter(|(is_up, _)| *is_up).map(|(_, backlog)| backlog);
         v1::Peer {
+            label: view.topology.label_of(&peer.id),
             name: peer.name.to_string(),
             addresses: peer.addresses.clone(),
             bucket_types: peer.sends.iter().flat_map(|types| types.0.clone()).collect(),
@@ -60,9 +69,9 @@ impl Gateway {
             receiving: peer.receives.is_some(),
             paused: peer.paused,
             up: self.node.link_report(view, peer).up,
-            lag: Some(proto::time::from_duration(self.node.lag(view, peer))),
-            backlog_bytes: backlog.bytes,
-            resending: backlog.is_resending,
+            lag: is_known.then(|| proto::time::from_duration(self.node.lag(view, peer))),
+            backlog_bytes: current().flatten().map(|backlog| backlog.bytes).sum(),
+            resending: current().any(|backlog| backlog.is_none_or(|it| it.is_resending)),
             blockers: [self.node.store_blockers(view), self.node.peer_blockers(view, peer)]
                 .into_iter()
                 .flatten()

@@ -9,8 +9,7 @@ use proto::v1;
 
 use crate::Gateway;
 
-const REMEDY: &str =
-    "if the clocks are right now, run `ebb cluster rewind`, or call Cluster.Rewind";
+const REMEDY: &str = "if the clocks are right now, run `ebb cluster rewind`";
 
 fn lead(view: &View, now: Stamp) -> Option<String> {
     let whole_seconds =

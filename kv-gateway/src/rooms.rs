@@ -44,6 +44,12 @@ impl Rooms {
         self.folds.available_permits() < FOLDS_MAX / 2
     }
 
+    pub fn enter_fold(&self) -> Result<OwnedSemaphorePermit> {
+        let busy =
+            |_| Reason::Overloaded.because("this gateway is running all the folds that it can");
+        self.folds.clone().try_acquire_owned().map_err(busy)
+    }
+
     pub fn enter_denied(&self) -> Result<OwnedSemaphorePermit> {
         self.denied.clone().try_acquire_owned().map_err(|_| overloaded())
     }

@@ -19,7 +19,7 @@ use crate::route::{Key, Target};
 use crate::{Gateway, Reply};
 
 /// The agreed time is normally a second or two behind.
-const AGREED_LAG_MAX: Duration = Duration::from_secs(8);
+pub const AGREED_LAG_MAX: Duration = Duration::from_secs(8);
 
 impl Gateway {
     pub fn status(&self) -> v1::GetStatusResponse {

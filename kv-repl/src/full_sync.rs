@@ -53,7 +53,7 @@ pub async fn run(node: &Arc<Node>, peer: &ClusterId, with_excluded: bool) -> Res
     ensure!(
         peer.sends.is_some(),
         InvalidArgument,
-        "this cluster does not send to {name}; add it with AddPeer first"
+        "this cluster does not send to {name}; add it with AddPeer or `ebb peer add` first"
     );
     let standing = node.replicas().ask_peer(peer, &Call::Standing, Vec::new()).await?;
     // What has expired is no difference, whichever side has got round to removing it.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kv_cluster::{Node, Worker};
+use kv_core::base::shell::last_argument;
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::peer::{ClusterId, LinkReport, Peer, PeerChange};
 use kv_core::cluster::peer_calls::{Call, Standing};
@@ -49,11 +50,11 @@ impl Worker for Watcher {
 }
 
 fn cut_off(peer: &Peer, error: &Error, now: Stamp) -> Blocker {
-    let name = &peer.name;
+    let (name, remove) = (&peer.name, format!("`ebb peer remove {}`", last_argument(&peer.name)));
     match error.reason {
         Reason::PeerRemoved => {
             let remedy =
-                format!("remove {name} here too, or replace this cluster with an empty one");
+                format!("run {remove} here too, or replace this cluster with an empty one");
             Blocker::new(
                 name,
                 now,
@@ -76,9 +77,7 @@ fn cut_off(peer: &Peer, error: &Error, now: Stamp) -> Blocker {
             Blocker::new(name, now, reason, format!("upgrade {name}; the link goes on by itself"))
         }
         _ => {
-            let remedy = format!(
-                "restore the link; or, if {name} is gone for good, remove it with RemovePeer"
-            );
+            let remedy = format!("restore the link; or, if {name} is gone for good, run {remove}");
             Blocker::new(name, now, format!("{error}, so reaps and jobs wait"), remedy)
         }
     }

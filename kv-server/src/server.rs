@@ -174,6 +174,7 @@ async fn serve(
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let health = Health::new(node, reporter).await;
     node.spawn_worker(health.clone());
+    node.spawn_worker(kv_cluster::VitalsMeter::new(node.clone()));
 
     let web = web::serve(ports.http, &health, gateway.as_ref().map(|(_, gateway)| gateway.clone()));
     let public = async {

@@ -1,9 +1,9 @@
 //! The HTTP port.
 
 use anyhow::Result;
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use http::StatusCode;
-use kv_gateway::Gateway;
+use kv_gateway::{Console, Gateway};
 use kv_rpc::{Connection, Listener};
 
 use crate::health::Health;
@@ -13,7 +13,8 @@ pub async fn serve(
     health: &Health,
     gateway: Option<Gateway>,
 ) -> std::io::Result<()> {
-    let routes = health.router().route("/", axum::routing::get(status_page).with_state(gateway));
+    let console = axum::routing::get(console).with_state(gateway.map(Console::start));
+    let routes = health.router().fallback_service(console);
     axum::serve(WebListener(port), routes).await
 }
 
@@ -32,15 +33,13 @@ impl axum::serve::Listener for WebListener {
     }
 }
 
-async fn status_page(
-    State(gateway): State<Option<Gateway>>,
-    RawQuery(query): RawQuery,
+async fn console(
+    State(console): State<Option<Console>>,
+    uri: http::Uri,
     headers: http::HeaderMap,
 ) -> Result<http::Response<String>, (StatusCode, String)> {
-    let gateway = gateway.ok_or((
-        StatusCode::NOT_FOUND,
-        "The status page is at the members that have the gateway role.\n".to_owned(),
-    ))?;
-    let page = gateway.status_page(&headers, &query.unwrap_or_default()).await;
+    let elsewhere = "The console is at the members that have the gateway role.\n";
+    let console = console.ok_or((StatusCode::NOT_FOUND, elsewhere.to_owned()))?;
+    let page = console.answer(&uri, &headers).await;
     page.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }

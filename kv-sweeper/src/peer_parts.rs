@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kv_core::cluster::blocker::Blocker;
-use kv_core::cluster::job::{Job, JobId, JobSpec, JobState, Task};
+use kv_core::cluster::job::{Job, JobId, JobState, Task};
 use kv_core::cluster::peer::{ClusterId, Peer};
 use kv_core::cluster::peer_calls::{Call, reached};
 use kv_core::{Error, Name, Reason, Result, Stamp};
@@ -155,7 +155,7 @@ impl Run {
                         name,
                         part.updated_at,
                         "its part is paused",
-                        format!("resume job {id} there"),
+                        format!("run `ebb job resume {id}` there"),
                     )),
                     _ => {}
                 }
@@ -175,12 +175,7 @@ impl Run {
         let id = match known {
             Some(id) => id,
             None => {
-                let request_id = Some(format!(
-                    "job {} of cluster {}",
-                    self.id,
-                    node.cluster_id().unwrap_or_default()
-                ));
-                let mut spec = JobSpec { request_id, is_part: true, ..self.spec.clone() };
+                let mut spec = self.spec.part(self.id, node.cluster_id().unwrap_or_default());
                 // Their tombstones are there before the part is.
                 if let Some(job) = node.current_view().await?.jobs.get(&self.id) {
                     spec.found = job.spec.found.clone();

@@ -182,7 +182,8 @@ impl Schedule {
 
     /// The sweeps of one task whose time has come, each with the fold that counts for it.
     fn due(&self, view: &View, now: Stamp, task: Task) -> Result<Vec<(Sweep, Fold)>> {
-        let (mut due, is_blocked) = (Vec::new(), LazyCell::new(|| self.is_reaping_blocked(view)));
+        let (mut due, is_blocked) =
+            (Vec::new(), LazyCell::new(|| self.node.is_reaping_blocked(view)));
         let sweeping =
             Vec::from_iter(view.jobs.values().filter(|job| job.spec.task.does_the_work_of(task)));
         for sweep in self.sweeps.lock().values_mut().filter(|sweep| sweep.task == task) {
@@ -251,7 +252,7 @@ impl Schedule {
         }
         if sweep.task == Task::SweepTombstones
             && sweep.examined > 0
-            && self.is_reaping_blocked(view)
+            && self.node.is_reaping_blocked(view)
         {
             // It would only read the same tombstones again; the more there are, the longer it rests.
             sweep.next = sweep.next.max(now.plus(BLOCKED_REST.max(took * 50)));
@@ -265,11 +266,6 @@ impl Schedule {
             sweep.job = Some(self.node.start_job(None, spec).await?);
         }
         Ok(())
-    }
-
-    fn is_reaping_blocked(&self, view: &View) -> bool {
-        let of_peers = |peer| !self.node.peer_blockers(view, peer).is_empty();
-        !self.node.reap_blockers(view).is_empty() || view.topology.peers.values().any(of_peers)
     }
 
     pub fn list(&self) -> Vec<Sweep> {

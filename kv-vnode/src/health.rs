@@ -89,7 +89,9 @@ impl Store {
                      about {mebibytes} MiB here; or "
                 ),
             };
-            let remedy = format!("{finalize}erase data, drop it with no_undo, or add space");
+            let remedy = format!(
+                "{finalize}erase data, drop it with `ebb bucket drop --no-undo BUCKET`, or add space"
+            );
             self.node.report_trouble("disk", reason, &remedy);
         } else {
             self.node.clear_trouble("disk");

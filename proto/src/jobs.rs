@@ -56,6 +56,8 @@ impl From<Blocker> for v1::Blocker {
 impl From<&Job> for v1::Job {
     fn from(job: &Job) -> Self {
         let Job { spec, progress, .. } = job.clone();
+        let origin = spec.origin().map(|(id, cluster)| (id.to_owned(), cluster.to_owned()));
+        let (origin_job_id, origin_cluster) = origin.unwrap_or_default();
         let clean = progress.clean.into_iter();
         let (is_erase, left_by_holds) = (spec.task.hold().is_none(), spec.filter.left_by_holds);
         let kind = match spec.decides {
@@ -104,6 +106,8 @@ impl From<&Job> for v1::Job {
             error: progress.error.unwrap_or_default(),
             sweeper: job.holder.as_deref().unwrap_or_default().to_owned(),
             request_id: spec.request_id.unwrap_or_default(),
+            origin_cluster,
+            origin_job_id,
         }
     }
 }
@@ -134,6 +138,7 @@ impl From<Sweep> for v1::Sweep {
             examined: sweep.examined,
             job_id: sweep.job.map(|id| id.to_string()).unwrap_or_default(),
             sweeper: sweep.sweeper.to_string(),
+            blocked: Some(0),
         }
     }
 }

@@ -195,7 +195,7 @@ async fn the_client_commands_work_together() {
     cluster.ebb("delete t/b k").await.ok();
     assert_eq!(cluster.ebb("fold tombs t/b").await.ok().matches("tombstone").count(), 1);
     assert_eq!(cluster.ebb("fold reap t/b --yes --wait --output json").await.json()["changed"], 1);
-    assert!(cluster.ebb("job list").await.ok().contains("reap tombs"));
+    assert!(cluster.ebb("job list --sweeps").await.ok().contains("reap tombs"));
     eventually!(cluster.ebb("job sweeps").await.ok().contains("t/b"));
     cluster.ebb("bucket drop t/b --yes --wait").await.ok();
     assert_eq!(cluster.ebb("query t/b").await.ok(), "");

@@ -5,7 +5,6 @@ use kv_core::Reason;
 
 /// The pages whose `sh` blocks are run, each on a cluster of its own. A `shell` block is not.
 const RUN: &[&str] = &[
-    "README.md",
     "docs/expiry.md",
     "docs/deletion.md",
     "docs/undo.md",
@@ -20,7 +19,8 @@ const RUN: &[&str] = &[
     "docs/import.md",
     "docs/properties.md",
 ];
-const RUN_APART: &[&str] = &["docs/tutorial.md", "docs/clients.md", "docs/security.md"];
+const RUN_APART: &[&str] =
+    &["docs/tutorial.md", "docs/clients.md", "docs/security.md", "README.md"];
 
 fn page(name: &str) -> String {
     std::fs::read_to_string(checkout().join(name)).unwrap()
@@ -108,9 +108,9 @@ fn no_grpcurl_line_goes_untried() {
 }
 
 #[tokio::test]
-async fn the_tutorial_does_its_jobs() {
+async fn the_readme_and_then_the_tutorial_do_their_jobs() {
     let (east, west) = tokio::join!(Cluster::of(3).start(), Cluster::of(1).start());
-    let said = run(RUN_APART[0], &[&east, &west]).await;
+    let said = run_text(&(page(RUN_APART[3]) + &page(RUN_APART[0])), &[&east, &west], &[]).await;
     for expected in [
         "expires at",
         "Imported 3 rows.",
@@ -185,7 +185,8 @@ async fn the_tables_of_properties_agree_with_the_program() {
     for (number, row) in table(&page, "| The type sets | The bucket sets |").into_iter().enumerate()
     {
         ebb(format!("type create t{number}"), &row[0]).await.ok();
-        let shown = rows(ebb(format!("bucket update t{number}/b"), &row[1]).await.ok());
+        ebb(format!("bucket update t{number}/b"), &row[1]).await.ok();
+        let shown = rows(ebb(format!("bucket get t{number}/b"), "").await.ok());
         assert!(
             shown.contains(&format!("{} {}", row[2].replace('=', " "), row[3])),
             "{row:?} gave {shown:?}"

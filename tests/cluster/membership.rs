@@ -188,12 +188,6 @@ async fn one_node_grows_to_three_and_is_then_replaced() {
     await_progress(&bucket.client, &replace).await;
     let pause = v1::PauseJobRequest { job_id: replace.clone() };
     bucket.client.jobs().pause_job(pause).await.unwrap();
-    assert_eq!(
-        reason(
-            bucket.client.jobs().cancel_job(v1::CancelJobRequest { job_id: replace.clone() }).await
-        ),
-        "INVALID_ARGUMENT"
-    );
     bucket.delete_all(0..1000).await;
     let mut deadlines = Vec::new();
     for number in 0..200 {
@@ -366,4 +360,30 @@ async fn a_member_without_data_is_forgotten_when_it_stops() {
     cluster.kill(&[1]).await;
     let dropped = cluster.client().bucket("", "b").drop_with(|_| {}).await;
     cluster.client().await_done(&dropped.job_id).await;
+}
+
+#[tokio::test]
+async fn a_cancelled_transfer_keeps_the_ring_and_leaves_no_copy_behind() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load_with(0..1000, |_, put| put.value = tag(1).into()).await;
+    let shares = async || {
+        let members = bucket.client.status().await.members.into_iter();
+        Vec::from_iter(members.map(|it| (it.name, it.partitions, it.leaving)))
+    };
+    let before = shares().await;
+    cluster.join(&["n4"]).await;
+    let transfer = bucket.client.change_members(&["n3"], &[], Some(40)).await;
+    await_progress(&bucket.client, &transfer).await;
+    eventually!(cluster[3].has_on_disk(tag(1).as_bytes()));
+
+    assert!(cluster.ebb(&format!("job cancel {transfer}")).await.ok().contains("cancelled"));
+    cluster.ebb(&format!("job cancel {transfer}")).await.ok();
+    let jobs = cluster.ebb("job list --kind transfer --output json").await.json();
+    let back = bucket.client.await_done(jobs["jobs"][0]["job_id"].as_str().unwrap()).await;
+    assert_eq!(back.reason, format!("takes back job {transfer}"));
+    cluster[3].kill();
+    eventually_eq!(shares().await, before);
+    assert_eq!(traces([&cluster[3]], &tag(1)), NO_FILE);
+    assert_eq!(bucket.agreeing(0..1000, ReplicaState::Live).await, 1000);
 }

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a harness that cannot go on should fail its test")]
 
 mod audit;
+mod browser;
 mod bucket;
 mod client;
 mod cluster;
@@ -18,6 +19,7 @@ mod s3;
 mod sockets;
 mod wait;
 
+pub use browser::Browser;
 pub use bucket::{Bucket, entry, having, key, number, text, values};
 pub use client::{Client, at, reason, seconds};
 pub use cluster::{Builder, Cluster};

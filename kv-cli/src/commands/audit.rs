@@ -1,7 +1,5 @@
 //! `audit`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use kv_core::cluster::audit::{Check, Event, Link, Span};
 use prost_types::Timestamp;
@@ -48,24 +46,6 @@ pub enum Command {
     },
 }
 
-fn particulars(event: &v1::AuditEvent) -> String {
-    let value = |of: &BTreeMap<String, String>, name: &str| of.get(name).cloned();
-    let names = event.before.keys().filter(|name| !event.after.contains_key(*name));
-    let changes = names.chain(event.after.keys()).map(|name| {
-        match (value(&event.before, name), value(&event.after, name)) {
-            (Some(old), new) => format!("{name}={old}->{}", new.unwrap_or_default()),
-            (None, new) => format!("{name}={}", new.unwrap_or_default()),
-        }
-    });
-    let counts = event.counts.iter().map(|(name, count)| format!("{name}={count}"));
-    // Hashes are for programs.
-    let details = event.details.iter().filter(|(name, _)| *name != "salt").map(|(name, text)| {
-        format!("{name}={}", if text.starts_with("sha256:") { "(hashed)" } else { text })
-    });
-    let reason = Some(format!("reason={:?}", event.reason)).filter(|_| !event.reason.is_empty());
-    Vec::from_iter(changes.chain(counts).chain(details).chain(reason)).join(" ")
-}
-
 fn row(event: &v1::AuditEvent) -> [String; 8] {
     let scope = match event.bucket_type.as_str() {
         "" => String::new(),
@@ -79,7 +59,7 @@ fn row(event: &v1::AuditEvent) -> [String; 8] {
         event.outcome.clone(),
         scope,
         event.job_id.clone(),
-        particulars(event),
+        event.particulars(),
     ]
 }
 

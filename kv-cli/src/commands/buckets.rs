@@ -50,6 +50,16 @@ async fn send(
     })
 }
 
+async fn present(client: &Client, bucket: &Bucket) -> Result<v1::GetBucketResponse> {
+    let Bucket { bucket_type, name } = bucket.clone();
+    if !name.is_empty() {
+        return Ok(client.call(v1::GetBucketRequest { bucket_type, bucket: name }).await?);
+    }
+    let v1::GetTypeResponse { props, sources, undo_windows } =
+        client.call(v1::GetTypeRequest { bucket_type }).await?;
+    Ok(v1::GetBucketResponse { props, sources, undo_windows })
+}
+
 impl Update {
     async fn run(self, client: &Client, bucket: Bucket) -> Result<()> {
         client.note_if_type(&bucket).await;
@@ -84,27 +94,24 @@ impl Update {
                 request.confirm_expiry = Some(count + count / 100 + 100);
             }
         }
+        let before = present(client, &bucket).await?;
         let response = send(client, request, &bucket).await?;
         client.format.print(&response, |updated| {
-            props::print(&updated.props, &updated.sources)?;
+            let expiring = output::count(updated.would_expire, "object");
+            if self.validate_only {
+                output::line(format_args!("This would expire {expiring}. Nothing was changed.\n"))?;
+            }
+            props::print_changes(&before, updated)?;
             if !updated.reaches.is_empty() {
                 output::line(format_args!(
                     "\nThe change applies{}.",
                     &output::reach(&updated.reaches)[1..]
                 ))?;
             }
-            match (self.validate_only, updated.would_expire) {
-                (true, count) => output::line(format_args!(
-                    "\nThis would expire {}. Nothing was changed.",
-                    output::count(count, "object")
-                )),
-                (false, 0) => Ok(()),
-                (false, count) => output::line(format_args!(
-                    "\nExpired {}; job {} sees it through.",
-                    output::count(count, "object"),
-                    updated.job_id
-                )),
-            }?;
+            if !self.validate_only && updated.would_expire > 0 {
+                let job = &updated.job_id;
+                output::line(format_args!("\nExpired {expiring}; job {job} sees it through."))?;
+            }
             holds::print_passed_over(updated.held)?;
             undo::offer(&updated.job_id, updated.undo_until, &updated.not_kept)
         })?;

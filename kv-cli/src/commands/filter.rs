@@ -10,7 +10,6 @@ use proto::v1;
 use crate::import::layout::SavedAs;
 use crate::import::list;
 use crate::import::records::FieldFlags;
-use crate::output;
 use crate::parse::{self, Bucket, Buckets, Index};
 
 #[derive(clap::Args)]
@@ -132,22 +131,4 @@ impl ListedTerms {
         filter.index = Some(v1::IndexFilter { name: index.name, equals: None, any_of });
         Ok(())
     }
-}
-
-/// A filter's limits on keys and terms, each with its label.
-pub fn names_of(filter: &v1::Filter) -> [(&'static str, String); 5] {
-    let v1::Filter { index, key_list, key_prefix, start_key, end_key, .. } = filter.clone();
-    let index = index.map(|index| match index.any_of.len() {
-        0 => format!("{}={}", index.name, output::term(index.equals.as_ref())),
-        count => format!("{}, any of {count} terms", index.name),
-    });
-    let keys = key_list.map(|keys| format!("any of {}", keys.any_of.len()));
-    let limits = [
-        ("index", index),
-        ("keys", keys),
-        ("key prefix", key_prefix),
-        ("start key", start_key),
-        ("end key", end_key),
-    ];
-    limits.map(|(label, text)| (label, text.unwrap_or_default()))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use proto::v1;
 
-use super::filter::{ListedTerms, Names, names_of};
+use super::filter::{ListedTerms, Names};
 use super::jobs::Follow;
 use crate::client::{Client, confirm};
 use crate::output;
@@ -149,7 +149,8 @@ fn scope(hold: &v1::Hold) -> String {
 }
 
 fn row(hold: &v1::Hold) -> [String; 6] {
-    let limits = hold.filter.iter().flat_map(names_of).filter(|(_, text)| !text.is_empty());
+    let limits =
+        hold.filter.iter().flat_map(v1::Filter::names).filter(|(_, text)| !text.is_empty());
     let limits = Vec::from_iter(limits.map(|(label, text)| format!("{label} {text}"))).join(", ");
     let (name, reason) = (hold.name.clone(), hold.reason.clone());
     [name, scope(hold), limits, state(hold), output::time(hold.placed_at), reason]
@@ -166,7 +167,9 @@ fn print(hold: &v1::Hold) -> Result<()> {
         ("objects", count(hold.objects)),
         ("overdue", count(hold.overdue)),
     ];
-    output::fields(first.into_iter().chain(hold.filter.iter().flat_map(names_of)).chain(last))
+    output::fields(
+        first.into_iter().chain(hold.filter.iter().flat_map(v1::Filter::names)).chain(last),
+    )
 }
 
 async fn show(client: &Client, name: String) -> Result<()> {

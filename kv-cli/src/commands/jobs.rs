@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use proto::v1::{self, JobState};
 
-use super::undo;
+use super::{job_lists, undo};
 use crate::client::Client;
 use crate::output;
 
@@ -149,7 +149,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("modified from", output::time(filter.modified_from)),
         ("modified before", output::time(filter.modified_before)),
         ("directory", job.directory.clone()),
-        ("started by", job.started_by.clone()),
+        ("started by", job.author()),
         ("reason", job.reason.clone()),
         ("rate limit", job.rate_limit.map(|rate| format!("{rate}/s")).unwrap_or_default()),
         ("started", output::time(job.started_at)),
@@ -173,9 +173,7 @@ fn print(job: &v1::Job) -> Result<()> {
         ("written since", written_since.unwrap_or_default()),
         ("counts", counts.unwrap_or_default().to_owned()),
     ];
-    output::fields(
-        fields.into_iter().chain(super::filter::names_of(&filter)).chain(later).chain(clean),
-    )?;
+    output::fields(fields.into_iter().chain(filter.names()).chain(later).chain(clean))?;
     output::blockers(&job.blockers)
 }
 
@@ -207,7 +205,7 @@ pub enum Command {
     Pause(Id),
     /// Carry a paused job on
     Resume(Id),
-    /// End a job; what it has done stays done
+    /// End a job; what it has done stays done, but that a transfer is taken back
     Cancel(Id),
     /// Bring back what a drop or a shorter TTL hid, and the old TTL
     Undo(Change),
@@ -217,73 +215,12 @@ pub enum Command {
     #[command(after_help = "Example:\n  ebb job receipt 42 > receipt.json")]
     Receipt(Id),
     /// List jobs, newest first
-    List {
-        /// Leave out those that have ended
-        #[arg(long)]
-        active: bool,
-        /// At most this many
-        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
-        limit: u32,
-    },
+    #[command(after_help = "Example:\n  ebb job list --kind purge --state done --from 2030-01-01")]
+    List(job_lists::Selection),
     /// List the schedule of automatic sweeps
     ///
-    /// The backlog leaves out tombstones that a blocker holds up; `ebb cluster status` names those.
+    /// BLOCKED counts the tombstones that are due and held up; `ebb cluster status` says by what.
     Sweeps,
-}
-
-async fn list(client: &Client, active_only: bool, limit: u32) -> Result<()> {
-    let row = |job: &v1::Job| {
-        let (started, changed) = (output::time(job.started_at), job.changed.to_string());
-        [
-            job.job_id.clone(),
-            job.kind_text(),
-            job.scope(),
-            job.state().word(),
-            started,
-            changed,
-            output::time(job.undo_until),
-            job.reason.clone(),
-        ]
-    };
-    let mut header =
-        &["JOB", "KIND", "BUCKET", "STATE", "STARTED", "CHANGED", "UNDO UNTIL", "REASON"][..];
-    let mut pages =
-        client.pages(v1::ListJobsRequest { active_only, page_size: limit, ..Default::default() });
-    while let Some(page) = pages.next().await? {
-        client.format.print(&page, |page| {
-            output::table(std::mem::take(&mut header), page.jobs.iter().map(row))
-        })?;
-        let left = &mut pages.request.page_size;
-        *left = left.saturating_sub(page.jobs.len() as u32);
-        if *left == 0 {
-            break;
-        }
-    }
-    Ok(())
-}
-
-async fn sweeps(client: &Client) -> Result<()> {
-    let row = |sweep: &v1::Sweep| {
-        let (period, last, next) =
-            (output::span(sweep.period), output::time(sweep.last), output::time(sweep.next));
-        [
-            proto::words::scope(&sweep.bucket_type, &sweep.bucket),
-            sweep.kind().word(),
-            period,
-            last,
-            next,
-            sweep.backlog.to_string(),
-        ]
-    };
-    let mut header = &["BUCKET", "KIND", "PERIOD", "LAST", "NEXT", "BACKLOG"][..];
-
-    let mut pages = client.pages(v1::ListSweepsRequest::default());
-    while let Some(page) = pages.next().await? {
-        client.format.print(&page, |page| {
-            output::table(std::mem::take(&mut header), page.sweeps.iter().map(row))
-        })?;
-    }
-    Ok(())
 }
 
 impl Command {
@@ -310,8 +247,8 @@ impl Command {
                 let receipt = client.call(v1::GetReceiptRequest { job_id }).await?;
                 return output::line(receipt.document);
             }
-            Self::List { active, limit } => return list(client, active, limit).await,
-            Self::Sweeps => return sweeps(client).await,
+            Self::List(selection) => return selection.run(client).await,
+            Self::Sweeps => return job_lists::sweeps(client).await,
         };
         client.format.print(&job, print)
     }

@@ -8,6 +8,7 @@ pub mod feeds;
 pub mod filter;
 pub mod folds;
 pub mod holds;
+mod job_lists;
 pub mod jobs;
 pub mod objects;
 pub mod peers;

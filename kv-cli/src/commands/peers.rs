@@ -53,12 +53,16 @@ pub enum Command {
 pub fn print(peers: &[v1::Peer]) -> Result<()> {
     let row = |peer: &v1::Peer| {
         [
-            peer.name.clone(),
+            peer.label.clone(),
             peer.state().to_owned(),
             peer.direction().to_owned(),
             peer.types(),
-            output::span(peer.lag.map(|lag| prost_types::Duration { nanos: 0, ..lag })),
-            bytesize::ByteSize(peer.backlog_bytes).to_string(),
+            peer.lag_text(),
+            if peer.sending {
+                bytesize::ByteSize(peer.backlog_bytes).to_string()
+            } else {
+                String::new()
+            },
             peer.addresses.join(","),
         ]
     };

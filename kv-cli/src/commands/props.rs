@@ -91,10 +91,6 @@ pub struct PropFlags {
     ttl_from: Option<TtlFrom>,
 }
 
-fn ttl(ttl: Option<Duration>) -> String {
-    if ttl == Some(Duration::default()) { "off".to_owned() } else { output::span(ttl) }
-}
-
 impl PropFlags {
     /// Also says how each TTL was understood, since a slip of the unit destroys data.
     pub fn into_props(self) -> v1::Props {
@@ -126,7 +122,8 @@ impl PropFlags {
                 TtlFrom::FirstWrite => v1::TtlFrom::FirstWrite.into(),
             }),
         };
-        for (name, value) in values(&props)
+        for (name, value) in props
+            .values()
             .into_iter()
             .filter(|(name, value)| name.ends_with("_ttl") && !value.is_empty())
         {
@@ -134,32 +131,6 @@ impl PropFlags {
         }
         props
     }
-}
-
-pub fn values(props: &v1::Props) -> [(&'static str, String); 18] {
-    fn text(value: &Option<impl ToString>) -> String {
-        value.as_ref().map(ToString::to_string).unwrap_or_default()
-    }
-    [
-        ("n_val", text(&props.n_val)),
-        ("r", text(&props.r)),
-        ("w", text(&props.w)),
-        ("pr", text(&props.pr)),
-        ("pw", text(&props.pw)),
-        ("notfound_ok", text(&props.notfound_ok)),
-        ("sloppy_quorum", text(&props.sloppy_quorum)),
-        ("sync", text(&props.sync)),
-        ("allow_mult", text(&props.allow_mult)),
-        ("last_write_wins", text(&props.last_write_wins)),
-        ("sweeper_object_ttl", ttl(props.sweeper_object_ttl)),
-        ("backend_object_ttl", ttl(props.backend_object_ttl)),
-        ("aae_tree_exclude", text(&props.aae_tree_exclude)),
-        ("delete_mode", output::word(props.delete_mode().as_str_name(), "DELETE_MODE_")),
-        ("delete_delay", output::span(props.delete_delay)),
-        ("sweeper_tomb_ttl", ttl(props.sweeper_tomb_ttl)),
-        ("undo_window", ttl(props.undo_window)),
-        ("ttl_from", output::word(props.ttl_from().as_str_name(), "TTL_FROM_").replace(' ', "_")),
-    ]
 }
 
 fn source(sources: &BTreeMap<String, i32>, name: &str) -> v1::PropSource {
@@ -170,14 +141,36 @@ pub fn print(props: &Option<v1::Props>, sources: &BTreeMap<String, i32>) -> Resu
     let row = |(name, value): (&str, String)| {
         [name.to_owned(), value, output::word(source(sources, name).as_str_name(), "PROP_SOURCE_")]
     };
-    output::table(&["PROPERTY", "VALUE", "SOURCE"], props.iter().flat_map(values).map(row))
+    output::table(
+        &["PROPERTY", "VALUE", "SOURCE"],
+        props.iter().flat_map(v1::Props::values).map(row),
+    )
+}
+
+/// Only the properties whose value or source has changed.
+pub fn print_changes(
+    before: &v1::GetBucketResponse,
+    after: &v1::UpdateBucketResponse,
+) -> Result<()> {
+    let both = before.props.iter().zip(&after.props);
+    let both = both.flat_map(|(old, new)| old.values().into_iter().zip(new.values()));
+    let rows = Vec::from_iter(both.filter_map(|((name, old), (_, new))| {
+        let from = source(&after.sources, name);
+        let has_changed = old != new || from != source(&before.sources, name);
+        has_changed
+            .then(|| [name.to_owned(), new, output::word(from.as_str_name(), "PROP_SOURCE_"), old])
+    }));
+    match rows.is_empty() {
+        true => output::line("No property changes."),
+        false => output::table(&["PROPERTY", "VALUE", "SOURCE", "WAS"], rows),
+    }
 }
 
 /// What differs from the built-in values, on one line.
 pub fn summary(props: &Option<v1::Props>, sources: &BTreeMap<String, i32>) -> String {
     let set = props
         .iter()
-        .flat_map(values)
+        .flat_map(v1::Props::values)
         .filter(|(name, _)| source(sources, name) == v1::PropSource::Type);
     set.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
 }

@@ -4,6 +4,7 @@ pub mod error;
 pub mod limits;
 pub mod pace;
 pub mod quorum;
+pub mod shell;
 pub mod signing;
 pub mod stamp;
 

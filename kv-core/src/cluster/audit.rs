@@ -12,7 +12,7 @@ use crate::records::address::type_or_default;
 use crate::{Reason, Result, Stamp, ensure};
 
 /// Each kind of event, with the calls that are of it.
-const KINDS: &[(&str, &[&str])] = &[
+pub const KINDS: &[(&str, &[&str])] = &[
     ("properties", &["CreateType", "DeleteType", "UpdateType", "UpdateBucket"]),
     ("drop", &["DropBucket"]),
     ("undo", &["UndoJob", "FinalizeJob"]),

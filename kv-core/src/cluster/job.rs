@@ -154,6 +154,18 @@ impl JobSpec {
         Ok(is_about_it && filter.has_any_of(crate::records::content::carriers(before)?.keys()))
     }
 
+    /// A peer's part of the job `id` of `cluster`. Its `request_id` makes it harmless to start again.
+    pub fn part(&self, id: JobId, cluster: &str) -> Self {
+        let request_id = Some(format!("job {id} of cluster {cluster}"));
+        Self { request_id, is_part: true, ..self.clone() }
+    }
+
+    /// The job and the cluster that it is a part of.
+    pub fn origin(&self) -> Option<(&str, &str)> {
+        let request_id = self.request_id.as_ref().filter(|_| self.is_part)?;
+        request_id.strip_prefix("job ")?.split_once(" of cluster ")
+    }
+
     pub fn place(&self) -> Result<Place> {
         self.directory.parse()
     }

@@ -133,6 +133,13 @@ impl Topology {
         here.or_else(elsewhere).cloned().unwrap_or_else(|| id.into())
     }
 
+    /// For people: a cluster that has no name anywhere goes by an address.
+    pub fn label_of(&self, id: &str) -> String {
+        let (name, peer) = (self.name_of(id), self.peers.get(id));
+        let address = peer.and_then(|peer| peer.addresses.first()).filter(|_| *name == *id);
+        address.cloned().unwrap_or_else(|| name.to_string())
+    }
+
     /// The other clusters that a change to a type reaches.
     pub fn reach(&self, bucket_type: &str) -> Vec<String> {
         let flow = self.flow(bucket_type);

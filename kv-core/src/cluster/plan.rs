@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::quorum::Quorum;
 use crate::cluster::member::Role;
-use crate::cluster::topology::Topology;
+use crate::cluster::topology::{Phase, Topology};
 use crate::layout::placement;
 use crate::layout::ring::Ring;
 use crate::{Name, Result, View, ensure};
@@ -52,6 +52,25 @@ impl Plan {
         let ring =
             placement::place(view.ring().size(), view.ring(), &nodes, &view.catalog.n_vals());
         Ok(Self { base: topology.layout, ring, leaving, evicted })
+    }
+
+    /// In place of the transfer that is under way, to keep the ring as it is. Nodes that were joining
+    /// leave, since what they have been sent would miss its deletes.
+    pub fn taking_back(view: &View) -> Result<Self> {
+        let (topology, ring) = (&view.topology, view.ring().clone());
+        ensure!(
+            topology.transfer.as_ref().is_some_and(|transfer| transfer.phase == Phase::Copy),
+            InvalidArgument,
+            "the partitions have their new owners already; let the transfer end, and plan again"
+        );
+        ensure!(
+            ring.nodes().iter().all(|name| topology.stores.contains_key(name)),
+            InvalidArgument,
+            "the transfer replaces a node that was evicted; commit another plan in its place"
+        );
+        let joining = topology.storage_nodes().filter(|name| !ring.contains(name));
+        let leaving = with_companions(topology, &joining.cloned().collect());
+        Ok(Self { base: topology.layout, ring, leaving, evicted: BTreeSet::new() })
     }
 
     pub fn changes_nothing(&self, topology: &Topology) -> bool {

@@ -26,6 +26,17 @@ pub struct StoreReport {
     pub backlogs: BTreeMap<ClusterId, Backlog>,
 }
 
+/// What a member has done in its last period of measuring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vitals {
+    pub requests: u64,
+    pub p99_micros: u64,
+    /// Keys erased, and tombstones reaped.
+    pub removals: u64,
+    /// Of a storage node.
+    pub free_bytes: Option<u64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub name: Name,
@@ -53,6 +64,7 @@ pub struct Report {
     pub links: BTreeMap<ClusterId, LinkReport>,
     /// What it knows to be wrong with itself, by topic.
     pub troubles: BTreeMap<String, Blocker>,
+    pub vitals: Vitals,
 }
 
 impl Report {

@@ -11,10 +11,13 @@ impl Topology {
     pub fn peer_named(&self, name: &str) -> Result<&Peer> {
         let unknown = || {
             Reason::UnknownPeer.because(format!(
-                "there is no peer \"{name:.255}\"; ListPeers shows the known ones"
+                "there is no peer \"{name:.255}\"; ListPeers or `ebb peer list` shows the known ones"
             ))
         };
-        self.peers.values().find(|peer| *peer.name == *name).ok_or_else(unknown)
+        let named = self.peers.values().find(|peer| *peer.name == *name);
+        let mut labelled = self.peers.values().filter(|peer| self.label_of(&peer.id) == name);
+        // A cluster that was replaced may have left its address to the next.
+        named.or(labelled.next().filter(|_| labelled.next().is_none())).ok_or_else(unknown)
     }
 
     /// Where this cluster tells its peers to find it.

@@ -82,6 +82,8 @@ pub enum Output {
     },
     /// The first head of each bucket, for at most this many buckets a page.
     Buckets(usize),
+    /// A histogram with bins of this width.
+    Ages(std::time::Duration),
 }
 
 /// The order in which heads are read, which is also where they come from.
@@ -281,6 +283,7 @@ impl Page {
         match fold.output {
             Output::Count => {}
             Output::Stats => self.stats.observe(&head, rules, fold.now),
+            Output::Ages(width) => self.stats.observe_age(&head, width, fold.now),
             Output::Tree { size, salt } => {
                 let address = address()?;
                 self.hashes

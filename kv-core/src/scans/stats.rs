@@ -38,6 +38,8 @@ pub struct Stats {
     pub sizes: [u64; SIZE_BINS.len()],
     pub siblings: [u64; SIBLING_BINS.len()],
     pub ages: [u64; AGE_BINS.len()],
+    /// The age of the oldest live object.
+    pub oldest: Duration,
 }
 
 /// What a read would show of an object.
@@ -74,8 +76,15 @@ impl Stats {
                 count(&mut self.sizes, &SIZE_BINS, measure.value_bytes);
                 count(&mut self.siblings, &SIBLING_BINS, measure.siblings);
                 count(&mut self.ages, &AGE_BINS, age.as_secs());
+                self.oldest = self.oldest.max(age);
             }
         }
+    }
+
+    /// Counts into `ages` alone, as bins of one width.
+    pub fn observe_age(&mut self, head: &Object, width: Duration, now: Stamp) {
+        let bin = now.since(head.fold_time()).as_micros() / width.as_micros().max(1);
+        self.ages[bin.min(AGE_BINS.len() as u128 - 1) as usize] += 1;
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -83,6 +92,7 @@ impl Stats {
         self.live_bytes += other.live_bytes;
         self.expired += other.expired;
         self.tombstones += other.tombstones;
+        self.oldest = self.oldest.max(other.oldest);
         let ours = self.sizes.iter_mut().chain(&mut self.siblings).chain(&mut self.ages);
         let theirs = other.sizes.iter().chain(&other.siblings).chain(&other.ages);
         ours.zip(theirs).for_each(|(ours, theirs)| *ours += theirs);

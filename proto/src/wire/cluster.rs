@@ -10,7 +10,7 @@ use kv_core::cluster::member::{Member, Role};
 use kv_core::cluster::old_copies::SharedReaps;
 use kv_core::cluster::peer::{Backlog, LinkReport, Links, Outgoing, Peer, Types};
 use kv_core::cluster::plan::Plan;
-use kv_core::cluster::report::{Report, StoreReport};
+use kv_core::cluster::report::{Report, StoreReport, Vitals};
 use kv_core::cluster::topology::{Phase, Recovery, Rewind, Store, Topology, Transfer};
 use kv_core::cluster::view::{JobsUpdate, Section, Times, View, ViewUpdate};
 use kv_core::layout::ring::Ring;
@@ -58,9 +58,10 @@ messages! {
     StoreReport => StoreReport {
         id, epoch, is_open, marks, hints, notes, rewind_version, types_with_tombstones, backlogs,
     }
+    Vitals => Vitals { requests, p99_micros, removals, free_bytes }
     Report => Report {
         name, member, cluster_id, has_log, restored_from, applied, awaits_seat, joined,
-        view_version, clock, clock_verdict, store, stalled, links, troubles,
+        view_version, clock, clock_verdict, store, stalled, links, troubles, vitals,
     }
     Plan => Plan { base, ring, leaving, evicted }
 }

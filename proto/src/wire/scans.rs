@@ -18,7 +18,7 @@ messages! {
     }
     Position => Position { order, from, read_at }
     Fold => Fold { filter, select, output, now }
-    Stats => Stats { live, live_bytes, expired, tombstones, sizes, siblings, ages }
+    Stats => Stats { live, live_bytes, expired, tombstones, sizes, siblings, ages, oldest }
     Query => Query { bucket_type, bucket, index, from, to }
     QueryPage => QueryPage { matches, reached }
 }
@@ -30,7 +30,7 @@ choices! {
         Expired { cuts }, Tombstones {}, Reapable { settled }, WrittenAfter(it), Held {},
         Unpinned(it), Pinned(it), Overdue { without },
     }
-    Output in output { Count {}, Stats {}, Heads(it), Tree { size, salt }, Buckets(it) }
+    Output in output { Count {}, Stats {}, Heads(it), Tree { size, salt }, Buckets(it), Ages(it) }
 }
 
 enums! {
