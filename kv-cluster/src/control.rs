@@ -131,10 +131,11 @@ impl Node {
             }
             tokio::time::sleep(RETRY).await;
         }
-        Err(Reason::NoLeader.because(format!(
-            "the control plane has no quorum ({cause}); bring a majority of its members back. \
-             Reads and writes go on, and a change that failed this way may still apply"
-        )))
+        tracing::info!(%cause, "the control plane does not answer");
+        Err(Reason::NoLeader.because(
+            "the control plane has no quorum; bring a majority of its members back. \
+             Reads and writes need only their own quorums, and a change that failed this way may still apply",
+        ))
     }
 
     /// Waits until this node may serve.

@@ -172,6 +172,11 @@ impl Run {
                 self.reap_own().await?;
             }
             self.run_parts().await?;
+            if task == (Task::Erase { purge: false }) && !self.progress.lock().holds.is_empty() {
+                // A part that ran after a hold's release has taken what was passed over here.
+                self.await_same_rules().await;
+                self.cover_again(task).await?;
+            }
         }
         match task {
             Task::Drop | Task::Apply { .. } => {

@@ -388,3 +388,24 @@ async fn placing_one_dates_no_write_ahead() {
     };
     tokio::join!(placed, write).0.unwrap();
 }
+
+#[tokio::test]
+async fn an_erase_whose_part_runs_after_a_release_leaves_the_clusters_alike() {
+    let without_sweeper = [("node.roles", "gateway,vnode,aae,control,repl")];
+    let mirror =
+        Cluster::of(0).member("n1", &without_sweeper).member("s", &[("node.roles", "sweeper")]);
+    let (source, mut mirror) = tokio::join!(Cluster::of(1).start(), mirror.start());
+    let bucket = source.client().create("t", Props::default()).await;
+    bucket.client.add_peer("mirror", vec![mirror[0].cluster.clone()]).await;
+    bucket.put("k", "v").await;
+    bucket.hold("case", |_| {}).await;
+    mirror[1].kill();
+    let erase = bucket.erase(|_, _| {}).await;
+    eventually!(mirror.ebb("job list --kind erase --active").await.ok().lines().count() > 1);
+    bucket.client.try_release("case", false).await.unwrap();
+    let copy = bucket.via(mirror.client());
+    eventually!(copy.get("k").await.siblings[0].holds.is_empty());
+    mirror[1].spawn();
+    bucket.client.await_done(&erase).await;
+    assert_eq!((bucket.get("k").await.found, copy.get("k").await.found), (false, false));
+}

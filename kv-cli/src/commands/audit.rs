@@ -21,7 +21,7 @@ pub struct Selection {
     /// Only those of the token with this name
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
-    /// properties, drop, erase, reap, repair, job, members, peers, backup, sweep or cluster
+    /// properties, drop, undo, hold, feed, erase, reap, repair, job, members, peers, backup, sweep or cluster
     #[arg(long)]
     kind: Option<String>,
     /// Only those about TYPE/BUCKET or BUCKET, or about the whole of its type

@@ -205,7 +205,7 @@ pub enum Command {
     Pause(Id),
     /// Carry a paused job on
     Resume(Id),
-    /// End a job; what it has done stays done, but that a transfer is taken back
+    /// End a job; a transfer is taken back, and what any other has done stays done
     Cancel(Id),
     /// Bring back what a drop or a shorter TTL hid, and the old TTL
     Undo(Change),

@@ -87,7 +87,8 @@ impl Page<'_> {
             page_size: 10,
             ..Default::default()
         };
-        let (objects, jobs) = tokio::join!(self.objects(&name, rules), self.job_table(request));
+        let (objects, jobs) =
+            tokio::join!(self.objects(&name, rules), self.job_table(request, true));
         let (title, target, show) = match bucket {
             "" => (
                 format!("Type {bucket_type}"),
@@ -104,7 +105,9 @@ impl Page<'_> {
             None => "kept until they are reaped by hand".to_owned(),
         };
         let props = v1::Props::from(rules).values().map(|(name, value)| (name, plain(value)));
+        let read_only = self.view.check_writable(bucket_type).err();
         let body = html! {
+            @if let Some(refusal) = &read_only { p.note { (sentence(&refusal.message)) } }
             (section("objects", "Objects", objects))
             (section("lifecycle", "Lifecycle", facts([("TTL", plain(ttl(rules))), ("Tombstones", plain(reaped))])))
             (section("jobs", "Jobs", jobs?.0))
@@ -116,7 +119,7 @@ impl Page<'_> {
                 ("Count exactly", format!("bucket stats {target}")),
                 ("Show properties", show),
                 ("Reap tombstones", format!("fold reap {target}")),
-            ]))
+            ].into_iter().take(if read_only.is_some() { 2 } else { 3 })))
         };
         Ok(Content::new(title, body))
     }

@@ -94,7 +94,9 @@ impl Page<'_> {
             @if !self.is_current() {
                 p #old .note.alarm {
                     strong { "These facts may be old. " }
-                    (name(&self.gateway.node.name)) " hears from no control quorum. "
+                    (name(&self.gateway.node.name)) " hears from no control quorum"
+                    @if !self.gateway.node.report().joined { ", or has left the cluster, which it joins again if it is restarted" }
+                    ". "
                     @if self.view.times.agreed.known().is_some() {
                         "The ring, the members, the properties and the jobs are as they were "
                         (self.when(self.status.agreed_time)) ", and may have changed since."

@@ -5,8 +5,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use futures::future::join_all;
 use kv_core::Result;
-use kv_core::cluster::job::{Job, Task};
+use kv_core::cluster::job::{Job, JobId, JobQuery, Task};
+use kv_core::cluster::plan::Plan;
+use kv_core::cluster::topology::Phase;
 use kv_core::policy::filter::Filter;
+use kv_core::policy::window::Decision;
 use kv_core::scans::fold::Select;
 use kv_core::{Reason, Stamp};
 use maud::{Markup, html};
@@ -16,7 +19,7 @@ use super::frame::Content;
 use super::page::{Page, ROWS};
 use super::text::{
     brief, bucket_link, commands, facts, job_link, link, name, number, plain, section, sentence,
-    stamp, state, table, time,
+    short, stamp, state, table, time,
 };
 use crate::job_lists::Selection;
 
@@ -64,7 +67,10 @@ impl Page<'_> {
 
     fn rate(&self, job: &v1::Job) -> f64 {
         let (began, ended) = (stamp(job.started_at).unwrap_or(self.now), stamp(job.finished_at));
-        job.matched as f64 / ended.unwrap_or(self.now).since(began).as_secs_f64().max(1.0)
+        let took = ended.unwrap_or(self.now).since(began).as_secs_f64().max(1.0);
+        let active = job.job_id.parse().ok().and_then(|id| self.view.jobs.get(&id));
+        let recent = active.and_then(|job| self.shared.history.recent_rate(job));
+        recent.unwrap_or(job.matched as f64 / took)
     }
 
     /// The share that is done, and the time that is left.
@@ -86,21 +92,33 @@ impl Page<'_> {
     }
 
     /// Also gives the token of the next page.
-    pub async fn job_table(&self, request: v1::ListJobsRequest) -> Result<(Markup, String)> {
+    pub async fn job_table(
+        &self,
+        request: v1::ListJobsRequest,
+        with_all_active: bool,
+    ) -> Result<(Markup, String)> {
         let selection = Selection::of(request.clone())?;
-        let (listed, has_quorum) = match self.ask_control(self.gateway.jobs(request.clone())).await
-        {
-            Ok(listed) => (listed, true),
-            Err(error) if error.reason == Reason::InvalidArgument => return Err(error),
-            Err(_) => {
-                let active =
-                    self.view.jobs.values().rev().map(|job| (job, self.gateway.shown(job)));
-                let active =
-                    active.filter(|(job, shown)| selection.has(job, shown)).map(|(_, shown)| shown);
-                let jobs = active.take(request.page_size as usize).collect();
-                (v1::ListJobsResponse { jobs, ..Default::default() }, false)
-            }
-        };
+        let (mut listed, has_quorum) =
+            match self.ask_control(self.gateway.jobs(request.clone())).await {
+                Ok(listed) => (listed, true),
+                Err(error) if error.reason == Reason::InvalidArgument => return Err(error),
+                Err(_) => {
+                    let active =
+                        self.view.jobs.values().rev().map(|job| (job, self.gateway.shown(job)));
+                    let active = active
+                        .filter(|(job, shown)| selection.has(job, shown))
+                        .map(|(_, shown)| shown);
+                    let jobs = active.take(request.page_size as usize).collect();
+                    (v1::ListJobsResponse { jobs, ..Default::default() }, false)
+                }
+            };
+        if with_all_active {
+            let active = self.view.jobs.values().rev().map(|job| (job, self.gateway.shown(job)));
+            let is_left_out =
+                |it: &v1::Job| listed.jobs.iter().all(|shown| shown.job_id != it.job_id);
+            let older = active.filter(|(job, it)| selection.has(job, it) && is_left_out(it));
+            listed.jobs.extend(Vec::from_iter(older.map(|(_, it)| it).take(ROWS)));
+        }
         let active = listed.jobs.iter().filter(|job| !job.state().has_ended()).take(SHARES_COUNTED);
         let share = |job| async move { (job, self.share(job, has_quorum).await) };
         let shares = join_all(Vec::from_iter(active.map(share))).await;
@@ -146,8 +164,12 @@ impl Page<'_> {
         let invalid = |choices| Reason::InvalidArgument.because(choices);
         let (kind, purges_only) =
             kind.map(JobKind::named).transpose().map_err(invalid)?.unwrap_or_default();
+        let bare =
+            |name| if self.view.catalog.existing(name).is_ok() { (name, "") } else { ("", name) };
         let (bucket_type, bucket) =
-            bucket.map(|it| it.split_once('/').unwrap_or((it, ""))).unwrap_or_default();
+            bucket.map(|it| it.split_once('/').unwrap_or(bare(it))).unwrap_or_default();
+        let (active_only, in_state) =
+            (in_state == Some("active"), in_state.filter(|it| *it != "active"));
         let request = v1::ListJobsRequest {
             kind: kind.into(),
             purges_only,
@@ -159,12 +181,13 @@ impl Page<'_> {
                 .into(),
             bucket_type: bucket_type.to_owned(),
             bucket: bucket.to_owned(),
+            active_only,
             without_sweeps: sweeps.is_none(),
             page_size: ROWS as u32,
             page_token: self.parameter("page").to_owned(),
             ..Default::default()
         };
-        let (table, next) = self.job_table(request).await?;
+        let (table, next) = self.job_table(request, false).await?;
         let body = html! { section #jobs { (table) .more {
             @if !self.parameter("page").is_empty() { (link("jobs", &given, "Newest")) }
             @if !next.is_empty() { (link("jobs", &[&given[..], &[("page", &next)]].concat(), "Older")) }
@@ -172,11 +195,39 @@ impl Page<'_> {
         let kinds = (1..).map_while(|it| JobKind::try_from(it).ok()).map(JobKind::word);
         let form = html! {
             (self.choice("kind", "Kind", kinds.chain(["purge".to_owned()])))
-            (self.choice("state", "State", (1..).map_while(|it| JobState::try_from(it).ok()).map(JobState::word)))
+            (self.choice("state", "State", (1..).map_while(|it| JobState::try_from(it).ok()).map(JobState::word).chain(["active".to_owned()])))
             (self.field("bucket", "TYPE or TYPE/BUCKET"))
             label { "Sweeps" select name="sweeps" { option value="" { "hidden" } option selected[sweeps.is_some()] { "shown" } } }
         };
         Ok(Content::new("Jobs", body).with_form(form))
+    }
+
+    /// What a transfer that is under way changes.
+    fn moves(&self, id: JobId) -> Markup {
+        let Some(transfer) = self.view.topology.transfer.as_ref().filter(|it| it.job == id) else {
+            return html! {};
+        };
+        let ring = self.view.ring();
+        let joining = transfer
+            .other
+            .nodes()
+            .iter()
+            .filter(|it| transfer.phase == Phase::Copy && !ring.contains(it));
+        html! {
+            "in the phase " (format!("{:?}", transfer.phase).to_lowercase())
+            @for name in joining { br; (self.holder(name)) " joins" }
+            @for name in &transfer.leaving { br; (self.holder(name)) " leaves" }
+        }
+    }
+
+    async fn undoing(&self, job: &v1::Job, id: JobId) -> Markup {
+        if !matches!(job.kind(), JobKind::DropBucket | JobKind::UpdateProps) {
+            return html! {};
+        }
+        let request_id = Decision::Undo.request_id(&self.view.ticket(id));
+        let query = JobQuery { request_id, limit: 1, ..JobQuery::default() };
+        let undos = self.ask_control(self.gateway.node.find_jobs(&query)).await.unwrap_or_default();
+        html! { @for undo in undos { (job_link(&undo.id.to_string())) } }
     }
 
     pub async fn job(&self) -> Result<Content> {
@@ -197,14 +248,16 @@ impl Page<'_> {
             ("Error", html! { @if !job.error.is_empty() { span.bad { (sentence(&job.error)) } } }),
             ("Covers", job.filter.as_ref().map(covered).unwrap_or_default()),
             ("Progress", self.share(&job, has_quorum).await.unwrap_or_default()),
-            ("Rate", html! { @if job.matched > 0 { (number(self.rate(&job) as u64)) "/s" } }),
+            ("Rate", html! { @if job.matched > 0 { (short(self.rate(&job))) "/s" } }),
             (
                 "Rate limit",
                 html! { @if let Some(limit) = job.rate_limit { (number(limit.into())) "/s" } },
             ),
             ("Reason", name(&job.reason)),
             ("Started by", name(&job.author())),
+            ("Moves", self.moves(id)),
             ("Of job", job_link(&job.of_job_id)),
+            ("Undone by job", self.undoing(&job, id).await),
             ("Place", name(&job.directory)),
             ("Holds", name(&job.holds.join(", "))),
             ("Started", at(job.started_at)),
@@ -215,18 +268,23 @@ impl Page<'_> {
             ("Changed", plain(number(job.changed))),
             ("Skipped", count(job.skipped)),
             ("Held", count(job.held)),
+            ("Left out as purged", count(job.purged_keys)),
             ("Written since", count(job.written_since)),
             ("Size", size(job.bytes)),
             ("Sent", size(job.bytes_sent)),
         ]);
         let (is_active, is_paused) = (!job.state().has_ended(), job.state() == JobState::Paused);
-        let is_hold = matches!(job.kind(), JobKind::PlaceHold | JobKind::ReleaseHold);
+        let may_be_cancelled = match job.kind() {
+            JobKind::PlaceHold | JobKind::ReleaseHold => false,
+            JobKind::Transfer => Plan::taking_back(&self.view).is_ok(),
+            _ => true,
+        };
         let possible = [
             ("Show", "get", true),
             ("Wait", "wait", is_active),
             ("Pause", "pause", is_active && !is_paused),
             ("Resume", "resume", is_paused),
-            ("Cancel", "cancel", is_active && !is_hold),
+            ("Cancel", "cancel", is_active && may_be_cancelled),
             ("Undo", "undo", job.undo_until.is_some()),
             ("Make final", "finalize", job.undo_until.is_some()),
             ("Receipt", "receipt", job.purge && job.state() == JobState::Done),

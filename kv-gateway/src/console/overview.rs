@@ -41,11 +41,11 @@ impl Page<'_> {
             ..Default::default()
         };
         let jobs = html! {
-            @match self.job_table(request).await {
+            @match self.job_table(request, true).await {
                 Ok((table, _)) => (table),
                 Err(error) => p { (sentence(&error.message)) },
             }
-            .more { (link("jobs", &[], "All jobs")) (link("jobs", &[("state", "running")], "Running")) }
+            .more { (link("jobs", &[], "All jobs")) (link("jobs", &[("state", "active")], "Active")) }
         };
         let body = html! {
             (self.verdict())

@@ -25,7 +25,7 @@ impl Page<'_> {
                 backlog(peer),
             ]
         };
-        let header = ["Peer", "State", "Direction", "Lag", "Backlog"];
+        let header = ["Peer", "State", "Direction", "Lag to it", "Backlog to it"];
         table(header, self.status.peers.iter().map(row), "This cluster has no peers.")
     }
 
@@ -49,14 +49,14 @@ impl Page<'_> {
             ("Types sent", name(&peer.types())),
             ("Types received", name(&received.unwrap_or_default())),
             (
-                "Lag",
+                "Lag to it",
                 html! {
                     (peer.lag_text())
                     @if !peer.sending { "; the sender's console has it" }
                     @else if peer.lag.is_none() { ", while a storage node here is down" }
                 },
             ),
-            ("Backlog", backlog(peer)),
+            ("Backlog to it", backlog(peer)),
             ("Addresses", name(&peer.addresses.join(", "))),
             ("Cluster id", plain(&peer.cluster_id)),
         ]);

@@ -216,7 +216,7 @@ impl Page<'_> {
         let header = ["Event", "Time", "Actor", "What", "Outcome", "Bucket", "Job", "Details"];
         let body = html! {
             section #audit {
-                (table(header, rows, &format!("None among the events {} to {last}.", first + 1)))
+                (table(header, rows, "None in this stretch of the trail."))
                 .more {
                     @if last < ends.end.sequence { (link("audit", &given, "Newest")) }
                     @if first > ends.start.sequence { (up_to(first, "Older")) }

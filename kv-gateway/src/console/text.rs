@@ -57,9 +57,20 @@ pub fn name(text: &str) -> Markup {
 
 /// What stands between backquotes becomes a command to copy.
 pub fn sentence(text: &str) -> Markup {
+    // A command stands in for the call that a gateway names before it.
+    fn without_call(text: &str) -> &str {
+        let is_call = |word: &str| {
+            word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphabetic)
+        };
+        let call = text
+            .strip_suffix(" or ")
+            .and_then(|it| it.rsplit_once(' '))
+            .filter(|(_, word)| is_call(word));
+        call.map_or(text, |(before, _)| &text[..=before.len()])
+    }
     html! {
         @for (at, part) in split_at_commands(text).into_iter().enumerate() {
-            @if at % 2 == 1 { code { (part) } } @else { (part) }
+            @if at % 2 == 1 { code { (part) } } @else { (without_call(part)) }
         }
         "."
     }

@@ -44,6 +44,10 @@ async fn an_erase_is_followed_with_its_filter_and_outlasts_its_sweeps() {
     );
     inspect(&browser, "overview").await;
 
+    for _ in 0..8 {
+        bucket.client.await_done(&bucket.sibling("none").reap().await).await;
+    }
+    eventually!(!browser.text("#jobs").await.contains("test orders"));
     browser.follow(&by_index).await;
     browser
         .sees(

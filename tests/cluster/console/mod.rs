@@ -56,6 +56,11 @@ async fn holds_undo_feeds_backups_and_the_trail_have_pages_on_which_names_stay_t
         );
         inspect(&browser, &page.to_lowercase()).await;
     }
+    let undone = cluster.client().try_undo(&drop.job_id).await.unwrap().job_id;
+    visit(&browser, &cluster[0], &format!("job?id={}", drop.job_id)).await;
+    browser.sees("#job", &[&format!("Undone by job {undone}")]).await;
+    visit(&browser, &cluster[0], "job?id=9999").await;
+    browser.sees("main", &[r#"there is no job "9999"; ebb job list shows"#]).await;
     for number in 0..60 {
         cluster.client().create(&key(number), Props::default()).await;
     }
