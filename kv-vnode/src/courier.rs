@@ -1,7 +1,7 @@
 //! Brings other stores the writes that they have missed.
 //!
 //! 1. When a member that there are notes for is up, read the noted records as they stand.
-//! 2. Send it their heads, the values that it lacks, and the watches on what has died. It fsyncs them.
+//! 2. Send it their heads, the values that it lacks, and the watches on what has gone. It fsyncs them.
 //! 3. Remove each note that has not been made again meanwhile.
 //!
 //! A note lapses if the member no longer holds the key, or if the record has gone from here: it
@@ -9,6 +9,7 @@
 //!
 //! Invariant: a note is removed only when its member has all that this store had when it was made.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_cluster::{Fsync, Worker};
@@ -30,7 +31,11 @@ use crate::store::Store;
 const PAGE_NOTES: usize = 1024;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Courier(pub Handle);
+pub struct Courier {
+    handle: Handle,
+    /// The members that have not been away since their last pass.
+    in_touch: BTreeSet<Name>,
+}
 
 #[derive(Default)]
 struct Page {
@@ -44,22 +49,34 @@ impl Worker for Courier {
     const NAME: &'static str = "courier";
 
     async fn step(&mut self) -> Result<Duration> {
-        let due = self.0.owner.ask(BeginPasses).await?;
+        let due = self.handle.owner.ask(BeginPasses).await?;
+        self.in_touch.retain(|member| self.handle.store.node.is_storing(member));
         // Side by side, so that a member that hangs holds no other up.
-        let passes: Vec<_> = due.into_iter().map(|member| self.pass(member)).collect();
-        futures::future::join_all(passes)
-            .await
-            .into_iter()
-            .try_fold(INTERVAL, |rest, pass| pass.map(|()| rest))
+        let passes: Vec<_> = due.iter().map(|member| self.pass(member.clone())).collect();
+        let passes = futures::future::join_all(passes).await;
+        for (member, pass) in due.into_iter().zip(&passes) {
+            match pass {
+                Ok(()) => self.in_touch.insert(member),
+                Err(_) => self.in_touch.remove(&member),
+            };
+        }
+        passes.into_iter().try_fold(INTERVAL, |rest, pass| pass.map(|()| rest))
     }
 }
 
 impl Courier {
+    pub fn new(handle: Handle) -> Self {
+        Self { handle, in_touch: BTreeSet::new() }
+    }
+
     async fn pass(&self, member: Name) -> Result<()> {
-        let (Handle { store, owner }, mut refusal) = (&self.0, Ok(()));
+        if !self.in_touch.contains(&member) {
+            self.handle.bequeath_the_removed(&member).await?;
+        }
+        let (Handle { store, owner }, mut refusal) = (&self.handle, Ok(()));
         let mut page = Page { next: Some(Vec::new()), ..Page::default() };
         while let (Some(from), of) = (page.next, member.clone()) {
-            page = self.0.scan(move |store| store.noted(&of, &from)).await?;
+            page = self.handle.scan(move |store| store.noted(&of, &from)).await?;
             let template = WriteRequest {
                 origin: Origin::Note.into(),
                 sync: Fsync::Note.is_made(),
@@ -71,7 +88,7 @@ impl Courier {
             if !records.is_empty() {
                 Fsync::Note.relied_on(&member, asked);
             }
-            self.0.bequeath_the_dead(&member, &page.records).await?;
+            self.handle.bequeath_the_dead(&member, &page.records).await?;
             let notes = page.notes.into_iter().map(|(address, date, place)| {
                 let error = place.and_then(|place| sent[place].as_ref().err());
                 error.iter().for_each(|&error| refusal = Err(error.clone()));

@@ -158,7 +158,7 @@ impl Vnode {
         node.ping_all();
         node.spawn_worker(heartbeat);
         node.spawn_worker(Handoff(store.clone()));
-        node.spawn_worker(Courier(store.clone()));
+        node.spawn_worker(Courier::new(store.clone()));
         node.spawn_worker(Comparison(store.clone()));
         node.spawn_worker(Refill::new(store.clone(), self.aside_path()));
         node.spawn_worker(Expirer::new(store.clone()));

@@ -156,7 +156,7 @@ async fn the_client_commands_work_together() {
     cluster.ebb("put t/b k one --index colour=red").await.ok();
     cluster.ebb_with_input("put t/b k", b"two").await.ok();
     assert_eq!(cluster.ebb("get t/b k").await.ok(), "one\ntwo\n");
-    cluster.ebb("put t/b k three --if-none-match").await.fails(5, "if_none_match");
+    cluster.ebb("put t/b k three --if-none-match").await.fails(5, "--if-none-match failed");
     cluster.ebb("put t/b k three --replace -w all").await.ok();
     cluster.ebb("put t/b \u{1b}[2J old --last-modified 2020-01-01").await.ok();
     cluster.ebb("put t/b \u{1b}[2J new").await.ok();

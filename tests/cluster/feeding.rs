@@ -80,23 +80,26 @@ async fn a_change_at_a_peer_is_reported_and_a_touch_there_is_waited_for() {
 
 #[tokio::test]
 async fn an_event_that_waits_reaches_a_replica_that_was_away_for_the_whole_life_of_its_value() {
-    let (mut x, y) = pair(Cluster::of(3), Cluster::of(1)).await;
+    let x = Cluster::of(3).set("node.roles", "gateway,vnode,aae,control,repl");
+    let (mut x, y) = pair(x.member("s", &[("node.roles", "sweeper")]), Cluster::of(1)).await;
     let bucket = x.client().create("t", Props::default()).await;
     let mut reader = bucket.feed("f").await;
     at_peer(&bucket, &y).await;
     y.client().pause_peer("x", true).await;
-    x.kill(&[2]).await;
+    // With no sweeper, nothing is published.
+    x.kill(&[2, 3]).await;
     store(&bucket, "brief", "brief", |put| put.ttl = seconds(1)).await;
+    store(&bucket, "removed", "removed", |_| {}).await;
+    bucket.delete("removed").await;
     bucket.client.await_agreed(now().plus(Duration::from_secs(1))).await;
     x.start(&[2]).await;
-    eventually!(
-        bucket.client.status().await.members.iter().all(|it| it.ready && it.owes.is_empty())
-    );
+    let is_whole = |it: &v1::Member| it.name == "s" || (it.ready && it.owes.is_empty());
+    eventually!(bucket.client.status().await.members.iter().all(is_whole));
     x.kill(&[0, 1]).await;
     [0, 1].into_iter().for_each(|node| x[node].wipe("vnode"));
-    x.start(&[0, 1]).await;
+    x.start(&[0, 1, 3]).await;
     y.client().pause_peer("x", false).await;
-    assert_eq!(told(&reader.take(1).await), [("brief", Expired)]);
+    assert_eq!(told(&reader.take(2).await), [("brief", Expired), ("removed", Deleted)]);
 }
 
 #[tokio::test]

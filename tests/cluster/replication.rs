@@ -391,7 +391,8 @@ async fn a_peer_is_not_blamed_for_a_node_here_that_is_down() {
         let listed = client.peers().list_peers(v1::ListPeersRequest::default()).await;
         listed.unwrap().into_inner().peers.remove(0)
     };
-    eventually!(peer().await.lag.unwrap().seconds > 11);
+    eventually!(x[0].metric("ebb_peer_lag_seconds").await > 11.0);
+    assert_eq!(peer().await.lag, None);
     eventually_eq!(Vec::from_iter(peer().await.blockers.into_iter().map(|b| b.holder)), ["n3"]);
     x.ebb("fold erase b").await.fails(5, "in the cluster y");
 }

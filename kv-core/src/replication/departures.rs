@@ -200,6 +200,15 @@ impl Watch {
         self.left.as_ref().map(|left| left.at).or_else(|| rules.gone_from(&self.version))
     }
 
+    /// What another store is to have of it, if that may get no value to set one by. A version that
+    /// has outlived a released hold is dead, though its pins stay until the release's job comes by.
+    pub fn for_an_heir(mut self, rules: &Rules, now: Stamp) -> Option<Self> {
+        if self.due_at(rules).is_none() && rules.is_dead(&self.version, now) {
+            self.left = Some(Leaving { at: now, cause: None, author: Author::default() });
+        }
+        self.due_at(rules).map(|_| self)
+    }
+
     /// Step 3. Every write and Touch from before `quiet` had reached the holders when they were read.
     pub fn fate(&self, evidence: &Evidence, rules: &Rules, quiet: Stamp) -> Fate {
         let (dot, majority) = (self.version.dot, Quorum::Majority.of(evidence.replicas));

@@ -1,6 +1,7 @@
 //! Holds in two clusters that hear of each other late, and the index over them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kv_core::policy::catalog::{Catalog, Change, Edit};
 use kv_core::policy::filter::Filter;
@@ -8,7 +9,9 @@ use kv_core::policy::holds::{Hold, HoldEdit};
 use kv_core::policy::scope::Scope;
 use kv_core::records::content::Content;
 use kv_core::records::index::{IndexEntry, Term};
+use kv_core::records::object::Stamps;
 use kv_core::records::pins::HoldId;
+use kv_core::replication::departures::Watch;
 use kv_core::{Address, Sibling, Stamp};
 use proptest::option::{self, weighted};
 use proptest::prelude::*;
@@ -103,4 +106,26 @@ proptest! {
         let second = adopt(&clusters[1], &first, 60);
         prop_assert_eq!((standing(&first), first.digests()), (&placed - &released, second.digests()));
     }
+}
+
+#[test]
+fn an_heir_gets_a_watch_on_what_has_outlived_a_released_hold() {
+    let hold = placing(0, 1, Filter::over(Scope::new(TYPE, None)));
+    let held = edited(&Catalog::default(), hold, 1).unwrap();
+    let released = edited(&held, HoldEdit::Release("0".to_owned()), 2).unwrap();
+    let mut version = Sibling {
+        stamps: Stamps::at(Stamp(0)),
+        ttl: Some(Duration::from_micros(10)),
+        ..Sibling::default()
+    };
+    version.pins.holds.extend(standing(&held));
+    let watch = Watch { address: String::new(), version, metadata: [].into(), left: None };
+    let due = |catalog: &Catalog, now| {
+        let rules = catalog.rules(TYPE, None).unwrap();
+        watch.clone().for_an_heir(rules, Stamp(now))?.due_at(rules)
+    };
+    assert_eq!(
+        [due(&held, 20), due(&released, 5), due(&released, 20)],
+        [None, None, Some(Stamp(20))]
+    );
 }

@@ -5,7 +5,8 @@
 
 use bytes::Bytes;
 use kv_core::base::limits::Room;
-use kv_core::layout::{keys, watches};
+use kv_core::layout::keys;
+use kv_core::layout::watches::{self, Line};
 use kv_core::policy::feeds::FeedId;
 use kv_core::records::encoding::decode;
 use kv_core::replication::departures::{Watch, event_id};
@@ -18,7 +19,7 @@ use proto::internal::{BequeathRequest, InheritRequest};
 
 use super::edits::Edit;
 use crate::handle::Handle;
-use crate::schema::WATCHES;
+use crate::schema::{TIMERS, WATCHES};
 use crate::store::Store;
 
 const PAGE_WATCHES: usize = 2048;
@@ -54,9 +55,9 @@ impl Handle {
             let next = store.db.page(&[WATCHES], &range, &from, room, |key, stored| {
                 let watch = decode::<Watch>(stored)?;
                 let address = Address::from_joined(&watch.address)?;
-                if !is_leaving
-                    && watch.due_at(view.catalog.rules_at(&address)?).is_none_or(|due| due > soon)
-                {
+                let rules = view.catalog.rules_at(&address)?;
+                let due = watch.for_an_heir(rules, soon).and_then(|it| it.due_at(rules));
+                if !is_leaving && due.is_none_or(|due| due > soon) {
                     return Ok(Seen::Passed);
                 }
                 found.push((
@@ -75,10 +76,7 @@ impl Handle {
         });
         for (heir, places) in shares {
             let watches = places.into_iter().map(|at| found[at].2.clone()).collect();
-            let request = InheritRequest { feed, watches, view_version: view.version };
-            node.replicas()
-                .vnode(&heir, |mut vnode| async move { vnode.inherit(request).await })
-                .await?;
+            self.send_watches(view, &heir, feed, watches).await?;
         }
         if is_leaving {
             let edits =
@@ -110,14 +108,47 @@ impl Handle {
                     keys.iter().filter_map(|key| store.db.get(WATCHES, key).transpose()).collect()
                 };
                 let watches: Vec<_> = self.read(stored).await?;
-                if !watches.is_empty() {
-                    let request =
-                        InheritRequest { feed: feed.id, watches, view_version: view.version };
-                    let inherit =
-                        |mut vnode: VnodeClient<_>| async move { vnode.inherit(request).await };
-                    node.replicas().vnode(heir, inherit).await?;
-                }
+                self.send_watches(&view, heir, feed.id, watches).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// For an heir that has been away. Of a version that came and was removed meanwhile, it gets only
+    /// a vector, which names no watch. So it gets all that wait to be published.
+    pub async fn bequeath_the_removed(&self, heir: &Name) -> Result<()> {
+        let view = self.store.serving_view()?;
+        // In this order a watch that moves on meanwhile is met again.
+        let lines = view
+            .catalog
+            .feeds
+            .values()
+            .map(|feed| feed.id)
+            .flat_map(|feed| [(feed, Line::Left), (feed, Line::Doubted)]);
+        for (feed, line) in Vec::from_iter(lines) {
+            let mut next = Some(Vec::new());
+            while let Some(from) = next {
+                let of = heir.clone();
+                let page = self.scan(move |store| store.waiting_for(&of, (feed, line), &from));
+                let watches;
+                (watches, next) = page.await?;
+                self.send_watches(&view, heir, feed, watches).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_watches(
+        &self,
+        view: &View,
+        heir: &Name,
+        feed: FeedId,
+        watches: Vec<Bytes>,
+    ) -> Result<()> {
+        if !watches.is_empty() {
+            let request = InheritRequest { feed, watches, view_version: view.version };
+            let inherit = |mut vnode: VnodeClient<_>| async move { vnode.inherit(request).await };
+            self.store.node.replicas().vnode(heir, inherit).await?;
         }
         Ok(())
     }
@@ -127,5 +158,27 @@ impl Handle {
         let edits = edits.collect::<Result<_>>()?;
         self.edit_watches(request.feed, edits).await?;
         self.owner.secure().await
+    }
+}
+
+impl Store {
+    /// A page of the watches in a line whose keys the heir holds.
+    fn waiting_for(
+        &self,
+        heir: &Name,
+        (feed, line): (FeedId, Line),
+        from: &[u8],
+    ) -> Result<(Vec<Bytes>, Option<Vec<u8>>)> {
+        let (view, range) = (self.serving_view()?, keys::starting_with(&watches::line(feed, line)));
+        let (mut found, room) = (Vec::new(), &mut Room::new(PAGE_WATCHES, BATCH_BYTES));
+        let next = self.db.page(&[TIMERS], &range, from, room, |timer, _| {
+            let key = watches::watch(feed, watches::parse_timer(timer)?.1);
+            let Some(stored) = self.db.get(WATCHES, &key)? else { return Ok(Seen::Taken(0)) };
+            let address = Address::from_joined(&decode::<Watch>(&stored)?.address)?;
+            let bytes = stored.len();
+            found.extend(view.holders(&address)?.any(|name| name == heir).then_some(stored));
+            Ok(Seen::Taken(bytes))
+        })?;
+        Ok((found, next))
     }
 }

@@ -50,11 +50,11 @@ impl Command<State> for Edits {
                         address.bucket_prefix(),
                         event_id(&address, watch.version.dot),
                     );
-                    let (key, due) = (
-                        watches::watch(feed, &name),
-                        watch.due_at(view.catalog.rules_at(&address)?),
-                    );
-                    if let Some(due) = due
+                    let (key, rules) =
+                        (watches::watch(feed, &name), view.catalog.rules_at(&address)?);
+                    let soon = state.store.node.clock.unchecked().plus(state.store.trail());
+                    if let Some(watch) = watch.for_an_heir(rules, soon)
+                        && let Some(due) = watch.due_at(rules)
                         && state.store.db.get(WATCHES, &key)?.is_none()
                     {
                         batch.put(WATCHES, &key, &encode(&watch));

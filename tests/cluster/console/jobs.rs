@@ -63,11 +63,12 @@ async fn an_erase_is_followed_with_its_filter_and_outlasts_its_sweeps() {
 
 #[tokio::test]
 async fn a_failed_job_says_why() {
-    let (cluster, peer) = tokio::join!(Cluster::of(1).start(), Cluster::of(1).start());
+    // With no sweeper, its part stays active.
+    let peer = Cluster::of(1).set("node.roles", "gateway,vnode,aae,control,repl");
+    let (cluster, peer) = tokio::join!(Cluster::of(1).start(), peer.start());
     let bucket = cluster.client().create("t", Props::default()).await;
     bucket.client.add_peer("west", peer.addresses()).await;
-    bucket.load(0..500).await;
-    let job = bucket.erase(|erase, _| erase.rate_limit = Some(50)).await;
+    let job = bucket.erase(|_, _| {}).await;
     let browser = open(&peer[0], "").await;
     let active = async || {
         peer.ebb("job list --active --kind erase --output json").await.json()["jobs"][0].clone()
