@@ -160,11 +160,12 @@ impl Step<'_, '_> {
 
     /// Says whether a sibling came or went, and gives the object if it changed at all.
     pub fn merge(&mut self, copy: &Replica) -> Result<(Outcome, Option<Object>)> {
-        let Some(after) = self.accept(copy)? else {
-            return Ok((outcome(false, Kind::Changed), None));
-        };
-        let nothing = Object::default();
-        let before = self.stored().unwrap_or(&nothing);
+        let (nothing, after) = (Object::default(), self.accept(copy)?);
+        let before = self.old.as_ref().map_or(&nothing, |old| &old.object);
+        if self.origin == Origin::Client {
+            self.txn.watch(&self.slot, before, after.as_ref(), |it| it.refusals(&copy.object))?;
+        }
+        let Some(after) = after else { return Ok((outcome(false, Kind::Changed), None)) };
         let (gains, loses) = (after.beyond(before).count() > 0, before.beyond(&after).count() > 0);
         self.save(after.clone(), None)?;
         let metrics = &self.txn.store.node.metrics;

@@ -15,7 +15,7 @@ use kv_core::layout::keys;
 use kv_core::records::content::carriers;
 use kv_core::records::encoding::{append_record, encode};
 use kv_core::records::vector::Actor;
-use kv_core::replication::departures::{Author, Rewrite};
+use kv_core::replication::departures::{Author, Rewrite, Shift};
 use kv_core::scans::posting::Posting;
 use kv_core::{Address, Name, Object, Result, Stamp, View};
 use kv_store::{Batch, Reach};
@@ -46,7 +46,7 @@ pub struct Txn<'a> {
     pub unwritten_bytes: usize,
 }
 
-impl Txn<'_> {
+impl<'a> Txn<'a> {
     /// What `work` has done is logged even if it then fails, since that is committed all the same.
     pub fn run<T>(
         state: &mut State,
@@ -117,7 +117,7 @@ impl Txn<'_> {
         if slot.hint_for.is_none() {
             self.reindex(&slot.address, before, &object)?;
         }
-        self.watch(slot, before, Some(&object))?;
+        self.watch(slot, before, Some(&object), Rewrite::shifts)?;
         match &slot.hint_for {
             Some(member) => {
                 self.state.hints.add(member, &slot.address, self.now, hint_date(&object))
@@ -147,7 +147,7 @@ impl Txn<'_> {
 
     /// Forgets a tombstone, or a hint. Neither is in any tree or index, so nothing is logged.
     pub fn remove(&mut self, slot: &Slot, old: &Record) -> Result<()> {
-        self.watch(slot, &old.object, None)?;
+        self.watch(slot, &old.object, None, Rewrite::shifts)?;
         self.batch.delete(old.family, &slot.key(self.view));
         if slot.hint_for.is_none() {
             self.unlist_tombstone(&slot.address, &old.object);
@@ -169,7 +169,17 @@ impl Txn<'_> {
         self.remove(slot, old)
     }
 
-    fn watch(&mut self, slot: &Slot, before: &Object, after: Option<&Object>) -> Result<()> {
+    /// Keeps the feeds' watches in step with a change of a record.
+    pub fn watch<'o>(
+        &mut self,
+        slot: &Slot,
+        before: &'o Object,
+        after: Option<&'o Object>,
+        shifts_of: impl FnOnce(&Rewrite<'o>) -> Vec<Shift<'o>>,
+    ) -> Result<()>
+    where
+        'a: 'o,
+    {
         let (view, address) = (self.view, &slot.address);
         let mut feeds = view.catalog.feeds_on(address).peekable();
         if feeds.peek().is_none() {
@@ -178,7 +188,7 @@ impl Txn<'_> {
         let (rules, agreed) = (view.catalog.rules_at(address)?, view.times.agreed);
         let now = self.now.known().unwrap_or_else(|| self.store.node.clock.unchecked());
         let mut shifts =
-            Rewrite { before, after, author: self.author.clone(), rules, agreed, now }.shifts();
+            shifts_of(&Rewrite { before, after, author: self.author.clone(), rules, agreed, now });
         // A fallback that has become a primary has one watch for both copies.
         if slot.hint_for.is_some()
             && let Some(own) = self.load(&Slot { address: address.clone(), hint_for: None })?

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebb_tests::*;
-use proto::v1::EventCause::{Deleted, Expired};
+use proto::v1::EventCause::{Deleted, Dropped, Expired};
 use proto::v1::{self, Props};
 
 use crate::feeds::{so_far, store, told};
@@ -100,6 +100,27 @@ async fn an_event_that_waits_reaches_a_replica_that_was_away_for_the_whole_life_
     x.start(&[0, 1, 3]).await;
     y.client().pause_peer("x", false).await;
     assert_eq!(told(&reader.take(2).await), [("brief", Expired), ("removed", Deleted)]);
+}
+
+#[tokio::test]
+async fn a_write_that_a_drop_takes_as_it_arrives_is_reported_without_its_coordinator() {
+    // A drop is dated this far ahead.
+    let mut cluster = Cluster::of(3).set("cluster.max_clock_offset", "10s").start().await;
+    let bucket = cluster[1].client().create("t", Props::default()).await;
+    let (mut reader, at_first) = (bucket.feed("f").await, bucket.via(cluster[0].client()));
+    store(&bucket, "early", "early", on_all_replicas).await;
+    let write = async {
+        for node in 0..3 {
+            eventually!(!bucket.via(cluster[node].client()).get("early").await.found);
+        }
+        store(&at_first, "late", "late", on_all_replicas).await;
+        assert!(!at_first.get("late").await.found, "the write came after the drop's date");
+    };
+    tokio::select! { () = write => {}, _ = bucket.drop_with(|_| {}) => panic!("no time to write") }
+    cluster.kill(&[0]).await;
+    cluster[0].wipe("vnode");
+    cluster.start(&[0]).await;
+    assert_eq!(told(&reader.take(2).await), [("early", Dropped), ("late", Dropped)]);
 }
 
 #[tokio::test]

@@ -122,6 +122,23 @@ impl<'a> Rewrite<'a> {
         held.chain(lost.map(|version| self.loss_of(version))).collect()
     }
 
+    /// For the new values in a client's write that are gone as they arrive. The store counts towards
+    /// the write's quorum all the same, so the coordinator must not have the only watch.
+    pub fn refusals(&self, written: &'a Object) -> Vec<Shift<'a>> {
+        let is_refused = |version: &&Sibling| {
+            let mut kept = self.after.into_iter().flat_map(standing);
+            version.body.is_some()
+                && !self.before.vector.covers(version.dot)
+                && kept.all(|it| it.dot != version.dot)
+        };
+        let unknown = || Leaving { at: self.now, cause: None, author: Author::default() };
+        let shift = |version| match self.rules.is_gone(version, self.agreed) {
+            true => Shift::Held { before: None, after: version },
+            false => Shift::Left(version, unknown()),
+        };
+        written.siblings.iter().filter(is_refused).map(shift).collect()
+    }
+
     fn loss_of(&self, version: &'a Sibling) -> Shift<'a> {
         let left = |cause, author| Shift::Left(version, Leaving { at: self.now, cause, author });
         let Some(after) = self.after else { return left(None, Author::default()) };
