@@ -22,8 +22,8 @@ use crate::state::State;
 struct SuspectTheDead(Arc<View>);
 
 impl Command<State> for SuspectTheDead {
-    /// The prefixes of the buckets that need step 2.
-    type Reply = Vec<Vec<u8>>;
+    /// The prefixes of the buckets that need step 2, each with the cuts that it will see to.
+    type Reply = Vec<(Vec<u8>, Option<u64>)>;
 
     fn apply(self, state: &mut State, batch: &mut Batch) -> Result<Self::Reply> {
         let (view, agreed, ledgers) = (&*self.0, self.0.agreed(), &mut state.ledgers);
@@ -37,11 +37,13 @@ impl Command<State> for SuspectTheDead {
             if may_have_dead {
                 DATA.iter().for_each(|family| batch.suspect(family, prefix));
             }
+            let unshed_cuts = ledger.unshed_cuts(rules);
             if (may_have_dead && is_spread_late)
+                || unshed_cuts.is_some()
                 || ledger.may_have_unlisted_dead(rules, agreed)
                 || ledger.garbage_bytes(rules, agreed) == AFTER_A_CUT
             {
-                to_shed.push(prefix.clone());
+                to_shed.push((prefix.clone(), unshed_cuts));
             }
             reported
                 .extend(ledger.with_cuts_reported(rules, agreed).map(|it| (prefix.clone(), it)));
@@ -51,6 +53,19 @@ impl Command<State> for SuspectTheDead {
             batch.suspect(HINTS, &[]);
         }
         Ok(to_shed)
+    }
+}
+
+struct NoteShed(Vec<u8>, u64);
+
+impl Command<State> for NoteShed {
+    type Reply = ();
+
+    fn apply(self, State { ledgers, .. }: &mut State, _: &mut Batch) -> Result<()> {
+        if ledgers.has(&self.0) {
+            ledgers.edit(&self.0).note_shed(self.1);
+        }
+        Ok(())
     }
 }
 
@@ -72,13 +87,17 @@ impl Keeper for Handle {
         let view = self.store.serving_view()?;
         let is_due: IsDue = |rules, head, view| {
             rules.outlives_a_cut_sibling(head)
+                || rules.is_left_to_a_job(head)
                 || rules.has_unlisted_dead(head, view.times.agreed)
                 || rules.outlives_its_values(head, view.agreed())
         };
         let mut is_complete = self.shed_hints(&view).await?.is_complete;
-        for prefix in self.owner.ask(SuspectTheDead(view.clone())).await? {
-            let range = keys::starting_with(&prefix);
-            is_complete &= self.shed(&view, OBJECTS, range, is_due).await?.is_complete;
+        for (prefix, cuts) in self.owner.ask(SuspectTheDead(view.clone())).await? {
+            let shed = self.shed(&view, OBJECTS, keys::starting_with(&prefix), is_due).await?;
+            is_complete &= shed.is_complete;
+            if let Some(cuts) = cuts.filter(|_| shed.is_complete) {
+                self.owner.ask(NoteShed(prefix, cuts)).await?;
+            }
         }
         self.drop_leftovers(&view).await?;
         self.forget_deleted_feeds().await?;

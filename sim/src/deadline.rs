@@ -77,7 +77,7 @@ fn dead_values(tables: &Tables, view: &View, known: &Values) -> Result<Values> {
                 _ if !sibling.pins.is_empty() => false,
                 _ if rules.may_come_to_be_pinned(address.bucket(), &head) => false,
                 true => rules.is_gone(sibling, agreed),
-                false => sibling.is_past_own_ttl(agreed) || rules.expiry.is_dropped(sibling.stamps),
+                false => sibling.is_past_own_ttl(agreed) || rules.expiry.is_cut(sibling.stamps),
             };
             for sibling in head.siblings.iter().filter(is_dead) {
                 let value = (family, key.clone(), sibling.dot);

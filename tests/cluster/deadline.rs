@@ -110,6 +110,20 @@ async fn no_marker_outlasts_the_deadline_however_it_was_removed() {
 }
 
 #[tokio::test]
+async fn what_expired_under_a_ttl_that_was_raised_goes_without_the_job_of_that_change() {
+    let cluster = within(1, "10s").set("node.roles", "gateway,vnode,aae,control").start().await;
+    let bucket = cluster.client().create("t", Ttl::Sweeper.of(DAY)).await;
+    bucket.try_put("expired", &tag(1), |put| aged(put, DAY - 3)).await.unwrap();
+    bucket.put("alive", &tag(2)).await;
+    eventually!(!bucket.get("expired").await.found);
+    bucket.client.await_agreed(now().plus(Duration::from_secs(1))).await;
+    bucket.try_update(Ttl::Sweeper.of(365 * DAY), |_| {}).await.unwrap();
+    eventually_eq!(traces(&cluster.nodes, &tag(1)), NO_FILE);
+    assert_eq!(bucket.values("alive").await, [tag(2)]);
+    eventually_eq!(cluster[0].metric(AGE).await, 0.0);
+}
+
+#[tokio::test]
 async fn a_store_with_no_garbage_is_never_rewritten() {
     let cluster = within(1, "10s").start().await;
     let archive = cluster.client().create("t", Ttl::Backend.of(DAY)).await;

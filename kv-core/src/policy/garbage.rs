@@ -100,6 +100,9 @@ pub struct Ledger {
     /// A digest of the cuts whose garbage a scrub has been told of.
     #[serde(default)]
     reported_cuts: u64,
+    /// The same, of those whose values a scrub has taken out.
+    #[serde(default)]
+    shed_cuts: u64,
     /// No sibling that has others beside it was renewed before this.
     #[serde(default)]
     oldest_rival: Stamp,
@@ -213,7 +216,20 @@ impl Ledger {
             && self.first_dated < rules.expiry.horizon(agreed.time);
         is_expiring
             || self.unreported_cuts(rules).is_some()
+            || self.unshed_cuts(rules).is_some()
             || self.may_have_unlisted_dead(rules, agreed)
+    }
+
+    /// See [`Rules::is_left_to_a_job`]. The digest is for [`Ledger::note_shed`].
+    pub fn unshed_cuts(&self, rules: &Rules) -> Option<u64> {
+        let cuts = &rules.expiry.cuts;
+        let covers_some = |cut: Cut| !cut.is_drop() && cut.written_before > self.first_written;
+        let needs_a_job = rules.props.backend_object_ttl == OFF && cuts.iter().any(covers_some);
+        needs_a_job.then(|| encoding::subject(cuts)).filter(|digest| *digest != self.shed_cuts)
+    }
+
+    pub fn note_shed(&mut self, cuts: u64) {
+        self.shed_cuts = cuts;
     }
 
     /// See [`Rules::has_unlisted_dead`].

@@ -224,6 +224,14 @@ impl Rules {
                 || unpinned().any(|stamps| self.expiry.is_dropped(stamps)))
     }
 
+    /// Whether a TTL's cut has killed a value that only the job of that change would remove. That job
+    /// may have been cancelled, or be waiting in another cluster.
+    pub fn is_left_to_a_job(&self, head: &Object) -> bool {
+        self.props.backend_object_ttl == OFF
+            && !self.is_dropped(head)
+            && head.siblings.iter().any(|it| it.pins.is_empty() && self.expiry.is_cut(it.stamps))
+    }
+
     /// Whether only some of its siblings are gone, while a reprieve holds up the list of such records.
     pub fn has_unlisted_dead(&self, head: &Object, agreed: Stamp) -> bool {
         let is_gone = |sibling: &Sibling| self.is_gone_with_the_bucket(sibling, agreed);
