@@ -10,7 +10,7 @@ use kv_core::records::encoding;
 use kv_core::records::index::{IndexEntry, Term};
 use kv_core::records::vector::Actor;
 use kv_core::replication::context;
-use kv_core::replication::write::{Condition, Coordinator, Outcome, Put};
+use kv_core::replication::write::{Coordinator, Outcome, Put};
 use kv_core::scans::fold::{Order, Position};
 use kv_core::scans::posting::Posting;
 use kv_core::{Address, Object, Rules, Stamp};
@@ -101,16 +101,9 @@ fn put_over(stored: &Object, actor: u64, replaces: bool) -> Option<Object> {
         ..Content::default()
     };
     let put = Put {
-        body: content.encode(),
-        value_bytes: 5,
         context: if replaces { stored.history() } else { Object::default() },
         ttl: Some(kv_core::base::limits::TTL_MIN),
-        last_modified: None,
-        expires_at: None,
-        condition: Condition::None,
-        seen: Object::default(),
-        kept_date: None,
-        restored: None,
+        ..Put::plain(content.encode(), 5)
     };
     let agreed = kv_core::policy::expiry::Agreed { time: Stamp(1 << 49), spread: Stamp(1 << 48) };
     let address = &kv_core::Address::new("t", "b", "k").ok()?;

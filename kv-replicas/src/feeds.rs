@@ -10,7 +10,7 @@ use kv_core::records::content::Content;
 use kv_core::records::encoding::{decode, encode};
 use kv_core::records::object::Stamps;
 use kv_core::replication::replica::Replica;
-use kv_core::replication::write::{Condition, Put};
+use kv_core::replication::write::Put;
 use kv_core::{Name, Object, Result, Stamp, View, ensure};
 use proto::internal::BequeathRequest;
 use proto::internal::vnode_client::VnodeClient;
@@ -50,18 +50,8 @@ impl Replicas<'_> {
         after: Stamp,
     ) -> Result<()> {
         let content = Content { value: encode(page).into(), ..Content::default() };
-        let put = Put {
-            body: content.encode(),
-            value_bytes: content.value.len() as u32,
-            context: Object { stamps: Stamps::at(after), ..Object::default() },
-            ttl: None,
-            last_modified: None,
-            expires_at: None,
-            condition: Condition::None,
-            seen: Object::default(),
-            kept_date: None,
-            restored: None,
-        };
+        let context = Object { stamps: Stamps::at(after), ..Object::default() };
+        let put = Put { context, ..Put::plain(content.encode(), content.value.len() as u32) };
         let outcomes = self.put_all(view, &[(feed.page_address(number)?, put)]).await?;
         outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
     }

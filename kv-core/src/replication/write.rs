@@ -58,6 +58,22 @@ pub struct Restored {
 }
 
 impl Put {
+    /// One that has no context, condition or date.
+    pub fn plain(body: Bytes, value_bytes: u32) -> Self {
+        Self {
+            body,
+            value_bytes,
+            context: Object::default(),
+            ttl: None,
+            last_modified: None,
+            expires_at: None,
+            condition: Condition::None,
+            seen: Object::default(),
+            kept_date: None,
+            restored: None,
+        }
+    }
+
     fn digest(&self) -> u64 {
         let seed =
             crate::records::encoding::subject(&(self.ttl, self.last_modified, self.expires_at));

@@ -8,7 +8,7 @@ use kv_core::layout::tree;
 use kv_core::policy::props::Props;
 use kv_core::records::content::Content;
 use kv_core::records::object::Stamps;
-use kv_core::replication::write::{self, Condition, Coordinator, Outcome, Put};
+use kv_core::replication::write::{self, Coordinator, Outcome, Put};
 use kv_core::{Address, Object, Rules, Stamp};
 use proptest::prelude::*;
 
@@ -76,19 +76,7 @@ pub fn replay(history: &History, allow_mult: bool) -> [Object; 3] {
                 superseded = if allow_mult { context.clone() } else { merged(&context, &before) };
                 let body =
                     Content { value: step.to_string().into(), ..Content::default() }.encode();
-                let (condition, seen) = (Condition::None, Object::default());
-                let put = Put {
-                    body,
-                    value_bytes: 1,
-                    context,
-                    ttl: None,
-                    last_modified: date.map(Stamp),
-                    expires_at: None,
-                    condition,
-                    seen,
-                    kept_date: None,
-                    restored: None,
-                };
+                let put = Put { context, last_modified: date.map(Stamp), ..Put::plain(body, 1) };
                 let Outcome::Stored(object, dot) = coordinator.put(&before, &put).unwrap() else {
                     continue;
                 };

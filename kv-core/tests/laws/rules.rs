@@ -202,7 +202,7 @@ fn a_tombstone_from_before_a_drop_is_not_stored_again() {
 
 #[test]
 fn under_first_write_a_coordinator_that_lacks_the_value_keeps_the_date_that_was_read() {
-    use kv_core::replication::write::{Condition, Coordinator, Outcome, Put};
+    use kv_core::replication::write::{Coordinator, Outcome, Put};
 
     let ttl_from = Some(kv_core::policy::props::TtlFrom::FirstWrite);
     let props = Props { ttl_from, allow_mult: Some(false), ..Props::default() };
@@ -220,18 +220,7 @@ fn under_first_write_a_coordinator_that_lacks_the_value_keeps_the_date_that_was_
             other => panic!("{other:?}"),
         }
     };
-    let mut put = Put {
-        body: "first".into(),
-        value_bytes: 0,
-        context: Object::default(),
-        ttl: None,
-        last_modified: None,
-        expires_at: None,
-        condition: Condition::None,
-        seen: Object::default(),
-        kept_date: None,
-        restored: None,
-    };
+    let mut put = Put::plain("first".into(), 0);
     let mut object = write(&put, 1, Stamp(10));
     put.body = "second".into();
     put.kept_date = put.date_to_keep(&object, rules, Stamp(20));

@@ -18,18 +18,7 @@ fn put(value: u8, condition: Condition, context: &Object, seen: &Object) -> Put 
         kv_core::records::content::Content { value: vec![value].into(), ..Default::default() }
             .encode();
     let (context, seen) = (context.history(), seen.clone().into_head());
-    Put {
-        body,
-        value_bytes: 1,
-        context,
-        ttl: None,
-        last_modified: None,
-        expires_at: None,
-        condition,
-        seen,
-        kept_date: None,
-        restored: None,
-    }
+    Put { context, condition, seen, ..Put::plain(body, 1) }
 }
 
 /// How many of three racers are acknowledged.

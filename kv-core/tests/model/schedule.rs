@@ -232,18 +232,7 @@ impl Schedule {
         };
         let has_ttl = matches!(self.kind, Kind::OwnTtls | Kind::Holding) && self.world.rng.random();
         let ttl = has_ttl.then_some(Duration::from_secs(1));
-        let put = Put {
-            body,
-            value_bytes: 0,
-            context,
-            ttl,
-            last_modified: None,
-            expires_at: None,
-            condition,
-            seen,
-            kept_date: None,
-            restored: None,
-        };
+        let put = Put { context, ttl, condition, seen, ..Put::plain(body, 0) };
         self.coordinate(at, &doomed, |coordinator, stored| match coordinator.put(stored, &put) {
             Ok(Outcome::Stored(object, _)) => Some(object),
             _ => None,
