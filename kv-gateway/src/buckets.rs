@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use kv_core::base::limits;
 use kv_core::base::stamp::span_text;
-use kv_core::cluster::job::Task;
+use kv_core::cluster::job::{JobSpec, Task, Update};
 use kv_core::cluster::windows::Prospect;
 use kv_core::control::{Applied, CatalogChange, Command, Counted};
 use kv_core::policy::bucket_type::BucketType;
@@ -203,7 +203,9 @@ impl Gateway {
                 reason: request.reason,
                 request_id: request.request_id,
             };
-            let job = Some(options.spec(task, Filter::over(scope), at)?);
+            let update = Update::between(view.catalog.rules_in(&scope)?, &rules, would_expire);
+            let spec = options.spec(task, Filter::over(scope), at)?;
+            let job = Some(JobSpec { update: Some(update), ..spec });
             let counted = Some(Counted { objects: would_expire, held, is_whole: true });
             let is_undoable = !request.no_undo;
             let change = CatalogChange { change, at, confirmed, job, counted, is_undoable };

@@ -7,6 +7,7 @@ use kv_core::base::limits;
 use kv_core::cluster::job::{Job, JobId, JobQuery, JobSpec, Task};
 use kv_core::cluster::peer::ClusterId;
 use kv_core::policy::filter::Filter;
+use kv_core::policy::window::Decision;
 use kv_core::{Result, Stamp, ensure};
 use prost::Message;
 use proto::respond;
@@ -98,20 +99,30 @@ impl Gateway {
     }
 
     pub(crate) fn shown(&self, job: &Job) -> v1::Job {
+        let view = self.node.view();
         let is_change = matches!(job.spec.task, Task::Drop | Task::Apply { .. });
-        let until = is_change.then(|| self.node.view().undo_until(job.id, &job.spec.filter.scope));
-        let origin = job.spec.origin().map(|(_, id)| self.node.view().topology.label_of(id));
-        let undo_until = until.flatten().and_then(proto::time::timestamp);
-        v1::Job { undo_until, origin_cluster: origin.unwrap_or_default(), ..job.into() }
+        let until = is_change.then(|| view.undo_until(job.id, &job.spec.filter.scope));
+        let placer = job.spec.task.hold().and_then(|hold| view.placer_of(hold));
+        let origin = job.spec.origin().map(|(_, id)| id).or(placer);
+        v1::Job {
+            undo_until: until.flatten().and_then(proto::time::timestamp),
+            origin_cluster: origin.map(|id| view.topology.label_of(id)).unwrap_or_default(),
+            ..job.into()
+        }
     }
 
     pub(crate) async fn job(&self, id: JobId) -> Result<v1::Job> {
-        let found = self
-            .node
-            .find_jobs(&JobQuery { id: Some(id), limit: 1, ..JobQuery::default() })
-            .await?;
+        let one = JobQuery { limit: 1, ..JobQuery::default() };
+        let found = self.node.find_jobs(&JobQuery { id: Some(id), ..one.clone() }).await?;
         let job = found.first().ok_or_else(|| Job::unknown(id))?;
-        tokens::check_type(job.spec.bucket_type()).map(|()| self.shown(job))
+        tokens::check_type(job.spec.bucket_type())?;
+        let mut shown = self.shown(job);
+        if matches!(job.spec.task, Task::Drop | Task::Apply { .. } | Task::Transfer) {
+            let request_id = Decision::Undo.request_id(&self.node.view().ticket(id));
+            let undos = self.node.find_jobs(&JobQuery { request_id, ..one }).await?;
+            shown.undone_by_job_id = undos.first().map(|it| it.id.to_string()).unwrap_or_default();
+        }
+        Ok(shown)
     }
 
     async fn wait(&self, request: v1::WaitJobRequest) -> Result<v1::Job> {

@@ -7,6 +7,7 @@ use kv_core::cluster::plan::{self, Plan};
 use kv_core::cluster::report::Report;
 use kv_core::control::{Applied, Command};
 use kv_core::policy::filter::Filter;
+use kv_core::policy::window::Decision;
 use kv_core::records::encoding;
 use kv_core::replication::debt::Debts;
 use kv_core::{Name, Reason, Result, View, ensure};
@@ -124,7 +125,9 @@ impl Gateway {
         let (view, now) = self.node.serving()?;
         let is_it = view.topology.transfer.as_ref().is_some_and(|transfer| transfer.job == id);
         ensure!(is_it, JobEnded, "job {id} has ended; start a new one");
-        let options = JobOptions { reason: format!("takes back job {id}"), ..Default::default() };
+        let (reason, request_id) =
+            (format!("takes back job {id}"), Decision::Undo.request_id(&view.ticket(id)));
+        let options = JobOptions { reason, request_id, rate_limit: None };
         let job = options.spec(Task::Transfer, Filter::whole_cluster(), now)?;
         let plan = Some(Plan::taking_back(&view)?);
         self.administer(Command::CommitPlan(Box::new((plan, job)))).await.map(drop)

@@ -58,6 +58,7 @@ impl From<&Job> for v1::Job {
         let Job { spec, progress, .. } = job.clone();
         let origin = spec.origin().map(|(id, cluster)| (id.to_owned(), cluster.to_owned()));
         let (origin_job_id, origin_cluster) = origin.unwrap_or_default();
+        let (from, update) = (spec.from.unwrap_or_default(), spec.update.unwrap_or_default());
         let clean = progress.clean.into_iter();
         let (is_erase, left_by_holds) = (spec.task.hold().is_none(), spec.filter.left_by_holds);
         let kind = match spec.decides {
@@ -108,6 +109,12 @@ impl From<&Job> for v1::Job {
             request_id: spec.request_id.unwrap_or_default(),
             origin_cluster,
             origin_job_id,
+            undone_by_job_id: String::new(),
+            from_bucket_type: from.bucket_type,
+            from_bucket: from.bucket.unwrap_or_default(),
+            props_before: update.before.into_iter().collect(),
+            props_after: update.after.into_iter().collect(),
+            expired: update.expired,
         }
     }
 }

@@ -75,11 +75,31 @@ impl v1::Job {
 
     /// Who started it.
     pub fn author(&self) -> String {
-        match (&*self.origin_cluster, &self.origin_job_id) {
+        match (&*self.origin_cluster, &*self.origin_job_id) {
             ("", _) if self.automatic => "the schedule".to_owned(),
             ("", _) => self.started_by.clone(),
+            (cluster, "") if self.started_by.is_empty() => format!("a hold of {cluster}"),
+            (_, "") => self.started_by.clone(),
             (cluster, job) => format!("job {job} of {cluster}"),
         }
+    }
+
+    /// Of an update, one for each property.
+    pub fn changes(&self) -> Vec<String> {
+        let (before, after) = (&self.props_before, &self.props_after);
+        let names = std::collections::BTreeSet::from_iter(before.keys().chain(after.keys()));
+        let change = |name: &String| {
+            let [old, new] = [before, after].map(|texts| texts.get(name).map_or("unset", |it| it));
+            let word = |text| if name.ends_with("_ttl") && text == "0s" { "off" } else { text };
+            format!("{name} from {} to {}", word(old), word(new))
+        };
+        names.into_iter().map(change).collect()
+    }
+
+    /// What a restore reads in its backup.
+    pub fn source(&self) -> String {
+        let is_restore = !self.from_bucket_type.is_empty();
+        if is_restore { scope(&self.from_bucket_type, &self.from_bucket) } else { String::new() }
     }
 
     pub fn scope(&self) -> String {

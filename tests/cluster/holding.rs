@@ -229,6 +229,8 @@ async fn a_hold_is_in_force_when_every_peer_has_it_and_what_it_let_expire() {
     here.client.await_done(&job).await;
     assert_eq!(there.readable(0..20).await, 20);
     assert_eq!(reason(try_delete(&there, &key(0), Default::default()).await), "HELD");
+    let listed = y.ebb("job list --kind place-hold").await.ok();
+    assert!(listed.contains("a hold of x"), "{listed}");
     here.client.release("case").await;
     for cluster in [&x, &y] {
         eventually!(cluster.client().list_holds().await.is_empty());

@@ -378,9 +378,8 @@ async fn a_cancelled_transfer_keeps_the_ring_and_leaves_no_copy_behind() {
     eventually!(cluster[3].has_on_disk(tag(1).as_bytes()));
 
     assert!(cluster.ebb(&format!("job cancel {transfer}")).await.ok().contains("cancelled"));
-    cluster.ebb(&format!("job cancel {transfer}")).await.ok();
-    let jobs = cluster.ebb("job list --kind transfer --output json").await.json();
-    let back = bucket.client.await_done(jobs["jobs"][0]["job_id"].as_str().unwrap()).await;
+    let cancelled = cluster.ebb(&format!("job cancel {transfer} --output json")).await.json();
+    let back = bucket.client.await_done(cancelled["undone_by_job_id"].as_str().unwrap()).await;
     assert_eq!(back.reason, format!("takes back job {transfer}"));
     cluster[3].kill();
     eventually_eq!(shares().await, before);

@@ -51,7 +51,8 @@ async fn a_restore_keeps_dates_indexes_and_siblings_in_a_cluster_of_another_shap
 
     let narrow =
         format!("restore {backup} t/b --index n:number=0 --end-key {} --to t/some", key(29));
-    assert_eq!(job_of(&into, &narrow).await.changed, 10);
+    let job = job_of(&into, &narrow).await;
+    assert_eq!((job.changed, &*job.source(), &*job.scope()), (10, "t/b", "t/some"));
     assert_eq!(copy.sibling("some").keys().await, Vec::from_iter((0..30).step_by(3).map(key)));
     let plain = into.client().create("plain", Props::default()).await;
     let request = json!({"source": backup, "filter": {"bucket_type": "t", "all_buckets": true, "end_key": key(9)}, "to_bucket_type": "plain"});

@@ -139,8 +139,12 @@ fn print(job: &v1::Job) -> Result<()> {
         ("kind", job.kind_text()),
         ("of job", job.of_job_id.clone()),
         ("state", job.state().word()),
+        ("undone by job", job.undone_by_job_id.clone()),
         ("error", job.error.clone()),
         ("bucket", job.scope()),
+        ("restored from", job.source()),
+        ("changes", job.changes().join(", ")),
+        ("expired at once", if job.expired > 0 { job.expired.to_string() } else { String::new() }),
         ("holds", job.holds.join(", ")),
         ("limited to", if job.left_by_holds { "what holds had kept" } else { "" }.to_owned()),
     ];

@@ -9,6 +9,7 @@ use crate::cluster::job::{Job, JobSpec, Task};
 use crate::policy::filter::Filter;
 use crate::policy::holds::{Hold, Phase};
 use crate::records::encoding;
+use crate::records::pins::HoldId;
 
 impl Hold {
     /// The job that ends its phase, if that needs one.
@@ -27,6 +28,12 @@ impl View {
     /// What the holds that are placed here have in their ids.
     pub fn hold_origin(&self) -> u64 {
         encoding::subject(&self.topology.own_id())
+    }
+
+    /// The id of the other cluster in which a hold was placed, if this one knows it.
+    pub fn placer_of(&self, hold: HoldId) -> Option<&str> {
+        let mut peers = self.topology.peers.keys();
+        peers.find(|id| encoding::subject(&id.as_str()) == hold.origin).map(String::as_str)
     }
 
     /// The active job of a hold's latest phase.

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::audit::Texts;
 use crate::cluster::blocker::Blocker;
 use crate::cluster::place::{Place, WhichLedger};
 use crate::policy::filter::Filter;
+use crate::policy::props::Props;
 use crate::policy::scope::Scope;
 use crate::policy::window::Decision;
 use crate::records::pins::HoldId;
 use crate::scans::fold::Position;
-use crate::{Address, Name, Object, Result, Stamp};
+use crate::{Address, Name, Object, Result, Rules, Stamp};
 
 pub type JobId = u64;
 
@@ -131,6 +133,28 @@ pub struct JobSpec {
     /// Grows while a purge runs, and goes with its names.
     #[serde(default, skip_serializing_if = "Found::is_empty")]
     pub found: Found,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Update>,
+}
+
+/// What the change did that a [`Task::Apply`] sees through.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    /// Only the properties that differ.
+    pub before: Texts,
+    pub after: Texts,
+    /// The objects that it expired at once.
+    pub expired: u64,
+}
+
+impl Update {
+    pub fn between(old: &Rules, new: &Rules, expired: u64) -> Self {
+        let [before, after] = [old, new].map(|rules| Props::from(&rules.props).texts());
+        let unlike = |own: &Texts, other: &Texts| {
+            own.clone().into_iter().filter(|(name, text)| other.get(name) != Some(text)).collect()
+        };
+        Self { before: unlike(&before, &after), after: unlike(&after, &before), expired }
+    }
 }
 
 impl JobSpec {
@@ -202,6 +226,7 @@ impl JobSpec {
             decides: None,
             hold: String::new(),
             found: Found::new(),
+            update: None,
         }
     }
 }

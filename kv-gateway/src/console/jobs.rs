@@ -5,11 +5,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use futures::future::join_all;
 use kv_core::Result;
-use kv_core::cluster::job::{Job, JobId, JobQuery, Task};
+use kv_core::cluster::job::{Job, JobId, Task};
 use kv_core::cluster::plan::Plan;
 use kv_core::cluster::topology::Phase;
 use kv_core::policy::filter::Filter;
-use kv_core::policy::window::Decision;
 use kv_core::scans::fold::Select;
 use kv_core::{Reason, Stamp};
 use maud::{Markup, html};
@@ -220,16 +219,6 @@ impl Page<'_> {
         }
     }
 
-    async fn undoing(&self, job: &v1::Job, id: JobId) -> Markup {
-        if !matches!(job.kind(), JobKind::DropBucket | JobKind::UpdateProps) {
-            return html! {};
-        }
-        let request_id = Decision::Undo.request_id(&self.view.ticket(id));
-        let query = JobQuery { request_id, limit: 1, ..JobQuery::default() };
-        let undos = self.ask_control(self.gateway.node.find_jobs(&query)).await.unwrap_or_default();
-        html! { @for undo in undos { (job_link(&undo.id.to_string())) } }
-    }
-
     pub async fn job(&self) -> Result<Content> {
         let id = self.parameter("id").parse().map_err(|_| Job::unknown(self.parameter("id")))?;
         let (job, has_quorum) =
@@ -247,6 +236,9 @@ impl Page<'_> {
             ("State", self.state_of(&job, has_quorum)),
             ("Error", html! { @if !job.error.is_empty() { span.bad { (sentence(&job.error)) } } }),
             ("Covers", job.filter.as_ref().map(covered).unwrap_or_default()),
+            ("Restored from", name(&job.source())),
+            ("Changes", html! { @for change in job.changes() { div { (change) } } }),
+            ("Expired at once", count(job.expired)),
             ("Progress", self.share(&job, has_quorum).await.unwrap_or_default()),
             ("Rate", html! { @if job.matched > 0 { (short(self.rate(&job))) "/s" } }),
             (
@@ -257,7 +249,7 @@ impl Page<'_> {
             ("Started by", name(&job.author())),
             ("Moves", self.moves(id)),
             ("Of job", job_link(&job.of_job_id)),
-            ("Undone by job", self.undoing(&job, id).await),
+            ("Undone by job", job_link(&job.undone_by_job_id)),
             ("Place", name(&job.directory)),
             ("Holds", name(&job.holds.join(", "))),
             ("Started", at(job.started_at)),

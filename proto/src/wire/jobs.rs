@@ -2,7 +2,7 @@
 
 use kv_core::cluster::blocker::Blocker;
 use kv_core::cluster::job::{
-    Counts, Cursor, Job, JobQuery, JobSpec, JobState, Progress, Spot, Sweep, Task,
+    Counts, Cursor, Job, JobQuery, JobSpec, JobState, Progress, Spot, Sweep, Task, Update,
 };
 use kv_core::scans::fold::Position;
 
@@ -12,8 +12,9 @@ messages! {
     Blocker => Blocker { holder, reason, since, remedy }
     JobSpec => JobSpec {
         task, filter, start, rate_limit, reason, request_id, fingerprint, peer, is_part, directory,
-        started_by, decides, hold, ledger, from, found,
+        started_by, decides, hold, ledger, from, found, update,
     }
+    Update => PropsUpdate { before, after, expired }
     Counts => Counts { examined, matched, changed, skipped, held, purged, bytes, bytes_sent }
     Spot => Spot { part, span, record }
     Option<Position> => Lane { next } as [next]

@@ -62,6 +62,19 @@ async fn an_erase_is_followed_with_its_filter_and_outlasts_its_sweeps() {
 }
 
 #[tokio::test]
+async fn an_update_says_what_it_changed_and_expired() {
+    let cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let old = proto::time::timestamp(now().minus(Duration::from_secs(90 * 86_400)));
+    bucket.load_with(0..10, |number, put| put.last_modified = old.filter(|_| number < 7)).await;
+    let job = job_of(&cluster, "type update t --sweeper-object-ttl 30d --confirm-expiry 7").await;
+    let browser = open(&cluster[0], &format!("job?id={}", job.job_id)).await;
+    let change = "sweeper_object_ttl from off to 30d";
+    browser.sees("#job", &[&format!("Changes {change} Expired at once 7")]).await;
+    assert!(cluster.ebb(&format!("job get {}", job.job_id)).await.ok().contains(change));
+}
+
+#[tokio::test]
 async fn a_failed_job_says_why() {
     // With no sweeper, its part stays active.
     let peer = Cluster::of(1).set("node.roles", "gateway,vnode,aae,control,repl");
