@@ -149,6 +149,57 @@ async fn a_restored_cluster_has_its_feeds_and_tells_their_readers_of_the_gap() {
     reader.until(|events| events.iter().any(|event| event.key == "k")).await;
 }
 
+/// Reads past the gap that a reader is owed, and acknowledges it.
+async fn cross_the_gap(reader: &mut Reader) {
+    eventually!(reader.try_read(0).await.is_ok_and(|read| read.gap.is_some()));
+    reader.try_ack().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_feed_goes_on_after_its_clock_is_rewound() {
+    let mut cluster = Cluster::of(1).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    let mut reader = bucket.feed("f").await;
+    cluster[0].kill();
+    cluster[0].set_clock("365d");
+    cluster.start_all().await;
+    bucket.load(0..20).await;
+    bucket.load_with(20..30, |_, put| put.ttl = seconds(20)).await;
+    bucket.delete_all(0..10).await;
+    expect(&mut reader, 0..10).await;
+    cluster[0].kill();
+    cluster[0].set_clock("0s");
+    cluster.start_all().await;
+    cluster.ebb("cluster rewind --yes").await.ok();
+    eventually!(bucket.try_put("lasting", "v", |_| {}).await.is_ok());
+
+    cross_the_gap(&mut reader).await;
+    bucket.delete_all(10..20).await;
+    expect(&mut reader, 10..30).await;
+    reader.try_ack().await.unwrap();
+    eventually_eq!(bucket.client.status().await.feeds[0].waiting_events, 0);
+}
+
+#[tokio::test]
+async fn a_feed_goes_on_after_a_recovery_from_one_survivor() {
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client_at(0).create("t", Props::default()).await;
+    let mut reader = bucket.feed("f").await;
+    bucket.load_with(0..30, |_, put| on_all_replicas(put)).await;
+    bucket.delete_all(0..10).await;
+    expect(&mut reader, 0..10).await;
+    cluster.kill_all();
+    [1, 2].into_iter().for_each(|lost| cluster[lost].wipe(""));
+    cluster.ebb("cluster recover --data-dir n1 --yes").await.ok();
+    cluster.start_all().await;
+
+    cross_the_gap(&mut reader).await;
+    eventually_eq!(bucket.client.ready_members().await.len(), 3);
+    bucket.delete_all(10..20).await;
+    bucket.drop_with(|_| {}).await;
+    expect(&mut reader, 10..30).await;
+}
+
 #[tokio::test]
 async fn the_example_deletes_files_as_their_records_expire_though_it_is_killed() {
     const FILES: usize = 2000;
