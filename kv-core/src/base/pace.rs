@@ -2,6 +2,7 @@
 //! after each, and lets go of its core at short intervals. Each of those has a floor, so that no
 //! load stops it.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use crate::base::limits::Room;
@@ -13,6 +14,8 @@ const HARMLESS_WAIT: Duration = Duration::from_micros(500);
 /// A piece that takes longer has been waiting for a core itself.
 const PIECE_WORK: Duration = Duration::from_millis(2);
 const SHORTEST_RUN: Duration = Duration::from_micros(100);
+/// A core that comes back sooner than this was offered to nobody.
+pub const SHORTEST_TURN: Duration = Duration::from_micros(20);
 /// A flush then has a tenth of a core that one other thread wants too.
 pub const FLUSH_NICENESS: i32 = 10;
 /// After this many steps for clients, a store's owner takes one for the background.
@@ -34,6 +37,17 @@ pub fn rest_after_tidying(took: Duration, is_busy: bool) -> Duration {
 /// How long a background thread keeps its core, after others have had it for some time.
 pub fn run_after(away: Duration) -> Duration {
     (away / 4).clamp(SHORTEST_RUN, 20 * SHORTEST_RUN)
+}
+
+/// What a compaction's run on a core that others want takes from the time of all the compactions of
+/// its process. Together they get a twentieth of the cores.
+pub fn cost_of_compacting(run: Duration, cores: NonZeroU32) -> Duration {
+    run * 20 / cores.get()
+}
+
+/// Whether compactions must stop resting. RocksDB slows writes down at 20 files, or at 64 GiB.
+pub fn compactions_are_behind(newest_files: u64, pending_bytes: u64) -> bool {
+    newest_files >= 8 || pending_bytes >= 16 << 30
 }
 
 /// How many background writes a store applies at once. A client's write waits behind them.

@@ -71,6 +71,7 @@ impl Engine for Rocks {
     }
 
     fn write(&self, batch: &Batch) -> Result<()> {
+        self.watch_backlog()?;
         let mut own = WriteBatch::with_capacity_bytes(
             batch.bytes() + (batch.changes().len() + 1) * CHANGE_BYTES,
         );

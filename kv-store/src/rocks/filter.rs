@@ -40,7 +40,7 @@ impl CompactionFilterFactory for Factory {
 
 impl CompactionFilter for Filter {
     fn filter(&mut self, _level: u32, key: &[u8], value: &[u8]) -> CompactionDecision {
-        self.courtesy.give_way();
+        self.courtesy.give_way_in_compaction();
         let is_dead = self.removes.as_ref().is_some_and(|removes| removes(key, value));
         // Remove leaves a deletion marker, so no older value is uncovered.
         if is_dead { CompactionDecision::Remove } else { CompactionDecision::Keep }

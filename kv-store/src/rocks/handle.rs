@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
+use kv_core::base::pace::compactions_are_behind;
 use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::Contents;
 use kv_core::{Reason, Result, ensure};
+use parking_lot::Mutex;
 use rocksdb::{ColumnFamily, DB, FlushOptions, LiveFile, ReadOptions, ReadTier};
 
-use super::courtesy::Courtesy;
+use super::courtesy::{BACKLOG_INTERVAL, Courtesy};
 use super::failure::failed;
 use crate::engine::{Family, FamilySpec, Reach, Removes};
 
@@ -19,6 +22,7 @@ pub struct Rocks {
     pub is_halted: AtomicBool,
     pub file_bytes: u64,
     pub courtesy: Arc<Courtesy>,
+    pub next_backlog_look: Mutex<Instant>,
     from_memory: ReadOptions,
     from_disk: ReadOptions,
     specs: Vec<FamilySpec>,
@@ -35,8 +39,17 @@ impl Rocks {
     pub fn new(db: DB, specs: Vec<FamilySpec>, file_bytes: u64, courtesy: Arc<Courtesy>) -> Self {
         let (mut from_memory, from_disk) = (ReadOptions::default(), ReadOptions::default());
         from_memory.set_read_tier(ReadTier::BlockCache);
-        let is_halted = AtomicBool::new(false);
-        Self { db, is_halted, file_bytes, courtesy, from_memory, from_disk, specs }
+        let (is_halted, next_backlog_look) = (AtomicBool::new(false), Mutex::new(Instant::now()));
+        Self {
+            db,
+            is_halted,
+            file_bytes,
+            courtesy,
+            next_backlog_look,
+            from_memory,
+            from_disk,
+            specs,
+        }
     }
 
     pub fn read_options(&self, reach: Reach) -> &ReadOptions {
@@ -64,6 +77,28 @@ impl Rocks {
         Ok(self.db.property_int_value(name).map_err(failed)?.unwrap_or(0))
     }
 
+    fn property_of(&self, family: &ColumnFamily, name: &str) -> Result<u64> {
+        Ok(self.db.property_int_value_cf(family, name).map_err(failed)?.unwrap_or(0))
+    }
+
+    /// Tells the compactions if they are behind. Only writes make them so.
+    pub fn watch_backlog(&self) -> Result<()> {
+        let (now, mut next_look) = (Instant::now(), self.next_backlog_look.lock());
+        if now < *next_look {
+            return Ok(());
+        }
+        *next_look = now + BACKLOG_INTERVAL;
+        for family in self.specs.iter().map(|spec| self.family(spec.name)) {
+            if compactions_are_behind(
+                self.property_of(family, "rocksdb.num-files-at-level0")?,
+                self.property_of(family, "rocksdb.estimate-pending-compaction-bytes")?,
+            ) {
+                self.courtesy.note_backlog(now);
+            }
+        }
+        Ok(())
+    }
+
     pub fn live_tables(&self) -> Result<BTreeSet<PathBuf>> {
         let path = |file: LiveFile| self.db.path().join(file.name.trim_start_matches('/'));
         Ok(self.db.live_files().map_err(failed)?.into_iter().map(path).collect())
@@ -88,12 +123,7 @@ impl Rocks {
     pub fn contents(&self) -> Result<Contents> {
         let mut contents = Contents::default();
         for family in self.specs.iter().map(|spec| self.family(spec.name)) {
-            let number = |name: &str| {
-                self.db
-                    .property_int_value_cf(family, name)
-                    .map(Option::unwrap_or_default)
-                    .map_err(failed)
-            };
+            let number = |name| self.property_of(family, name);
             contents.in_memory += number("rocksdb.cur-size-all-mem-tables")?;
             contents.in_files += number("rocksdb.live-sst-files-size")?;
             // Below its heading, each line has a level, its files and their mebibytes.
