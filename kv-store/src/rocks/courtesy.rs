@@ -140,6 +140,8 @@ mod tests {
 
     #[test]
     fn compactions_do_not_rest_while_a_store_has_too_many_new_files() {
+        // The first store of a process would start a flusher of the usual priority.
+        start_flusher();
         let (dir, mut options) = (tempfile::TempDir::new().unwrap(), rocksdb::Options::default());
         options.create_if_missing(true);
         options.create_missing_column_families(true);
