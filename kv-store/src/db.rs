@@ -105,6 +105,10 @@ impl Db {
         if batch.is_empty() { Ok(()) } else { self.note_failure(self.engine.write(batch)) }
     }
 
+    pub(crate) fn is_holding_back(&self) -> bool {
+        self.engine.is_holding_back()
+    }
+
     pub(crate) fn sync(&self) -> Result<()> {
         self.note_failure(self.engine.sync())
     }

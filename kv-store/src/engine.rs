@@ -98,6 +98,10 @@ pub trait Engine: Send + Sync {
     /// but only from some point on.
     fn write(&self, batch: &Batch) -> Result<()>;
 
+    /// Whether a write is waiting, not yet for too long, for flushes or compactions to catch up.
+    /// It never blocks.
+    fn is_holding_back(&self) -> bool;
+
     /// Makes every batch so far survive a loss of power.
     fn sync(&self) -> Result<()>;
 

@@ -291,10 +291,15 @@ impl<S: State> Owner<S> {
     }
 
     /// Gives a probe of how much its commits, fsyncs and reads have finished, each if all of its
-    /// threads are in use. The probe does not keep the store open.
+    /// threads are in use. A commit that the engine holds back says nothing of the disk. The probe
+    /// does not keep the store open.
     pub fn probe(self: &Arc<Self>) -> impl Fn() -> Option<[Option<u64>; 3]> + Send + use<S> {
         let owner = Arc::downgrade(self);
-        move || owner.upgrade().map(|of| [&of.commits, &of.syncs, &of.reads].map(Pool::busy_at))
+        move || {
+            let of = owner.upgrade()?;
+            let commits = of.commits.busy_at().filter(|_| !of.db.is_holding_back());
+            Some([commits, of.syncs.busy_at(), of.reads.busy_at()])
+        }
     }
 
     /// Reads the state between two commands.

@@ -119,7 +119,9 @@ impl v1::Member {
     }
 
     pub fn clock_offset_text(&self) -> String {
-        let seconds = self.clock_offset.map(|by| by.seconds as f64 + f64::from(by.nanos) / 1e9);
+        // Whole milliseconds, since a smaller offset would show as -0.000s.
+        let seconds =
+            self.clock_offset.map(|by| by.seconds as f64 + f64::from(by.nanos / 1_000_000) / 1e3);
         seconds.map(|seconds| format!("{seconds:+.3}s")).unwrap_or_default()
     }
 }

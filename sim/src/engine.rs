@@ -109,6 +109,10 @@ impl Engine for Memory {
         written
     }
 
+    fn is_holding_back(&self) -> bool {
+        false
+    }
+
     fn sync(&self) -> Result<()> {
         // What a failed fsync has dropped stays in view until the store is next opened.
         self.platter.check_write().inspect_err(|_| self.platter.note_failed_sync(&self.path))?;

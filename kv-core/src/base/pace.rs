@@ -14,10 +14,11 @@ const HARMLESS_WAIT: Duration = Duration::from_micros(500);
 /// A piece that takes longer has been waiting for a core itself.
 const PIECE_WORK: Duration = Duration::from_millis(2);
 const SHORTEST_RUN: Duration = Duration::from_micros(100);
-/// A core that comes back sooner than this was offered to nobody.
-pub const SHORTEST_TURN: Duration = Duration::from_micros(20);
 /// A flush then has a tenth of a core that one other thread wants too.
 pub const FLUSH_NICENESS: i32 = 10;
+/// How long a commit may wait for flushes and compactions before the disk is suspected. With the
+/// three seconds that follow, that is half of what a caller waits.
+pub const BACKPRESSURE_PATIENCE: Duration = Duration::from_secs(12);
 /// After this many steps for clients, a store's owner takes one for the background.
 pub const STEPS_AHEAD: u32 = 3;
 
@@ -32,6 +33,11 @@ pub fn rest_after_piece(took: Duration, clients_wait: Duration) -> Duration {
 pub fn rest_after_tidying(took: Duration, is_busy: bool) -> Duration {
     let (factor, least_seconds) = if is_busy { (9, 30) } else { (1, 4) };
     (took * factor).max(Duration::from_secs(least_seconds))
+}
+
+/// Whether another thread took a core that was offered, by how soon that came back.
+pub fn core_was_wanted(away: Duration) -> bool {
+    away >= Duration::from_micros(20)
 }
 
 /// How long a background thread keeps its core, after others have had it for some time.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use kv_core::base::pace::{
-    BUSY_WINDOW, FLUSH_NICENESS, SHORTEST_TURN, cost_of_compacting, run_after,
+    BUSY_WINDOW, FLUSH_NICENESS, core_was_wanted, cost_of_compacting, run_after,
 };
 use parking_lot::Mutex;
 
@@ -76,6 +76,10 @@ impl Courtesy {
         self.busy_until.store(self.millis(Instant::now() + BUSY_WINDOW), Ordering::Relaxed);
     }
 
+    pub fn is_busy(&self, now: Instant) -> bool {
+        self.millis(now) < self.busy_until.load(Ordering::Relaxed)
+    }
+
     pub fn note_backlog(&self, now: Instant) {
         self.compactions.lock().behind_until = now + 2 * BACKLOG_INTERVAL;
     }
@@ -94,9 +98,7 @@ impl Courtesy {
             return;
         }
         let now = Instant::now();
-        if RUNS_UNTIL.get() < Some(now)
-            && self.millis(now) < self.busy_until.load(Ordering::Relaxed)
-        {
+        if RUNS_UNTIL.get() < Some(now) && self.is_busy(now) {
             std::thread::yield_now();
             let away = now.elapsed();
             std::thread::sleep(rest(now, away));
@@ -107,7 +109,7 @@ impl Courtesy {
     /// The rest that is still due before a compaction's next run.
     fn book_compacting(&self, offered_at: Instant, away: Duration) -> Duration {
         let mut compactions = self.compactions.lock();
-        if away < SHORTEST_TURN || offered_at < compactions.behind_until {
+        if !core_was_wanted(away) || offered_at < compactions.behind_until {
             return Duration::ZERO;
         }
         let cost = cost_of_compacting(run_after(away), self.cores);
@@ -151,6 +153,7 @@ mod tests {
         let rocks = Rocks::new(db, vec![FamilySpec::named("f")], 1 << 20, courtesy.clone());
         let mut batch = Batch::default();
         batch.put("f", b"key", b"value");
+        courtesy.busy_until.store(u64::MAX, Ordering::Relaxed);
         for files in 0..=8 {
             let now = Instant::now();
             *rocks.next_backlog_look.lock() = now;

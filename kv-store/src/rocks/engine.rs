@@ -1,6 +1,7 @@
 //! RocksDB as an engine.
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use kv_core::layout::keys::KeyRange;
 use kv_core::policy::space::working_bytes;
@@ -15,6 +16,23 @@ use crate::files;
 
 /// At most what a change takes in a `WriteBatch`, besides its key and value.
 const CHANGE_BYTES: usize = 16;
+
+impl Rocks {
+    fn encode(&self, batch: &Batch) -> WriteBatch {
+        let mut own = WriteBatch::with_capacity_bytes(
+            batch.bytes() + (batch.changes().len() + 1) * CHANGE_BYTES,
+        );
+        for (family, change) in batch.changes() {
+            let family = self.family(family);
+            match change {
+                Change::Put { key, value } => own.put_cf(family, key, value),
+                Change::Delete { key } => own.delete_cf(family, key),
+                Change::DeleteRange { start, end } => own.delete_range_cf(family, start, end),
+            }
+        }
+        own
+    }
+}
 
 impl Engine for Rocks {
     fn get(
@@ -72,18 +90,11 @@ impl Engine for Rocks {
 
     fn write(&self, batch: &Batch) -> Result<()> {
         self.watch_backlog()?;
-        let mut own = WriteBatch::with_capacity_bytes(
-            batch.bytes() + (batch.changes().len() + 1) * CHANGE_BYTES,
-        );
-        for (family, change) in batch.changes() {
-            let family = self.family(family);
-            match change {
-                Change::Put { key, value } => own.put_cf(family, key, value),
-                Change::Delete { key } => own.delete_cf(family, key),
-                Change::DeleteRange { start, end } => own.delete_range_cf(family, start, end),
-            }
-        }
-        self.db.write(own).map_err(failed)
+        self.backpressure.write(&self.db, || self.encode(batch)).map_err(failed)
+    }
+
+    fn is_holding_back(&self) -> bool {
+        self.backpressure.excuses_a_write(Instant::now())
     }
 
     fn sync(&self) -> Result<()> {

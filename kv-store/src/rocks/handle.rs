@@ -13,6 +13,7 @@ use kv_core::{Reason, Result, ensure};
 use parking_lot::Mutex;
 use rocksdb::{ColumnFamily, DB, FlushOptions, LiveFile, ReadOptions, ReadTier};
 
+use super::backpressure::Backpressure;
 use super::courtesy::{BACKLOG_INTERVAL, Courtesy};
 use super::failure::failed;
 use crate::engine::{Family, FamilySpec, Reach, Removes};
@@ -22,6 +23,7 @@ pub struct Rocks {
     pub is_halted: AtomicBool,
     pub file_bytes: u64,
     pub courtesy: Arc<Courtesy>,
+    pub backpressure: Backpressure,
     pub next_backlog_look: Mutex<Instant>,
     from_memory: ReadOptions,
     from_disk: ReadOptions,
@@ -45,6 +47,7 @@ impl Rocks {
             is_halted,
             file_bytes,
             courtesy,
+            backpressure: Backpressure::new(),
             next_backlog_look,
             from_memory,
             from_disk,
@@ -81,10 +84,10 @@ impl Rocks {
         Ok(self.db.property_int_value_cf(family, name).map_err(failed)?.unwrap_or(0))
     }
 
-    /// Tells the compactions if they are behind. Only writes make them so.
+    /// Tells the compactions if they are behind. Only writes make them so, and only clients make them rest.
     pub fn watch_backlog(&self) -> Result<()> {
         let (now, mut next_look) = (Instant::now(), self.next_backlog_look.lock());
-        if now < *next_look {
+        if now < *next_look || !self.courtesy.is_busy(now) {
             return Ok(());
         }
         *next_look = now + BACKLOG_INTERVAL;

@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "the one place for real disks and their threads")]
 
+mod backpressure;
 mod compaction;
 mod courtesy;
 mod disk;

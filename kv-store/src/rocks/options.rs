@@ -84,7 +84,8 @@ impl Budget {
         options.set_target_file_size_base(file_bytes);
         options.set_max_bytes_for_level_base(step_bytes(file_bytes));
         options.set_max_compaction_bytes(step_bytes(file_bytes));
-        options.set_max_write_buffer_number(3);
+        // With fewer, RocksDB does not slow writes down before it stops them for a whole flush.
+        options.set_max_write_buffer_number(4);
         // Each family takes a whole block at its first write, which a small budget cannot afford.
         options.set_arena_block_size(128 << 10);
         options.set_compression_type(DBCompressionType::Lz4);
