@@ -1,6 +1,4 @@
-//! What an erase and its reap ask of the busiest node, as the cluster grows. The shipped servers
-//! run on simulated time and disks, and the bytes of the job's calls are counted at both ends.
-#![expect(clippy::unwrap_used, reason = "these are tests")]
+//! Runs the servers of one cluster, and carries their calls.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,13 +14,11 @@ use kv_core::Stamp;
 use kv_rpc::{Channel, Listener, Network, Socket};
 use kv_server::{Descriptors, Server, Settings, Sources};
 use parking_lot::Mutex;
-use proto::v1::{DeleteMode, Props};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic::transport::Endpoint;
 
-const KEYS: usize = 30_000;
 const CALLS_OF_JOBS: [&str; 5] = ["Work", "Fold", "Write", "Confirm", "Attest"];
 
 thread_local! {
@@ -34,9 +30,12 @@ fn now() -> Stamp {
 }
 
 #[derive(Default)]
-struct Switch {
+pub struct Switch {
     ports: Mutex<BTreeMap<(String, u16), Channel>>,
-    bytes: Mutex<BTreeMap<String, usize>>,
+    /// Of the calls of jobs, by node, counted at both ends.
+    pub bytes: Mutex<BTreeMap<String, usize>>,
+    /// How long calls are on their way, by the name of their method.
+    pub delays: Mutex<BTreeMap<&'static str, Duration>>,
 }
 
 #[derive(Clone)]
@@ -63,10 +62,15 @@ impl Network for Plug {
             let (plug, callee) = (plug.clone(), port.0.clone());
             let services = plug.0.ports.lock().get(&port).cloned();
             let is_counted = CALLS_OF_JOBS.iter().any(|call| request.uri().path().ends_with(call));
+            let method = request.uri().path().rsplit('/').next().unwrap();
+            let delay = plug.0.delays.lock().get(method).copied();
             let count = move |body| {
                 if is_counted { plug.clone().counted(body, callee.clone()) } else { body }
             };
             Box::pin(async move {
+                if let Some(delay) = delay {
+                    tokio::time::sleep(delay).await;
+                }
                 let refused =
                     tonic::ConnectError(io::Error::from(io::ErrorKind::ConnectionRefused).into());
                 Ok(services.ok_or(refused)?.0(request.map(&count)).await?.map(count))
@@ -124,40 +128,23 @@ async fn serve(plug: Plug, place: usize, nodes: usize) {
     server.await.unwrap().run().await.unwrap();
 }
 
-/// The bytes that the busiest node has sent and received, for each key.
-async fn busiest_of(nodes: usize) -> f64 {
+/// Runs a test against a new cluster, once all of its nodes are ready.
+pub fn on_cluster<T>(nodes: usize, test: impl AsyncFnOnce(Client, &Switch) -> T) -> T {
     let switch = Arc::new(Switch::default());
     let plug = |name| Plug(switch.clone(), name);
     let servers = (0..nodes).map(|place| serve(plug(format!("n{place}")), place, nodes));
-    let jobs = async {
+    let test = async {
         let gateway = plug("client".to_owned()).channel(kv_rpc::endpoint("n0:7700").unwrap());
         let client = Client::on(gateway);
         tokio::time::sleep(Duration::from_secs(1)).await;
         eventually!(client.ready_members().await.len() == nodes);
-        let props = Props { delete_mode: Some(DeleteMode::Keep.into()), ..Props::default() };
-        let bucket = client.create("t", props).await;
-        bucket.load_with(0..KEYS, |_, put| put.w = Some("all".to_owned())).await;
-        assert_eq!(bucket.census().await, [KEYS as u64, 0, 0]);
-
-        switch.bytes.lock().clear();
-        assert_eq!(client.await_done(&bucket.erase(|_, _| {}).await).await.changed, KEYS as u64);
-        assert_eq!(client.await_done(&bucket.reap().await).await.changed, KEYS as u64);
-        *switch.bytes.lock().values().max().unwrap() as f64 / KEYS as f64
+        test(client, &switch).await
     };
-    tokio::select! {
-        bytes = jobs => bytes,
-        _ = futures::future::join_all(servers) => panic!("the servers have stopped"),
-    }
-}
-
-#[test]
-fn each_node_added_takes_its_share_of_a_job() {
-    let [five, twenty, fifty] = [5, 20, 50].map(|nodes| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        runtime.enable_time().start_paused(true).build().unwrap().block_on(busiest_of(nodes))
-    });
-    println!(
-        "bytes a key at the busiest of 5, 20 and 50 nodes: {five:.0}, {twenty:.0}, {fifty:.0}"
-    );
-    assert!(twenty < five / 3.0 && fifty < five / 5.0, "{five}, {twenty}, {fifty}");
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+        tokio::select! {
+            outcome = test => outcome,
+            _ = futures::future::join_all(servers) => panic!("the servers have stopped"),
+        }
+    })
 }
