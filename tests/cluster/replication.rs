@@ -28,9 +28,12 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
     let there = at_peer(&here, &y).await;
     here.load_with(0..KEYS, |_, put| on_all_replicas(put)).await;
     eventually_eq!(there.census().await, [KEYS as u64, 0, 0]);
-    eventually!(
-        x.metric("ebb_full_syncs_total").await > 0 && y.metric("ebb_full_syncs_total").await > 0
-    );
+    // A full-sync during the load may bring a slow replica of X its copy first, by way of Y.
+    for cluster in [&x, &y] {
+        let during_the_load = cluster.metric("ebb_full_syncs_total").await;
+        eventually!(cluster.metric("ebb_full_syncs_total").await > during_the_load);
+    }
+    let repairs = y.metric("ebb_full_sync_repairs_total").await;
 
     set_link(LinkState::Throttled(100_000));
     let erase = here.erase(|_, _| {}).await;
@@ -74,7 +77,7 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
     eventually_eq!(here.agreeing(0..2000, ReplicaState::Absent).await, 2000);
     assert_eq!(
         y.metric("ebb_full_sync_repairs_total").await,
-        0,
+        repairs,
         "Y's full-sync changed something in X"
     );
 }
