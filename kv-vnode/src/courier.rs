@@ -9,7 +9,7 @@
 //!
 //! Invariant: a note is removed only when its member has all that this store had when it was made.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kv_cluster::{Fsync, Worker};
@@ -30,15 +30,11 @@ use crate::store::Store;
 
 const PAGE_NOTES: usize = 1024;
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Gateways go round a member until they have heard from it again.
-const RETURN_KNOWN_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Courier {
     handle: Handle,
-    /// Any member may have been away until then.
-    started_at: Stamp,
-    /// When each was last seen to be away; [`Stamp::MIN`] if it has had a pass since.
-    away_at: BTreeMap<Name, Stamp>,
+    /// The members that have not been away since their last pass.
+    in_touch: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -54,16 +50,15 @@ impl Worker for Courier {
 
     async fn step(&mut self) -> Result<Duration> {
         let due = self.handle.owner.ask(BeginPasses).await?;
-        let node = self.handle.store.node.clone();
-        for member in node.view().topology.storage_nodes().filter(|it| !node.is_storing(it)) {
-            self.away_at.insert(member.clone(), node.clock.unchecked());
-        }
+        self.in_touch.retain(|member| self.handle.store.node.is_storing(member));
         // Side by side, so that a member that hangs holds no other up.
-        let passes = Vec::from_iter(due.iter().map(|(it, oldest)| self.pass(it.clone(), *oldest)));
+        let passes: Vec<_> = due.iter().map(|member| self.pass(member.clone())).collect();
         let passes = futures::future::join_all(passes).await;
-        for (member, pass) in due.into_keys().zip(&passes) {
-            self.away_at
-                .insert(member, if pass.is_ok() { Stamp::MIN } else { node.clock.unchecked() });
+        for (member, pass) in due.into_iter().zip(&passes) {
+            match pass {
+                Ok(()) => self.in_touch.insert(member),
+                Err(_) => self.in_touch.remove(&member),
+            };
         }
         passes.into_iter().try_fold(INTERVAL, |rest, pass| pass.map(|()| rest))
     }
@@ -71,13 +66,11 @@ impl Worker for Courier {
 
 impl Courier {
     pub fn new(handle: Handle) -> Self {
-        Self { started_at: handle.store.node.clock.unchecked(), handle, away_at: BTreeMap::new() }
+        Self { handle, in_touch: BTreeSet::new() }
     }
 
-    async fn pass(&self, member: Name, oldest_note: Stamp) -> Result<()> {
-        let away_at = self.away_at.get(&member).unwrap_or(&self.started_at);
-        // One that was only slow has its own watches, and those sent could come after their strike.
-        if oldest_note <= away_at.plus(RETURN_KNOWN_WITHIN) {
+    async fn pass(&self, member: Name) -> Result<()> {
+        if !self.in_touch.contains(&member) {
             self.handle.bequeath_the_removed(&member).await?;
         }
         let (Handle { store, owner }, mut refusal) = (&self.handle, Ok(()));
@@ -133,16 +126,14 @@ impl Store {
     }
 }
 
-/// Gives the members that there are notes for and whose notes can be dealt with now, each with the
-/// date of its oldest.
+/// Gives the members that there are notes for and whose notes can be dealt with now.
 struct BeginPasses;
 
 impl Command<State> for BeginPasses {
-    type Reply = BTreeMap<Name, Stamp>;
+    type Reply = Vec<Name>;
 
-    fn apply(self, State { store, notes, .. }: &mut State, _: &mut Batch) -> Result<Self::Reply> {
-        let due = notes.on_disk.begin_passes(|member| store.can_deliver_for(member));
-        Ok(notes.on_disk.oldest().into_iter().filter(|(member, _)| due.contains(member)).collect())
+    fn apply(self, State { store, notes, .. }: &mut State, _: &mut Batch) -> Result<Vec<Name>> {
+        Ok(notes.on_disk.begin_passes(|member| store.can_deliver_for(member)))
     }
 }
 

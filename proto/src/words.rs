@@ -119,10 +119,11 @@ impl v1::Member {
     }
 
     pub fn clock_offset_text(&self) -> String {
-        // Whole milliseconds, since a smaller offset would show as -0.000s.
-        let seconds =
-            self.clock_offset.map(|by| by.seconds as f64 + f64::from(by.nanos / 1_000_000) / 1e3);
-        seconds.map(|seconds| format!("{seconds:+.3}s")).unwrap_or_default()
+        // By way of an integer, which has no minus zero.
+        let millis = |by: prost_types::Duration| {
+            (by.seconds as f64 * 1e3 + f64::from(by.nanos) / 1e6).round() as i64
+        };
+        self.clock_offset.map(|by| format!("{:+.3}s", millis(by) as f64 / 1e3)).unwrap_or_default()
     }
 }
 
@@ -231,5 +232,21 @@ impl v1::AuditEvent {
             });
         let reason = Some(format!("reason={:?}", self.reason)).filter(|_| !self.reason.is_empty());
         Vec::from_iter(changes.chain(counts).chain(details).chain(reason)).join(" ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_offset_is_rounded_to_milliseconds_and_zero_has_no_minus() {
+        let text = |seconds, nanos| {
+            let clock_offset = Some(prost_types::Duration { seconds, nanos });
+            v1::Member { clock_offset, ..v1::Member::default() }.clock_offset_text()
+        };
+        assert_eq!(text(0, -400_000), "+0.000s");
+        assert_eq!(text(-1, -999_600_000), "-2.000s");
+        assert_eq!(text(0, 1_600_000), "+0.002s");
     }
 }

@@ -4,6 +4,7 @@ pub mod claims;
 pub mod context;
 pub mod debt;
 pub mod departures;
+pub mod published;
 pub mod reap;
 pub mod repair;
 pub mod replica;

@@ -1,7 +1,7 @@
 //! Turns the watches of one feed into its pages; [`kv_core::replication::departures`] has the protocol.
 //!
 //! 1. Gather what the stores offer, and judge it.
-//! 2. Store the events as the next page, and have the control plane make that the feed's head.
+//! 2. Store the events that are no repeats as the next page, and have the control plane make that the feed's head.
 //! 3. Strike the watches out.
 //!
 //! Invariant: a watch is struck out only after its event is in a page that readers are shown.
@@ -15,6 +15,7 @@ use kv_core::base::quorum::Quorum;
 use kv_core::cluster::feeds::{Event, Mark, Page};
 use kv_core::control::{Command, FeedChange};
 use kv_core::policy::feeds::Feed;
+use kv_core::replication::published::Published;
 use kv_core::{Name, Reason, Result, Stamp, View};
 use kv_replicas::HasReplicas;
 use proto::internal::{StrikeRequest, WatchesRequest};
@@ -33,6 +34,7 @@ pub struct Keeper {
     /// One that has the feed.
     catalog_version: u64,
     quiet: Quiet,
+    published: Published,
     /// Where the next gathering begins, so that no store is always the last.
     turn: usize,
 }
@@ -52,9 +54,10 @@ impl Worker for Keeper {
             tracing::debug!(feed = self.feed.name, %error, "a peer holds up the events of expiry");
         }
         let (offers, has_more) = self.gather(&view).await?;
+        self.published.age(self.node.view().feed_lineage(), self.node.clock.unchecked());
         if offers.bytes > 0 {
             let verdicts = offers.judge(&self.node, self.feed.id, self.quiet.time).await?;
-            self.publish(verdicts.events).await?;
+            self.publish_once(verdicts.events).await?;
             let strikes = verdicts.strikes.into_iter().map(|(name, it)| self.strike(name, it));
             join_all(Vec::from_iter(strikes)).await;
         }
@@ -68,7 +71,14 @@ impl Worker for Keeper {
 impl Keeper {
     pub fn new(node: Arc<Node>, feed: Arc<Feed>) -> Self {
         let catalog_version = node.view().catalog.changed_at;
-        Self { node, feed, catalog_version, quiet: Quiet::default(), turn: 0 }
+        Self {
+            node,
+            feed,
+            catalog_version,
+            quiet: Quiet::default(),
+            published: Published::default(),
+            turn: 0,
+        }
     }
 
     fn asking(&self, view: &View, until: Stamp) -> WatchesRequest {
@@ -125,12 +135,22 @@ impl Keeper {
         Ok((offers, has_more))
     }
 
+    async fn publish_once(&mut self, mut events: Vec<Event>) -> Result<()> {
+        // Repeats are remembered afresh, since their strike may fail again.
+        let ids = Vec::from_iter(events.iter().map(|event| event.id));
+        events.retain(|event| !self.published.has(event.id));
+        self.publish(events).await?;
+        let now = self.node.clock.unchecked();
+        ids.into_iter().for_each(|id| self.published.add(id, now));
+        Ok(())
+    }
+
     /// The same page is tried until it is stored: any other would lie beside each try that failed.
     async fn publish(&self, events: Vec<Event>) -> Result<()> {
         let (node, feed) = (&self.node, &*self.feed);
         let head = node.view().standing_of(feed).head;
         let (number, page) = (head.page + 1, Page { events_before: head.events, events });
-        let attempt = async || {
+        let store = async || -> Result<_> {
             let view = node.serving()?.0;
             view.catalog.feed_with(feed.id)?;
             let after = head.written_at.max(view.catalog.pages_dropped_before(feed));
@@ -138,15 +158,21 @@ impl Keeper {
             let stored = node.replicas().read_page(&view, feed, number).await?;
             let dropped = || Reason::Conflict.because("the page was dropped as it was written");
             let stored = stored.ok_or_else(dropped)?;
-            let page = Mark { written_at: stored.last_written, ..stored.mark };
-            node.propose(Command::ChangeFeeds(FeedChange::Append { feed: feed.id, page, after }))
-                .await
+            Ok((Mark { written_at: stored.last_written, ..stored.mark }, after))
         };
-        while !page.events.is_empty()
-            && let Err(error) = attempt().await
-        {
-            if node.view().standing_of(feed).head.page != head.page {
-                return Err(error);
+        let mut proposed = Vec::new();
+        while !page.events.is_empty() {
+            let attempt = async {
+                let (page, after) = store().await?;
+                proposed.push(page);
+                let append = FeedChange::Append { feed: feed.id, page, after };
+                node.propose(Command::ChangeFeeds(append)).await
+            };
+            let Err(error) = attempt.await else { break };
+            let latest = node.view().standing_of(feed).head;
+            if latest.page != head.page {
+                // A proposal whose answer was lost may have applied.
+                return if proposed.contains(&latest) { Ok(()) } else { Err(error) };
             }
             tracing::debug!(feed = feed.name, %error, "cannot publish a page");
             tokio::time::sleep(REST).await;
@@ -155,7 +181,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// A store that misses it offers the watches again, which makes repeats.
+    /// A store that misses it offers the watches again.
     async fn strike(&self, name: Name, request: StrikeRequest) {
         let strike = self
             .node

@@ -29,13 +29,28 @@ fn now() -> Stamp {
     Stamp(1 << 50).plus(BEGAN.with(Instant::elapsed))
 }
 
+/// One way of a method's calls.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Leg {
+    Request(&'static str),
+    Answer(&'static str),
+}
+
 #[derive(Default)]
 pub struct Switch {
     ports: Mutex<BTreeMap<(String, u16), Channel>>,
     /// Of the calls of jobs, by node, counted at both ends.
     pub bytes: Mutex<BTreeMap<String, usize>>,
-    /// How long calls are on their way, by the name of their method.
-    pub delays: Mutex<BTreeMap<&'static str, Duration>>,
+    pub delays: Mutex<BTreeMap<Leg, Duration>>,
+}
+
+impl Switch {
+    async fn delay(&self, is_meant: impl Fn(Leg) -> bool) {
+        let delay = self.delays.lock().iter().find(|(leg, _)| is_meant(**leg)).map(|(_, it)| *it);
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -62,18 +77,18 @@ impl Network for Plug {
             let (plug, callee) = (plug.clone(), port.0.clone());
             let services = plug.0.ports.lock().get(&port).cloned();
             let is_counted = CALLS_OF_JOBS.iter().any(|call| request.uri().path().ends_with(call));
-            let method = request.uri().path().rsplit('/').next().unwrap();
-            let delay = plug.0.delays.lock().get(method).copied();
+            let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
+            let switch = plug.0.clone();
             let count = move |body| {
                 if is_counted { plug.clone().counted(body, callee.clone()) } else { body }
             };
             Box::pin(async move {
-                if let Some(delay) = delay {
-                    tokio::time::sleep(delay).await;
-                }
+                switch.delay(|leg| matches!(leg, Leg::Request(of) if of == method)).await;
                 let refused =
                     tonic::ConnectError(io::Error::from(io::ErrorKind::ConnectionRefused).into());
-                Ok(services.ok_or(refused)?.0(request.map(&count)).await?.map(count))
+                let answer = services.ok_or(refused)?.0(request.map(&count)).await?;
+                switch.delay(|leg| matches!(leg, Leg::Answer(of) if of == method)).await;
+                Ok(answer.map(count))
             })
         }))
     }
