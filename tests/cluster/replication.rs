@@ -28,12 +28,12 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
     let there = at_peer(&here, &y).await;
     here.load_with(0..KEYS, |_, put| on_all_replicas(put)).await;
     eventually_eq!(there.census().await, [KEYS as u64, 0, 0]);
-    // A full-sync during the load may bring a slow replica of X its copy first, by way of Y.
     for cluster in [&x, &y] {
         let during_the_load = cluster.metric("ebb_full_syncs_total").await;
         eventually!(cluster.metric("ebb_full_syncs_total").await > during_the_load);
     }
-    let repairs = y.metric("ebb_full_sync_repairs_total").await;
+    let repairs = || y.metric("ebb_full_sync_repairs_total");
+    assert_eq!(repairs().await, 0, "Y's full-sync changed something in X during the load");
 
     set_link(LinkState::Throttled(100_000));
     let erase = here.erase(|_, _| {}).await;
@@ -75,11 +75,7 @@ async fn nothing_comes_back_over_a_slow_or_broken_link() {
         ((0, 0), (0, 0))
     );
     eventually_eq!(here.agreeing(0..2000, ReplicaState::Absent).await, 2000);
-    assert_eq!(
-        y.metric("ebb_full_sync_repairs_total").await,
-        repairs,
-        "Y's full-sync changed something in X"
-    );
+    assert_eq!(repairs().await, 0, "Y's full-sync changed something in X after the load");
 }
 
 #[tokio::test]
