@@ -3,6 +3,9 @@
 //! In each phase every store sends what it must, a page at a time. Then all of them fsync
 //! and answer, and the control plane moves on.
 //!
+//! The stores work side by side: one that began later would also go through all that clients had
+//! written meanwhile. In a copy each keeps behind the one before it, or both would send the same values.
+//!
 //! Invariant: a phase ends only if no store was lost since its first page.
 
 use kv_core::cluster::blocker::Blocker;
@@ -15,6 +18,7 @@ use kv_core::scans::fold::{Order, Position};
 use kv_core::{Name, Result, Stamp, View};
 use kv_replicas::HasReplicas;
 use proto::internal::TransferRequest;
+use tokio::sync::watch;
 
 use crate::run::{POLL, Run};
 
@@ -57,14 +61,15 @@ impl Run {
                 Some(saved.unwrap_or(Cursor { layout, ..Cursor::default() }));
             let readable =
                 Vec::from_iter(stores.iter().filter(|name| self.node.is_readable(name, view)));
-            // In a copy they would send the same values. By the drain those have arrived.
-            let at_once = if transfer.phase == Phase::Drain { stores.len() } else { 1 };
-            for names in readable.chunks(at_once.max(1)) {
-                let sends = Vec::from_iter(names.iter().map(|name| self.send_from(name, view)));
-                for (name, sent) in names.iter().zip(futures::future::join_all(sends).await) {
-                    let failure = sent.err().filter(|_| blockers.is_empty());
-                    blockers.extend(failure.map(|error| self.failure_blocker(name, &error)));
-                }
+            let (mut sends, mut last) = (Vec::new(), None);
+            for name in &readable {
+                let (reached, trail) = watch::channel(Vec::new());
+                let leader = last.replace(trail).filter(|_| transfer.phase == Phase::Copy);
+                sends.push(self.send_from(name, view, leader, reached));
+            }
+            for (name, sent) in readable.iter().zip(futures::future::join_all(sends).await) {
+                let failure = sent.err().filter(|_| blockers.is_empty());
+                blockers.extend(failure.map(|error| self.failure_blocker(name, &error)));
             }
         }
         for name in &stores {
@@ -101,14 +106,27 @@ impl Run {
         Ok(())
     }
 
-    async fn send_from(&self, name: &Name, view: &View) -> Result<()> {
+    /// Sends no key that the leader has yet to reach, unless that has finished or failed.
+    async fn send_from(
+        &self,
+        name: &Name,
+        view: &View,
+        mut leader: Option<watch::Receiver<Vec<u8>>>,
+        reached: watch::Sender<Vec<u8>>,
+    ) -> Result<()> {
         let limit = self.pace.page_keys(PAGE_KEYS);
         let mut position = self.lane_position(name).unwrap_or(Some(Position::start(Order::Key)));
         let mut owed = 0;
         while let Some(Position { from, .. }) = position {
+            reached.send_replace(from.clone());
+            let until = match &mut leader {
+                Some(leader) => leader.wait_for(|at| *at > from).await.ok().map(|at| at.clone()),
+                None => None,
+            };
             let _turn = self.pace.admit(owed).await?;
             let request = TransferRequest {
                 from: from.into(),
+                until: until.map(Into::into),
                 limit: limit as u32,
                 layout: view.topology.layout,
             };

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use kv_cluster::Fsync;
 use kv_core::cluster::topology::Phase;
-use kv_core::layout::keys;
+use kv_core::layout::keys::{self, KeyRange};
 use kv_core::records::encoding::decode_object;
 use kv_core::replication::replica::Replica;
 use kv_core::{Address, Name, Reason, Result, Stamp, View, ensure};
@@ -56,11 +56,16 @@ impl Handle {
             .ask(DoPeersLack(since.plus(kv_core::replication::reap::PROOF_LEASE)))
             .await?;
         let mut page = Page { next: Some(request.from.to_vec()), ..Page::default() };
+        let until = request.until.map(Vec::from);
+        let range = Vec::new()..until.clone().unwrap_or(keys::everything().end);
         for _ in 0..PIECES {
             let (seen, left) =
                 (view.clone(), (request.limit as usize).saturating_sub(page.records.len()));
             if page.next.is_some() && left > 0 && page.bytes < BATCH_BYTES / 4 {
-                page = self.scan(move |store| store.add_moving_records(&seen, left, page)).await?;
+                let range = range.clone();
+                let piece =
+                    move |store: &Store| store.add_moving_records(&seen, &range, left, page);
+                page = self.scan(piece).await?;
             }
         }
         let template = WriteRequest {
@@ -73,7 +78,7 @@ impl Handle {
         };
         let mut response = TransferResponse {
             examined: page.records.len() as u64,
-            next: page.next.clone().map(Bytes::from),
+            next: page.next.take().or(until).map(Bytes::from),
             ..TransferResponse::default()
         };
         for (target, places) in &page.shares {
@@ -97,11 +102,17 @@ impl Handle {
 }
 
 impl Store {
-    fn add_moving_records(&self, view: &View, limit: usize, mut page: Page) -> Result<Page> {
+    fn add_moving_records(
+        &self,
+        view: &View,
+        range: &KeyRange,
+        limit: usize,
+        mut page: Page,
+    ) -> Result<Page> {
         let (read_at, from) =
             (self.proof(view, self.stamp(view)?), page.next.take().unwrap_or_default());
         let room = &mut self.node.background.room(limit, BATCH_BYTES);
-        page.next = self.db.page(OBJECTS, &keys::everything(), &from, room, |key, value| {
+        page.next = self.db.page(OBJECTS, range, &from, room, |key, value| {
             let address = keys::parse_object(key)?;
             let (partition, rules) =
                 (view.ring().partition(&address), view.catalog.rules_at(&address)?);

@@ -386,3 +386,19 @@ async fn a_cancelled_transfer_keeps_the_ring_and_leaves_no_copy_behind() {
     assert_eq!(traces([&cluster[3]], &tag(1)), NO_FILE);
     assert_eq!(bucket.agreeing(0..1000, ReplicaState::Live).await, 1000);
 }
+
+#[tokio::test]
+async fn the_old_owners_go_through_a_copy_together() {
+    const KEYS: usize = 2000;
+    let mut cluster = Cluster::of(3).start().await;
+    let bucket = cluster.client().create("t", Props::default()).await;
+    bucket.load_with(0..KEYS, |_, put| on_all_replicas(put)).await;
+    cluster.join(&["n4"]).await;
+    let transfer = bucket.client.change_members(&[], &[], Some(300)).await;
+    eventually!(bucket.client.job(&transfer).await.changed >= 300);
+    // All three hold each record that moves, and only the first to offer it finds it lacking.
+    let job = bucket.client.job(&transfer).await;
+    assert!(job.examined >= 2 * job.changed, "{job:?}");
+    bucket.client.await_done(&transfer).await;
+    assert_eq!(bucket.agreeing(0..KEYS, ReplicaState::Live).await, KEYS);
+}
