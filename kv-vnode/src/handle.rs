@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kv_core::Result;
+use kv_core::base::pace::slice_writes;
 use kv_store::{Batch, Command, Owner};
 
 use crate::state::State;
@@ -39,6 +40,23 @@ impl Handle {
         work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.store.node.background.spend(self.read(work)).await
+    }
+
+    /// Has the owner apply items in their order, giving way to clients. `per_write` of them cost
+    /// about as much as the write of a record.
+    pub async fn in_slices<T, C: Command<State, Reply = ()>>(
+        &self,
+        items: Vec<T>,
+        per_write: usize,
+        command: impl Fn(Vec<T>) -> C,
+    ) -> Result<()> {
+        let (background, mut rest) = (&self.store.node.background, items.into_iter());
+        while rest.len() > 0 {
+            let slice = rest.by_ref().take(per_write * slice_writes(background.is_busy()));
+            let command = command(slice.collect());
+            background.spend(async { self.owner.ask(command).await }).await?;
+        }
+        Ok(())
     }
 
     pub async fn chore<T: Send + 'static>(

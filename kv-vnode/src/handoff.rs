@@ -68,10 +68,11 @@ impl Handoff {
                     Err(error) => refusal = Err(error),
                 }
             }
-            let (member, ends_pass) = (member.clone(), next.is_none() && refusal.is_ok());
-            self.0.owner.ask(RemoveHints { member, delivered, ends_pass }).await?;
+            let remove = |delivered| RemoveHints { member: member.clone(), delivered };
+            self.0.in_slices(delivered, 1, remove).await?;
         }
-        refusal
+        refusal?;
+        self.0.owner.ask(EndPass(member.clone())).await
     }
 
     async fn deliver(&self, member: &Name, page: &[(Address, Object)]) -> Result<Vec<Result<()>>> {
@@ -139,7 +140,6 @@ impl Command<State> for BeginPasses {
 struct RemoveHints {
     member: Name,
     delivered: Hints,
-    ends_pass: bool,
 }
 
 impl Command<State> for RemoveHints {
@@ -160,11 +160,18 @@ impl Command<State> for RemoveHints {
                 }
             }
             Ok(())
-        })?;
-        if self.ends_pass {
-            state.hints.end_pass(&self.member);
-            state.has_handed_over = true;
-        }
+        })
+    }
+}
+
+struct EndPass(Name);
+
+impl Command<State> for EndPass {
+    type Reply = ();
+
+    fn apply(self, state: &mut State, _: &mut Batch) -> Result<()> {
+        state.hints.end_pass(&self.0);
+        state.has_handed_over = true;
         Ok(())
     }
 }

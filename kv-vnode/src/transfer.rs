@@ -93,8 +93,11 @@ impl Handle {
             Fsync::Transfer.relied_on(target, asked);
         }
         if drains {
+            self.in_slices(page.records, 1, RemoveDrained).await?;
             let asked = Instant::now();
-            self.owner.ask(RemoveDrained(page.records)).await?;
+            if Fsync::Drain.is_made() {
+                self.owner.secure().await?;
+            }
             Fsync::Drain.relied_on(&store.node.name, asked);
         }
         Ok(response)
@@ -154,10 +157,6 @@ impl Command<State> for RemoveDrained {
 
     fn bytes(&self) -> usize {
         self.0.iter().map(|(_, sent)| sent.object.body_bytes()).sum()
-    }
-
-    fn must_sync(&self) -> bool {
-        Fsync::Drain.is_made()
     }
 
     fn apply(self, state: &mut State, batch: &mut Batch) -> Result<()> {

@@ -27,6 +27,8 @@ use super::trimming::trim;
 const REST: Duration = Duration::from_millis(250);
 /// No further store is asked once this much has been offered.
 const GATHERED_BYTES: usize = 256 << 10;
+/// If an earlier proposal of a page turns out to have applied, its events are repeated.
+const PROPOSALS_KEPT: usize = 256;
 
 pub struct Keeper {
     node: Arc<Node>,
@@ -164,7 +166,8 @@ impl Keeper {
         while !page.events.is_empty() {
             let attempt = async {
                 let (page, after) = store().await?;
-                proposed.push(page);
+                proposed.insert(0, page);
+                proposed.truncate(PROPOSALS_KEPT);
                 let append = FeedChange::Append { feed: feed.id, page, after };
                 node.propose(Command::ChangeFeeds(append)).await
             };

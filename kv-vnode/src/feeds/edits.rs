@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use kv_core::base::pace::slice_writes;
 use kv_core::layout::watches::{self, Line};
 use kv_core::policy::feeds::FeedId;
 use kv_core::records::encoding::{decode, encode};
@@ -78,15 +77,8 @@ impl Command<State> for Edits {
 }
 
 impl Handle {
-    /// In their order, and giving way to clients.
     pub(super) async fn edit_watches(&self, feed: FeedId, edits: Vec<Edit>) -> Result<()> {
-        let (background, mut rest) = (&self.store.node.background, edits.into_iter());
-        while rest.len() > 0 {
-            let slice = rest.by_ref().take(EDITS_PER_WRITE * slice_writes(background.is_busy()));
-            let edits = Edits(feed, slice.collect());
-            background.spend(async { self.owner.ask(edits).await }).await?;
-        }
-        Ok(())
+        self.in_slices(edits, EDITS_PER_WRITE, |slice| Edits(feed, slice)).await
     }
 
     pub async fn strike(&self, request: StrikeRequest) -> Result<()> {

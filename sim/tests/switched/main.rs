@@ -4,3 +4,4 @@
 mod scaling;
 mod slowness;
 mod switch;
+mod transfers;
