@@ -13,6 +13,12 @@ pub fn step_bytes(file_bytes: u64) -> u64 {
     4 * file_bytes
 }
 
+/// Side by side, three compactions can hold three times what the longest of them takes in, and the
+/// newest files come to ten steps when writes outrun them.
+pub fn compactions_take_turns(free: u64, file_bytes: u64) -> bool {
+    free < 32 * step_bytes(file_bytes)
+}
+
 /// What a store holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Contents {
@@ -25,7 +31,7 @@ pub struct Contents {
 }
 
 /// What flushes and compactions may need before they give any back: those of the newest files, the
-/// other steps that can run beside them here and in the AAE store, and one step to spare.
+/// other steps that wait their turn here or run in the AAE store, and one step to spare.
 pub fn working_bytes(contents: Contents, file_bytes: u64) -> u64 {
     let Contents { in_memory, in_newest_files, in_files, mean_file } = contents;
     let step = step_bytes(file_bytes).max(2 * mean_file);

@@ -16,6 +16,7 @@ use super::failure::failed;
 use super::filter::Factory;
 use super::handle::Rocks;
 use super::options::Budget;
+use super::turns::Turns;
 use crate::db::Db;
 use crate::disk::{Disk, Duty, Threads, Work};
 use crate::engine::{Engine, Family, FamilySpec, LogDamage, META};
@@ -80,10 +81,15 @@ impl Disk for LocalDisk {
         let mut options =
             self.budget.db_options(damage, self.open_tables, file_bytes).map_err(failed)?;
         options.set_manual_wal_flush(self.loses_unsynced);
+        let turns = Arc::new(Turns::new(path, file_bytes));
         let family = |spec: &FamilySpec| {
             let mut options = self.budget.family_options(spec, file_bytes);
             let (removes, courtesy) = (spec.filter.clone(), self.courtesy.clone());
-            options.set_compaction_filter_factory(Factory { removes, courtesy });
+            options.set_compaction_filter_factory(Factory {
+                removes,
+                courtesy,
+                turns: turns.clone(),
+            });
             ColumnFamilyDescriptor::new(spec.name, options)
         };
         let db =

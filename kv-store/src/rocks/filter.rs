@@ -1,5 +1,5 @@
 //! Compaction filters. They are made by a factory, whose life RocksDB manages. Every family has one,
-//! since it is the only place where a compaction can give way to clients.
+//! since it is the only place where a compaction can give way to clients, or wait for its turn.
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use rocksdb::compaction_filter::CompactionFilter;
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
 
 use super::courtesy::Courtesy;
+use super::turns::{Turn, Turns};
 use crate::engine::Removes;
 
 type Test = Box<dyn Fn(&[u8], &[u8]) -> bool>;
@@ -16,11 +17,13 @@ type Test = Box<dyn Fn(&[u8], &[u8]) -> bool>;
 pub(crate) struct Factory {
     pub removes: Option<Removes>,
     pub courtesy: Arc<Courtesy>,
+    pub turns: Arc<Turns>,
 }
 
 pub(crate) struct Filter {
     removes: Option<Test>,
     courtesy: Arc<Courtesy>,
+    _turn: Turn,
 }
 
 impl CompactionFilterFactory for Factory {
@@ -28,6 +31,7 @@ impl CompactionFilterFactory for Factory {
 
     fn create(&mut self, _: CompactionFilterContext) -> Filter {
         Filter {
+            _turn: futures::executor::block_on(self.turns.take()),
             removes: self.removes.as_ref().map(|make| make()),
             courtesy: self.courtesy.clone(),
         }

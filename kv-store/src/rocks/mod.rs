@@ -12,5 +12,6 @@ mod filter;
 mod handle;
 mod options;
 mod scrub;
+mod turns;
 
 pub use disk::{LocalDisk, OPEN_TABLES_MAX, inspect};
