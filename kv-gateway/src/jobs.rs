@@ -93,7 +93,8 @@ impl Gateway {
         if !all_passed {
             // One that did not answer may still take writes, by a clock that is behind.
             let passed_everywhere = start.plus(self.node.max_clock_offset());
-            tokio::time::sleep(passed_everywhere.since(self.node.clock.unchecked())).await;
+            let now = self.node.clock.now().unwrap_or(spec.start);
+            tokio::time::sleep(passed_everywhere.since(now)).await;
         }
         Ok(id.to_string())
     }

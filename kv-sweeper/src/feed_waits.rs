@@ -43,8 +43,7 @@ impl Run {
 
     /// Returns when the feeds on a purge's buckets have had its events acknowledged, and dropped them.
     pub async fn outlast_feeds(&self) -> Result<()> {
-        let (view, until) =
-            (self.node.view(), self.node.clock.unchecked().plus(self.node.max_clock_offset()));
+        let (until, view) = (self.time_ahead_of_all().await, self.node.view());
         let is_on_it = |feed: &Feed| self.spec.filter.scopes().any(|it| it.overlaps(&feed.scope));
         for feed in view.catalog.feeds.values().filter(|feed| is_on_it(feed)) {
             let last = self.persist(|| self.published(&view, feed, until)).await?;

@@ -109,7 +109,7 @@ impl Run {
         };
         self.await_group(|group| least(group, |standing| standing.settled) > self.spec.start).await;
         for _ in 0..hops {
-            let now = node.clock.unchecked().plus(node.max_clock_offset());
+            let now = self.time_ahead_of_all().await;
             self.await_group(|group| least(group, |standing| standing.delivered) > now).await;
         }
     }

@@ -42,7 +42,8 @@ impl Run {
         let selections = self.selections(task);
         let scans = selections.iter().flat_map(|it| parts.iter().map(move |scope| (it, scope)));
         for (part, (selection, scope)) in Vec::from_iter(scans.enumerate().skip(cursor.part)) {
-            let (fold, rules) = (self.fold(&view, selection, scope), view.catalog.rules_in(scope)?);
+            let fold = self.fold(&view, selection, scope).await;
+            let rules = view.catalog.rules_in(scope)?;
             // What is sent to a peer is read from all primaries anyway, and is still there afterwards.
             let ranks =
                 if task == Task::Replicate { 1 } else { view.ring().replicas(rules.props.n_val) };
@@ -103,7 +104,7 @@ impl Run {
         }
     }
 
-    fn fold(&self, view: &View, (filter, select): &(Filter, Select), scope: &Scope) -> Fold {
+    async fn fold(&self, view: &View, (filter, select): &(Filter, Select), scope: &Scope) -> Fold {
         let mut select = select.clone();
         if let Select::Reapable { settled: settled @ Stamp::MIN } = &mut select {
             *settled = self.node.settled_with_peers(view, &scope.bucket_type);
@@ -111,9 +112,7 @@ impl Run {
         let reaps = select.is_of_tombstones() && self.spec.task != Task::Replicate;
         let page_keys = self.pace.page_keys(if reaps { REAP_PAGE_KEYS } else { PAGE_KEYS });
         let now = match select {
-            Select::Overdue { .. } => {
-                self.node.clock.unchecked().plus(self.node.max_clock_offset())
-            }
+            Select::Overdue { .. } => self.time_ahead_of_all().await,
             _ => self.spec.start,
         };
         let filter = filter.within(scope.clone());

@@ -226,6 +226,18 @@ impl Run {
         Ok(())
     }
 
+    /// A time that no member's clock has passed. One from a wrong clock would be waited for in vain,
+    /// or not be waited for at all.
+    pub async fn time_ahead_of_all(&self) -> Stamp {
+        loop {
+            match self.node.clock.now() {
+                Ok(now) => return now.plus(self.node.max_clock_offset()),
+                Err(error) => self.block(vec![self.failure_blocker(&self.node.name, &error)]),
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
     fn is_settled(&self) -> bool {
         let (view, until) = (self.node.view(), *self.reaps_until.lock());
         self.spec

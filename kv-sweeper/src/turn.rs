@@ -56,7 +56,9 @@ impl<'a> Turn<'a> {
     }
 
     pub fn report(self) -> WorkResponse {
-        let (done, clock) = (self.progress.into_inner().to_wire(), self.node.clock.unchecked().0);
+        // A reap waits for this time, which by a wrong clock can be days away.
+        let clock = self.node.clock.now().unwrap_or(self.node.view().times.agreed).0;
+        let done = self.progress.into_inner().to_wire();
         WorkResponse { done, clock, ..self.report.into_inner() }
     }
 

@@ -186,7 +186,7 @@ impl<'a> Txn<'a> {
             return Ok(());
         }
         let (rules, agreed) = (view.catalog.rules_at(address)?, view.times.agreed);
-        let now = self.now.known().unwrap_or_else(|| self.store.node.clock.unchecked());
+        let now = self.now.known().or_else(|| self.store.node.clock.now().ok()).unwrap_or(agreed);
         let mut shifts =
             shifts_of(&Rewrite { before, after, author: self.author.clone(), rules, agreed, now });
         // A fallback that has become a primary has one watch for both copies.

@@ -13,12 +13,12 @@ use kv_core::cluster::feeds::Event;
 use kv_core::cluster::job::{Job, JobQuery, Task};
 use kv_core::layout::watches;
 use kv_core::policy::feeds::FeedId;
-use kv_core::records::encoding::decode;
+use kv_core::records::encoding::{decode, digest};
 use kv_core::replication::departures::{Author, Cause, EventId, Evidence, Fate, Watch, event_id};
 use kv_core::{Address, Name, Object, Result, Stamp, View, ensure};
 use kv_replicas::{HasReplicas, by_holder};
 use proto::internal::offer_response::Offer;
-use proto::internal::strike_request::Doubt;
+use proto::internal::strike_request::{Doubt, Release};
 use proto::internal::{Read, StrikeRequest};
 
 /// A drop is dated no further than this after its job's start.
@@ -129,14 +129,19 @@ impl Offers {
                 }
             }
             let at_source = strikes.entry(source).or_insert_with(blank);
-            if fate == Fate::Doubtful {
-                let waited = view.times.agreed.since(watch.due_at(rules).unwrap_or(quiet));
-                at_source
-                    .doubted
-                    .push(Doubt { timer, millis: until_next_judging(waited).as_millis() as u64 });
-            } else {
-                at_source.watches.push(name);
-                at_source.timers.push(timer);
+            match fate {
+                Fate::Doubtful => {
+                    let waited = view.times.agreed.since(watch.due_at(rules).unwrap_or(quiet));
+                    let millis = until_next_judging(waited).as_millis() as u64;
+                    at_source.doubted.push(Doubt { timer, millis });
+                }
+                Fate::Elsewhere => {
+                    at_source.released.push(Release { timer, watch_digest: digest(&watch) })
+                }
+                Fate::Gone | Fate::Repeated => {
+                    at_source.watches.push(name);
+                    at_source.timers.push(timer);
+                }
             }
             if fate == Fate::Gone {
                 let (cause, at) = watch.ending(&evidence, rules, quiet);

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use kv_core::layout::watches::{self, Line};
 use kv_core::policy::feeds::FeedId;
-use kv_core::records::encoding::{decode, encode};
+use kv_core::records::encoding::{decode, digest, encode};
 use kv_core::replication::departures::{Watch, event_id};
 use kv_core::{Address, Result, Stamp};
 use kv_store::{Batch, Command};
 use proto::internal::StrikeRequest;
-use proto::internal::strike_request::Doubt;
+use proto::internal::strike_request::{Doubt, Release};
 
 use crate::handle::Handle;
 use crate::schema::{TIMERS, WATCHES};
@@ -23,6 +23,7 @@ pub enum Edit {
     SetTimer(Line, Stamp, Vec<u8>),
     RemoveTimer(Vec<u8>),
     RemoveWatch(Vec<u8>),
+    Release(Release),
     SetBack(Vec<u8>, Stamp),
     Inherit(Box<Watch>),
 }
@@ -43,6 +44,15 @@ impl Command<State> for Edits {
                 }
                 Edit::RemoveTimer(key) => batch.delete(TIMERS, &key),
                 Edit::RemoveWatch(name) => batch.delete(WATCHES, &watches::watch(feed, &name)),
+                Edit::Release(Release { timer, watch_digest }) => {
+                    let key = watches::watch(feed, watches::parse_timer(&timer)?.1);
+                    let watch = state.store.db.get_with(WATCHES, &key, decode::<Watch>)?;
+                    // The version may have arrived since it was judged, and then it needs the watch.
+                    if watch.is_some_and(|watch| digest(&watch) == watch_digest) {
+                        batch.delete(WATCHES, &key);
+                        batch.delete(TIMERS, &timer);
+                    }
+                }
                 Edit::Inherit(watch) => {
                     let address = Address::from_joined(&watch.address)?;
                     let name = watches::name(
@@ -51,7 +61,7 @@ impl Command<State> for Edits {
                     );
                     let (key, rules) =
                         (watches::watch(feed, &name), view.catalog.rules_at(&address)?);
-                    let soon = state.store.node.clock.unchecked().plus(state.store.trail());
+                    let soon = state.store.node.clock.now()?.plus(state.store.trail());
                     if let Some(watch) = watch.for_an_heir(rules, soon)
                         && let Some(due) = watch.due_at(rules)
                         && state.store.db.get(WATCHES, &key)?.is_none()
@@ -82,8 +92,9 @@ impl Handle {
     }
 
     pub async fn strike(&self, request: StrikeRequest) -> Result<()> {
-        let StrikeRequest { feed, watches: struck, timers, doubted } = request;
+        let StrikeRequest { feed, watches: struck, timers, doubted, released } = request;
         let mut edits = Vec::from_iter(struck.into_iter().map(|it| Edit::RemoveWatch(it.into())));
+        edits.extend(released.into_iter().map(Edit::Release));
         let now = self.store.node.clock.now()?;
         for Doubt { timer, millis } in doubted {
             let (at, name) =

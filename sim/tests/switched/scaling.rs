@@ -1,5 +1,7 @@
 //! What an erase and its reap ask of the busiest node, as the cluster grows.
 
+use std::sync::Arc;
+
 use ebb_tests::Client;
 use proto::v1::{DeleteMode, Props};
 
@@ -8,7 +10,7 @@ use crate::switch::{Switch, on_cluster};
 const KEYS: usize = 30_000;
 
 /// The bytes that the busiest node has sent and received, for each key.
-async fn busiest(client: Client, switch: &Switch) -> f64 {
+async fn busiest(client: Client, switch: &Arc<Switch>) -> f64 {
     let props = Props { delete_mode: Some(DeleteMode::Keep.into()), ..Props::default() };
     let bucket = client.create("t", props).await;
     bucket.load_with(0..KEYS, |_, put| put.w = Some("all".to_owned())).await;

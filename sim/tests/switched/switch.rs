@@ -9,7 +9,7 @@ use std::time::Duration;
 use ebb_sim::{Drive, Port};
 use ebb_tests::{Client, eventually};
 use http_body_util::BodyExt;
-use kv_cluster::{Clock, Random, Surroundings};
+use kv_cluster::{Clock, Node, Random, Surroundings};
 use kv_core::Stamp;
 use kv_rpc::{Channel, Listener, Network, Socket};
 use kv_server::{Descriptors, Server, Settings, Sources};
@@ -42,9 +42,14 @@ pub struct Switch {
     /// Of the calls of jobs, by node, counted at both ends.
     pub bytes: Mutex<BTreeMap<String, usize>>,
     pub delays: Mutex<BTreeMap<Leg, Duration>>,
+    pub nodes: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 
 impl Switch {
+    pub fn channel(self: &Arc<Self>, address: &str) -> Channel {
+        Plug(self.clone(), "client".to_owned()).channel(kv_rpc::endpoint(address).unwrap())
+    }
+
     async fn delay(&self, is_meant: impl Fn(Leg) -> bool) {
         let delay = self.delays.lock().iter().find(|(leg, _)| is_meant(**leg)).map(|(_, it)| *it);
         if let Some(delay) = delay {
@@ -131,7 +136,7 @@ async fn serve(plug: Plug, place: usize, nodes: usize) {
     let surroundings = Surroundings {
         clock: Clock::new(now),
         random: Random::seeded(seed),
-        network: Arc::new(plug),
+        network: Arc::new(plug.clone()),
     };
     let server = Server::open(
         settings,
@@ -140,17 +145,18 @@ async fn serve(plug: Plug, place: usize, nodes: usize) {
         storage,
         Descriptors::AMPLE,
     );
-    server.await.unwrap().run().await.unwrap();
+    let server = server.await.unwrap();
+    plug.0.nodes.lock().insert(plug.1, server.node.clone());
+    server.run().await.unwrap();
 }
 
 /// Runs a test against a new cluster, once all of its nodes are ready.
-pub fn on_cluster<T>(nodes: usize, test: impl AsyncFnOnce(Client, &Switch) -> T) -> T {
+pub fn on_cluster<T>(nodes: usize, test: impl AsyncFnOnce(Client, &Arc<Switch>) -> T) -> T {
     let switch = Arc::new(Switch::default());
     let plug = |name| Plug(switch.clone(), name);
     let servers = (0..nodes).map(|place| serve(plug(format!("n{place}")), place, nodes));
     let test = async {
-        let gateway = plug("client".to_owned()).channel(kv_rpc::endpoint("n0:7700").unwrap());
-        let client = Client::on(gateway);
+        let client = Client::on(switch.channel("n0:7700"));
         tokio::time::sleep(Duration::from_secs(1)).await;
         eventually!(client.ready_members().await.len() == nodes);
         test(client, &switch).await
