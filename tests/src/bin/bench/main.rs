@@ -35,7 +35,7 @@ enum Part {
     EraseRates,
     /// Puts beside a backup, a purge, a tree rebuild, a refill and a transfer
     Upkeep,
-    /// The same for Gets and Puts at half of their peak
+    /// The same for Gets and Puts at half of their peak, from a tenth of the keys: they add millions
     UpkeepMixed,
     Scale,
     Sweeps,
@@ -93,7 +93,7 @@ async fn main() {
                 Part::ForegroundMixed => foreground::erase(figures, keys, Calls::Mixed).await,
                 Part::EraseRates => foreground::by_erase_rate(figures, keys).await,
                 Part::Upkeep => foreground::upkeep(figures, keys, Calls::Puts).await,
-                Part::UpkeepMixed => foreground::upkeep(figures, keys, Calls::Mixed).await,
+                Part::UpkeepMixed => foreground::upkeep(figures, keys / 10, Calls::Mixed).await,
                 Part::Scale => scale::grow(figures).await,
                 Part::Sweeps => cleaning::idle_sweep(figures).await,
                 Part::Tombstones => cleaning::tombstones(figures).await,
